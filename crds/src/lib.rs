@@ -10,5 +10,7 @@ mod policy;
 mod report;
 
 pub use migration::{Checkpoint, StorageMigration, StorageMigrationSpec, StorageMigrationStatus};
-pub use policy::{CrdSelection, ManagedFields, MigrationPolicy, MigrationPolicySpec, MigrationPolicyStatus};
+pub use policy::{
+    CrdSelection, ManagedFields, MigrationPolicy, MigrationPolicySpec, MigrationPolicyStatus,
+};
 pub use report::{Cause, ManagerEntries, ObjectCounts, Report, State, VersionReport};

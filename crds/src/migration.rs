@@ -14,13 +14,41 @@ use crate::{ManagerEntries, Report};
     category = "restow",
     status = "StorageMigrationStatus",
     doc = "What restow found and did for the CRD of the same name.",
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
-    printcolumn(name = "Stored", type_ = "string", json_path = ".status.storedVersions"),
-    printcolumn(name = "Removable", type_ = "string", json_path = ".status.removableVersions"),
-    printcolumn(name = "Remaining", type_ = "integer", json_path = ".status.objects.remaining"),
-    printcolumn(name = "Blocked", type_ = "integer", json_path = ".status.objects.blocked"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(
+        name = "Stored",
+        type_ = "string",
+        json_path = ".status.storedVersions"
+    ),
+    printcolumn(
+        name = "Removable",
+        type_ = "string",
+        json_path = ".status.removableVersions"
+    ),
+    printcolumn(
+        name = "Remaining",
+        type_ = "integer",
+        json_path = ".status.objects.remaining"
+    ),
+    printcolumn(
+        name = "Blocked",
+        type_ = "integer",
+        json_path = ".status.objects.blocked"
+    ),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
 )]
 pub struct StorageMigrationSpec {}
 

@@ -30,7 +30,9 @@ impl NamePattern {
         if text.is_empty() {
             return Err("a CRD name cannot be empty".to_owned());
         }
-        Glob::new(&text).map(|glob| Self(glob.compile_matcher())).map_err(|error| error.to_string())
+        Glob::new(&text)
+            .map(|glob| Self(glob.compile_matcher()))
+            .map_err(|error| error.to_string())
     }
 
     /// For the operator, where a short name could come to mean another CRD.
@@ -39,7 +41,9 @@ impl NamePattern {
         if pattern.is_glob() || pattern.text().contains('.') {
             return Ok(pattern);
         }
-        Err(format!("{text:?} is neither a full CRD name, such as widgets.example.com, nor a glob"))
+        Err(format!(
+            "{text:?} is neither a full CRD name, such as widgets.example.com, nor a glob"
+        ))
     }
 
     pub fn text(&self) -> &str {
@@ -56,11 +60,17 @@ impl NamePattern {
 
     /// Also takes what kubectl takes for the CRD: its plural, singular, kind or short name, with or without group.
     pub fn means(&self, crd: &CrdHead) -> bool {
-        let (alias, group) = self.text().split_once('.').unwrap_or((self.text(), &crd.spec.group));
+        let (alias, group) = self
+            .text()
+            .split_once('.')
+            .unwrap_or((self.text(), &crd.spec.group));
         let names = &crd.spec.names;
-        let mut aliases =
-            [&names.plural, &names.kind].into_iter().chain(&names.singular).chain(names.short_names.iter().flatten());
-        self.matches(crd) || (group == crd.spec.group && aliases.any(|name| name.eq_ignore_ascii_case(alias)))
+        let mut aliases = [&names.plural, &names.kind]
+            .into_iter()
+            .chain(&names.singular)
+            .chain(names.short_names.iter().flatten());
+        self.matches(crd)
+            || (group == crd.spec.group && aliases.any(|name| name.eq_ignore_ascii_case(alias)))
     }
 }
 
@@ -71,14 +81,18 @@ pub fn parse_selector(text: &str) -> Result<Selector, String> {
         in_set = c == '(' || (in_set && c != ')');
         c == ',' && !in_set
     });
-    let parse = |term: &str| requirement(term.trim()).ok_or_else(|| format!("{term:?} is not a label requirement"));
+    let parse = |term: &str| {
+        requirement(term.trim()).ok_or_else(|| format!("{term:?} is not a label requirement"))
+    };
     terms.map(parse).collect()
 }
 
 fn requirement(term: &str) -> Option<Expression> {
     let value = |text: &str| {
-        Some(text.trim().to_owned())
-            .filter(|text| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)))
+        Some(text.trim().to_owned()).filter(|text| {
+            text.chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        })
     };
     let key = |text: &str| value(text).filter(|key| !key.is_empty());
     if let Some((head, values)) = term.strip_suffix(')').and_then(|term| term.split_once('(')) {
@@ -95,8 +109,10 @@ fn requirement(term: &str) -> Option<Expression> {
     if let Some((name, wanted)) = term.split_once("==").or_else(|| term.split_once('=')) {
         return Some(Expression::Equal(key(name)?, value(wanted)?));
     }
-    term.strip_prefix('!')
-        .map_or_else(|| key(term).map(Expression::Exists), |name| key(name).map(Expression::DoesNotExist))
+    term.strip_prefix('!').map_or_else(
+        || key(term).map(Expression::Exists),
+        |name| key(name).map(Expression::DoesNotExist),
+    )
 }
 
 #[cfg(test)]
@@ -105,8 +121,12 @@ mod tests {
 
     #[test]
     fn selectors_are_read_as_kubectl_reads_them() {
-        let selector = parse_selector("a=1, b == 2,c!=3,d in (4, 5),e notin (6),x.io/f,!g").unwrap();
-        assert_eq!(selector.to_string(), "a=1,b=2,c!=3,d in (4,5),e notin (6),x.io/f,!g");
+        let selector =
+            parse_selector("a=1, b == 2,c!=3,d in (4, 5),e notin (6),x.io/f,!g").unwrap();
+        assert_eq!(
+            selector.to_string(),
+            "a=1,b=2,c!=3,d in (4,5),e notin (6),x.io/f,!g"
+        );
         for broken in ["", "a=1,", "a in (1", "a b", "=1", "a=(1)"] {
             assert!(parse_selector(broken).is_err(), "{broken}");
         }

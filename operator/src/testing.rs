@@ -9,7 +9,11 @@ use crate::{
 };
 
 pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 pub fn set(fields_v1: Value) -> FieldSet {
@@ -39,15 +43,28 @@ pub fn spec(properties: Value) -> Schema {
 
 /// An entry from `"manager Operation version"` and dotted paths.
 pub fn entry(identity: &str, paths: &[&str]) -> Entry {
-    let [manager, operation, version] = identity.split(' ').collect::<Vec<_>>()[..] else { panic!("{identity}") };
-    let fields = paths.iter().map(|path| path.split('.').map(Step::field).collect::<Vec<_>>()).collect();
-    Entry { operation: operation.into(), ..Entry::applied(manager, format!("g/{version}"), fields) }
+    let [manager, operation, version] = identity.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{identity}")
+    };
+    let fields = paths
+        .iter()
+        .map(|path| path.split('.').map(Step::field).collect::<Vec<_>>())
+        .collect();
+    Entry {
+        operation: operation.into(),
+        ..Entry::applied(manager, format!("g/{version}"), fields)
+    }
 }
 
 /// Each version is a name and any of `storage`, `stored`, `unserved`, `deprecated` and `retire`.
 pub fn route(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> Route {
     let name = |version: &&str| version.split(' ').next().unwrap().to_owned();
-    let named = |word: &'static str| versions.iter().filter(move |version| version.contains(word)).map(name);
+    let named = |word: &'static str| {
+        versions
+            .iter()
+            .filter(move |version| version.contains(word))
+            .map(name)
+    };
     let defined = versions.iter().map(|version| {
         json!({
             "name": name(version),
@@ -64,6 +81,9 @@ pub fn route(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> Rout
     });
     Route::new(
         serde_json::from_value(crd).unwrap(),
-        Options { retire: named("retire").collect(), ..Options::default() },
+        Options {
+            retire: named("retire").collect(),
+            ..Options::default()
+        },
     )
 }

@@ -15,7 +15,10 @@ mod webhook;
 
 pub use kind::{Definition, Kind, Owners};
 pub use operator::{Operator, condition};
-pub use plane::{Api, ControlPlane, Exclusive, LateServer, Process, Reply, Request, Setup, User, assets, free_port};
+pub use plane::{
+    Api, ControlPlane, Exclusive, LateServer, Process, Reply, Request, Setup, User, assets,
+    free_port,
+};
 pub use proxy::{Fate, Proxy};
 pub use restow::{Outcome, Restow, Running, strings};
 pub use turnstile::Turnstile;
@@ -23,7 +26,9 @@ pub use wait::{eventually, until};
 pub use webhook::{Admission, Webhook};
 
 pub fn repository() -> &'static std::path::Path {
-    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the workspace")
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("the workspace")
 }
 
 /// Runs the webhooks and proxies, so that scenarios themselves can block.

@@ -43,13 +43,23 @@ impl Proxy {
     pub fn to(api: &Api, decide: impl Fn(&Request) -> Fate + Send + Sync + 'static) -> Self {
         let mut config = kube::Config::new(api.url.parse().unwrap());
         (config.root_cert, config.default_retry) = (Some(vec![IDENTITY.der.clone()]), false);
-        let client = RUNTIME.block_on(async { kube::Client::try_from(config) }).unwrap();
+        let client = RUNTIME
+            .block_on(async { kube::Client::try_from(config) })
+            .unwrap();
         let decide: Arc<Decide> = Arc::new(decide);
         let (revoked, port) = (Revoked::default(), free_port());
         let refused = revoked.clone();
-        let handler = async move |request| relay(client, decide, refused, request).await.unwrap_or_else(broken);
+        let handler = async move |request| {
+            relay(client, decide, refused, request)
+                .await
+                .unwrap_or_else(broken)
+        };
         let handle = serve_tls(port, Router::new().fallback(handler));
-        Self { url: format!("https://127.0.0.1:{port}"), revoked, handle }
+        Self {
+            url: format!("https://127.0.0.1:{port}"),
+            revoked,
+            handle,
+        }
     }
 
     /// From now on the server answers this token with 401.
@@ -58,7 +68,12 @@ impl Proxy {
     }
 
     /// Does `act` once, before the `nth` matching request, counted from 1. Other requests wait for it.
-    pub fn before(api: &Api, nth: usize, matches: fn(&Request) -> bool, act: impl FnOnce() + Send + 'static) -> Self {
+    pub fn before(
+        api: &Api,
+        nth: usize,
+        matches: fn(&Request) -> bool,
+        act: impl FnOnce() + Send + 'static,
+    ) -> Self {
         let (seen, act) = (AtomicUsize::new(0), Mutex::new(Some(act)));
         Self::to(api, move |request| {
             let mut act = act.lock().unwrap();
@@ -87,23 +102,38 @@ async fn relay(
         code: 0,
         time: jiff::Timestamp::now(),
     };
-    let fate = tokio::task::spawn_blocking(move || decide(&seen)).await.ok()?;
+    let fate = tokio::task::spawn_blocking(move || decide(&seen))
+        .await
+        .ok()?;
     match fate {
         Fate::Drop => return None,
         Fate::Hang => std::future::pending().await,
         Fate::Forward | Fate::LoseReply => {}
     }
-    if revoked.lock().unwrap().iter().any(|token| head.headers["authorization"] == token) {
-        head.headers.insert("authorization", http::HeaderValue::from_static("Bearer revoked"));
+    if revoked
+        .lock()
+        .unwrap()
+        .iter()
+        .any(|token| head.headers["authorization"] == token)
+    {
+        head.headers.insert(
+            "authorization",
+            http::HeaderValue::from_static("Bearer revoked"),
+        );
     }
     head.version = http::Version::HTTP_11;
-    let response = client.send(http::Request::from_parts(head, body.into())).await.ok()?;
+    let response = client
+        .send(http::Request::from_parts(head, body.into()))
+        .await
+        .ok()?;
     (fate == Fate::Forward).then(|| response.map(Body::new))
 }
 
 /// A body that fails makes the HTTP server break the connection.
 fn broken() -> Response {
-    Response::new(Body::from_stream(futures::stream::iter([Err::<Vec<u8>, _>(std::io::Error::other("broken"))])))
+    Response::new(Body::from_stream(futures::stream::iter([
+        Err::<Vec<u8>, _>(std::io::Error::other("broken")),
+    ])))
 }
 
 impl Drop for Proxy {

@@ -37,14 +37,22 @@ impl Restow {
         let folder = plane.scratch();
         fs::create_dir(folder.join("bin")).unwrap();
         std::os::unix::fs::symlink(binary, folder.join("bin/restow")).unwrap();
-        let restow = Self { plane: plane.clone(), user, folder };
+        let restow = Self {
+            plane: plane.clone(),
+            user,
+            folder,
+        };
         restow.connect_to(&plane.api.url);
         restow
     }
 
     /// Writes the kubeconfig.
     pub fn connect_to(&self, server: &str) {
-        ControlPlane::write_kubeconfig(&self.folder.join("kubeconfig"), server, json!({"token": self.user.token}));
+        ControlPlane::write_kubeconfig(
+            &self.folder.join("kubeconfig"),
+            server,
+            json!({"token": self.user.token}),
+        );
     }
 
     pub fn via(self, proxy: &Proxy) -> Self {
@@ -55,7 +63,8 @@ impl Restow {
     /// Its scripts also find the programs in this folder, and the checkout as `repository`.
     pub fn with_tools(self, folder: &Path) -> Self {
         for program in ["helm", "prometheus", "promtool"] {
-            std::os::unix::fs::symlink(folder.join(program), self.folder.join("bin").join(program)).unwrap();
+            std::os::unix::fs::symlink(folder.join(program), self.folder.join("bin").join(program))
+                .unwrap();
         }
         std::os::unix::fs::symlink(crate::repository(), self.folder.join("repository")).unwrap();
         self
@@ -65,14 +74,28 @@ impl Restow {
     pub fn spawn_script(&self, script: &str) -> Running {
         let path = [self.folder.join("bin"), assets::servers().unwrap()];
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = std::env::join_paths(path.into_iter().chain(std::env::split_paths(&inherited))).unwrap();
-        let output = self.folder.join(format!("output-{}", self.plane.next_number()));
+        let path = std::env::join_paths(path.into_iter().chain(std::env::split_paths(&inherited)))
+            .unwrap();
+        let output = self
+            .folder
+            .join(format!("output-{}", self.plane.next_number()));
         let stdout = output.with_extension("out");
         let mut command = Command::new("sh");
-        command.args(["-ec", script]).current_dir(&self.folder).env_clear().env("PATH", path);
-        command.env("HOME", &self.folder).env("KUBECONFIG", self.folder.join("kubeconfig"));
-        command.stdin(Stdio::null()).stdout(File::create(&stdout).unwrap());
-        Running { process: Process::spawn(&mut command, &output.with_extension("err")).unwrap(), stdout }
+        command
+            .args(["-ec", script])
+            .current_dir(&self.folder)
+            .env_clear()
+            .env("PATH", path);
+        command
+            .env("HOME", &self.folder)
+            .env("KUBECONFIG", self.folder.join("kubeconfig"));
+        command
+            .stdin(Stdio::null())
+            .stdout(File::create(&stdout).unwrap());
+        Running {
+            process: Process::spawn(&mut command, &output.with_extension("err")).unwrap(),
+            stdout,
+        }
     }
 
     /// The arguments are read by a shell.
@@ -103,24 +126,43 @@ impl Restow {
     }
 
     pub fn count(&self, counts: impl Fn(&Request) -> bool) -> usize {
-        self.requests().iter().filter(|request| counts(request)).count()
+        self.requests()
+            .iter()
+            .filter(|request| counts(request))
+            .count()
     }
 }
 
 impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
-        let (status, _) = eventually(|| (self.process.exit_status(), self.process.log()), |(end, _)| end.is_some());
+        let (status, _) = eventually(
+            || (self.process.exit_status(), self.process.log()),
+            |(end, _)| end.is_some(),
+        );
         let code = status.and_then(|status| status.code()).unwrap_or(-1);
-        Outcome { code, stdout: fs::read_to_string(&self.stdout).unwrap(), stderr: self.process.log() }
+        Outcome {
+            code,
+            stdout: fs::read_to_string(&self.stdout).unwrap(),
+            stderr: self.process.log(),
+        }
     }
 }
 
 impl Outcome {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        let compact = || serde_json::from_str(&self.stdout).map_or(self.stdout.clone(), |json: Value| json.to_string());
-        assert_eq!(self.code, code, "the exit code, after:\n{}\n{}", compact(), self.stderr);
+        let compact = || {
+            serde_json::from_str(&self.stdout)
+                .map_or(self.stdout.clone(), |json: Value| json.to_string())
+        };
+        assert_eq!(
+            self.code,
+            code,
+            "the exit code, after:\n{}\n{}",
+            compact(),
+            self.stderr
+        );
         self
     }
 
@@ -150,8 +192,14 @@ impl Outcome {
     pub fn cause(&self, reason: &str) -> Value {
         let report = self.report();
         let lists = ["problems", "blockers", "notChecked", "notices"];
-        let mut causes = lists.into_iter().filter_map(|list| report[list].as_array()).flatten();
-        causes.find(|cause| cause["reason"] == reason).unwrap_or_else(|| panic!("no {reason} in {report}")).clone()
+        let mut causes = lists
+            .into_iter()
+            .filter_map(|list| report[list].as_array())
+            .flatten();
+        causes
+            .find(|cause| cause["reason"] == reason)
+            .unwrap_or_else(|| panic!("no {reason} in {report}"))
+            .clone()
     }
 
     #[track_caller]
@@ -170,5 +218,9 @@ impl Outcome {
 
 /// The items of a JSON list of strings.
 pub fn strings(list: &Value) -> Vec<&str> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .collect()
 }

@@ -40,7 +40,10 @@ pub fn set(items: Value) -> Value {
 
 pub fn keyed(key: &str, properties: Value) -> Value {
     let items = with(object(properties), json!({"required": [key]}));
-    with(list(items), json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}))
+    with(
+        list(items),
+        json!({"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}),
+    )
 }
 
 /// A JSON object with more keys.

@@ -20,7 +20,13 @@ struct State {
 impl Turnstile {
     /// It admits this many rewrites, and holds the rest. Other requests always pass.
     pub fn to(api: &Api, admitted: usize) -> Self {
-        let state = Arc::new((Mutex::new(State { admitted, ..State::default() }), Condvar::new()));
+        let state = Arc::new((
+            Mutex::new(State {
+                admitted,
+                ..State::default()
+            }),
+            Condvar::new(),
+        ));
         let shared = state.clone();
         let decide = move |request: &Request| {
             if !request.is_rewrite() {
@@ -29,14 +35,27 @@ impl Turnstile {
             let mut state = shared.0.lock().unwrap();
             state.arrived += 1;
             let ticket = state.arrived;
-            shared.1.wait_while(state, |state| ticket > state.admitted).unwrap().fates.pop().unwrap_or(Fate::Forward)
+            shared
+                .1
+                .wait_while(state, |state| ticket > state.admitted)
+                .unwrap()
+                .fates
+                .pop()
+                .unwrap_or(Fate::Forward)
         };
-        Self { proxy: Proxy::to(api, decide), state }
+        Self {
+            proxy: Proxy::to(api, decide),
+            state,
+        }
     }
 
     /// Admits those that it holds, and this many more.
     pub fn admit(&self, more: usize) {
-        let mut state = self.state.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let mut state = self
+            .state
+            .0
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner());
         state.admitted = state.arrived.saturating_add(more);
         self.state.1.notify_all();
     }

@@ -18,7 +18,10 @@ pub fn eventually<T: Debug>(mut read: impl FnMut() -> T, is_wanted: impl Fn(&T) 
         if is_wanted(&state) {
             return state;
         }
-        assert!(started.elapsed() < DEADLINE, "gave up waiting. The last state: {state:?}");
+        assert!(
+            started.elapsed() < DEADLINE,
+            "gave up waiting. The last state: {state:?}"
+        );
         sleep(pause);
         pause = Duration::from_millis(200).min(pause * 2);
     }

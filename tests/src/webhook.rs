@@ -39,15 +39,26 @@ pub enum Admission {
 
 /// Serves on a loopback port until the handle is told to shut down.
 pub(crate) fn serve_tls(port: u16, routes: Router) -> Handle<SocketAddr> {
-    let listener = crate::eventually(|| TcpListener::bind(("127.0.0.1", port)), Result::is_ok).unwrap();
+    let listener =
+        crate::eventually(|| TcpListener::bind(("127.0.0.1", port)), Result::is_ok).unwrap();
     listener.set_nonblocking(true).unwrap();
     let handle = Handle::new();
     let control = handle.clone();
     RUNTIME.spawn(async move {
-        let tls = RustlsConfig::from_pem(IDENTITY.certificate.clone().into(), IDENTITY.key.clone().into()).await?;
+        let tls = RustlsConfig::from_pem(
+            IDENTITY.certificate.clone().into(),
+            IDENTITY.key.clone().into(),
+        )
+        .await?;
         let acceptor = RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new());
-        let service = routes.layer(DefaultBodyLimit::disable()).into_make_service();
-        axum_server::from_tcp(listener)?.acceptor(acceptor).handle(control).serve(service).await
+        let service = routes
+            .layer(DefaultBodyLimit::disable())
+            .into_make_service();
+        axum_server::from_tcp(listener)?
+            .acceptor(acceptor)
+            .handle(control)
+            .serve(service)
+            .await
     });
     handle
 }
@@ -67,29 +78,47 @@ impl Webhook {
             Json(answer.await.unwrap_or_default())
         };
         let routes = Router::new().route("/", post(handler));
-        let webhook = Self { port: free_port(), routes, calls, running: Mutex::new(None) };
+        let webhook = Self {
+            port: free_port(),
+            routes,
+            calls,
+            running: Mutex::new(None),
+        };
         webhook.start();
         webhook
     }
 
     /// `convert` changes an object to the layout of the version that it is given.
-    pub fn conversion(convert: impl Fn(&mut Value, &str) -> Result<(), String> + Send + Sync + 'static) -> Self {
+    pub fn conversion(
+        convert: impl Fn(&mut Value, &str) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
         Self::serve(move |request| {
             let desired = request["desiredAPIVersion"].as_str().unwrap_or_default();
-            let converted = request["objects"].as_array().into_iter().flatten().cloned().map(|mut object| {
-                convert(&mut object, desired.rsplit('/').next().unwrap_or_default())?;
-                object["apiVersion"] = json!(desired);
-                Ok(object)
-            });
+            let converted = request["objects"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .cloned()
+                .map(|mut object| {
+                    convert(&mut object, desired.rsplit('/').next().unwrap_or_default())?;
+                    object["apiVersion"] = json!(desired);
+                    Ok(object)
+                });
             match converted.collect::<Result<Vec<_>, String>>() {
-                Ok(objects) => json!({"result": {"status": "Success"}, "convertedObjects": objects}),
+                Ok(objects) => {
+                    json!({"result": {"status": "Success"}, "convertedObjects": objects})
+                }
                 Err(message) => json!({"result": {"status": "Failure", "message": message}}),
             }
         })
     }
 
     /// A mutating webhook on updates of the kind. Returns once the server calls it for the object `witness`.
-    pub fn admission(kind: &Kind, witness: &str, admit: impl Fn(&Value) -> Admission + Send + Sync + 'static) -> Self {
+    pub fn admission(
+        kind: &Kind,
+        witness: &str,
+        admit: impl Fn(&Value) -> Admission + Send + Sync + 'static,
+    ) -> Self {
         let webhook = Self::serve(move |request| match admit(request) {
             Admission::Allow => json!({"allowed": true}),
             Admission::Deny(message) => json!({"allowed": false, "status": {"message": message}}),
@@ -98,8 +127,7 @@ impl Webhook {
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
             }
         });
-        let rule =
-            json!({"apiGroups": [kind.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
+        let rule = json!({"apiGroups": [kind.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
         let configuration = json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "MutatingWebhookConfiguration",
@@ -146,6 +174,10 @@ impl Webhook {
 
 impl Drop for Webhook {
     fn drop(&mut self) {
-        self.running.get_mut().unwrap().iter().for_each(Handle::shutdown);
+        self.running
+            .get_mut()
+            .unwrap()
+            .iter()
+            .for_each(Handle::shutdown);
     }
 }

@@ -10,7 +10,10 @@ const COPIES: [(&str, &str); 7] = [
     ("dashboards/alerts.yaml", "files"),
     ("dashboards/restow.json", "files"),
     ("manifests/components/guard/guard.yaml", "files"),
-    ("manifests/components/low-priority/low-priority.yaml", "files"),
+    (
+        "manifests/components/low-priority/low-priority.yaml",
+        "files",
+    ),
     ("manifests/rbac.yaml", "files"),
 ];
 
@@ -18,12 +21,19 @@ const COPIES: [(&str, &str); 7] = [
 fn the_charts_copies_match_their_originals() {
     for (original, folder) in COPIES {
         let original = repository().join(original);
-        let copy = repository().join("manifests/chart").join(folder).join(original.file_name().unwrap());
+        let copy = repository()
+            .join("manifests/chart")
+            .join(folder)
+            .join(original.file_name().unwrap());
         if env::var_os("UPDATE_COPIES").is_some() {
             fs::copy(&original, &copy).unwrap();
         }
         let hint = "is out of date. Run `UPDATE_COPIES=1 cargo test --workspace --test copies`";
-        assert!(fs::read(&original).unwrap() == fs::read(&copy).unwrap(), "{} {hint}", copy.display());
+        assert!(
+            fs::read(&original).unwrap() == fs::read(&copy).unwrap(),
+            "{} {hint}",
+            copy.display()
+        );
     }
 }
 
@@ -31,7 +41,10 @@ fn the_charts_copies_match_their_originals() {
 fn the_installs_name_this_version() {
     for file in ["chart/Chart.yaml", "hook/Chart.yaml", "kustomization.yaml"] {
         let text = fs::read_to_string(repository().join("manifests").join(file)).unwrap();
-        let named = text.lines().find_map(|line| line.split_once("appVersion: ").or(line.split_once("newTag: ")));
+        let named = text.lines().find_map(|line| {
+            line.split_once("appVersion: ")
+                .or(line.split_once("newTag: "))
+        });
         assert_eq!(named.unwrap().1, env!("CARGO_PKG_VERSION"), "{file}");
     }
 }

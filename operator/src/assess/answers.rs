@@ -57,12 +57,22 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn parse(json: &[u8], view: Option<&str>, page: Option<&'a Page<'a>>) -> serde_json::Result<Self> {
+    pub fn parse(
+        json: &[u8],
+        view: Option<&str>,
+        page: Option<&'a Page<'a>>,
+    ) -> serde_json::Result<Self> {
         let mut evidence = Evidence::default();
         if let Some(version) = view {
-            evidence.views.insert(version.to_owned(), View::parse(json)?);
+            evidence
+                .views
+                .insert(version.to_owned(), View::parse(json)?);
         }
-        Ok(Self { object: Object::parse(json)?, evidence, page })
+        Ok(Self {
+            object: Object::parse(json)?,
+            evidence,
+            page,
+        })
     }
 }
 
@@ -77,8 +87,17 @@ pub struct Assessor<'a> {
 
 impl<'a> Assessor<'a> {
     pub fn new(cluster: &Cluster, route: &'a Route, may_dry_run: bool) -> Self {
-        let objects = Objects { cluster: cluster.clone(), crd: &route.crd };
-        Self { objects, route, memory: Memory::default(), may_dry_run, namespaces: RefCell::default() }
+        let objects = Objects {
+            cluster: cluster.clone(),
+            crd: &route.crd,
+        };
+        Self {
+            objects,
+            route,
+            memory: Memory::default(),
+            may_dry_run,
+            namespaces: RefCell::default(),
+        }
     }
 
     /// Fails if the namespace is gone. One that cannot be read is taken to exist.
@@ -89,18 +108,33 @@ impl<'a> Assessor<'a> {
             None => !namespace.is_empty() && self.objects.cluster.lacks_namespace(&namespace).await,
         };
         self.namespaces.borrow_mut().insert(namespace, is_gone);
-        if is_gone { Err(Failure::NamespaceGone) } else { Ok(()) }
+        if is_gone {
+            Err(Failure::NamespaceGone)
+        } else {
+            Ok(())
+        }
     }
 
     /// A notice if the conversion webhook cannot be called. A list can come from a cache and hide that.
     pub async fn dead_webhook(&self, name: &ObjectName) -> Option<Finding> {
         let crd = &self.route.crd;
         crd.webhook.as_ref()?;
-        let may_convert = |version: &str| crd.stored_versions.iter().any(|stored| stored != version);
-        for version in crd.versions.iter().filter(|version| version.served && may_convert(&version.name)) {
-            let read = self.objects.get(&version.name, name, Detail::Metadata).await;
+        let may_convert =
+            |version: &str| crd.stored_versions.iter().any(|stored| stored != version);
+        for version in crd
+            .versions
+            .iter()
+            .filter(|version| version.served && may_convert(&version.name))
+        {
+            let read = self
+                .objects
+                .get(&version.name, name, Detail::Metadata)
+                .await;
             if let Err(failure @ Failure::Conversion { reached: false }) = read {
-                return Some(Finding { blocks: false, ..failure.blocker(self.route, &version.name) });
+                return Some(Finding {
+                    blocks: false,
+                    ..failure.blocker(self.route, &version.name)
+                });
             }
         }
         None
@@ -108,8 +142,15 @@ impl<'a> Assessor<'a> {
 
     pub async fn read(&self, name: &ObjectName) -> Result<Subject<'static>, Setback> {
         let view = self.route.views().first().copied();
-        let detail = if view.is_some() { Detail::Content } else { Detail::Metadata };
-        let json = self.objects.get(view.unwrap_or(&self.route.target), name, detail).await?;
+        let detail = if view.is_some() {
+            Detail::Content
+        } else {
+            Detail::Metadata
+        };
+        let json = self
+            .objects
+            .get(view.unwrap_or(&self.route.target), name, detail)
+            .await?;
         Ok(Subject::parse(&json, view, None)?)
     }
 
@@ -125,7 +166,10 @@ impl<'a> Assessor<'a> {
                     subject.evidence.rehearsals.insert(version, rehearsal);
                 }
                 Err(Question::Mapping(version)) => {
-                    for served in [&self.route.target, &version].into_iter().filter(|v| self.route.crd.serves(v)) {
+                    for served in [&self.route.target, &version]
+                        .into_iter()
+                        .filter(|v| self.route.crd.serves(v))
+                    {
                         self.fetch_view(subject, served).await?;
                     }
                     let mapping = self.map(subject, &version).await?;
@@ -135,7 +179,11 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    pub async fn fetch_view(&self, subject: &mut Subject<'_>, version: &str) -> Result<(), Setback> {
+    pub async fn fetch_view(
+        &self,
+        subject: &mut Subject<'_>,
+        version: &str,
+    ) -> Result<(), Setback> {
         if subject.evidence.views.contains_key(version) {
             return Ok(());
         }
@@ -160,7 +208,17 @@ impl<'a> Assessor<'a> {
             let is_changed = !operations.is_empty();
             // Without entries the server has far fewer conversions to make.
             operations.push(json!({"op": "add", "path": "/metadata/managedFields", "value": [{}]}));
-            match self.objects.dry_run_operations(version, &subject.object, operations, status, Detail::Content).await {
+            match self
+                .objects
+                .dry_run_operations(
+                    version,
+                    &subject.object,
+                    operations,
+                    status,
+                    Detail::Content,
+                )
+                .await
+            {
                 Ok(reply) => Ok(Ok(serde_json::from_slice(&reply)?)),
                 Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
                     Ok(Err(refusal.blocker(self.route, version)))
@@ -172,34 +230,65 @@ impl<'a> Assessor<'a> {
                 Err(failure) => Err(Setback::from(failure)),
             }
         };
-        let (Some(view), Some(defined)) = (subject.evidence.views.get(version), self.route.crd.version(version)) else {
+        let (Some(view), Some(defined)) = (
+            subject.evidence.views.get(version),
+            self.route.crd.version(version),
+        ) else {
             return Err(Setback::Stale);
         };
         rehearse(&view.content, defined, dry_run).await
     }
 
     async fn map(&self, subject: &Subject<'_>, version: &str) -> Result<Mapping, Setback> {
-        let Subject { object, evidence, .. } = subject;
+        let Subject {
+            object, evidence, ..
+        } = subject;
         let content = |version: &str| evidence.views.get(version).map(|view| &view.content);
         let target = content(&self.route.target).ok_or(Setback::Stale)?;
-        let survey = Survey::new(self.route, version, &object.entries, target, content(version));
+        let survey = Survey::new(
+            self.route,
+            version,
+            &object.entries,
+            target,
+            content(version),
+        );
         let confirm = async || {
-            let now = Object::parse(&self.objects.get(&self.route.target, &object.name(), Detail::Metadata).await?)?;
-            if now.resource_version == object.resource_version { Ok(()) } else { Err(Setback::Stale) }
+            let now = Object::parse(
+                &self
+                    .objects
+                    .get(&self.route.target, &object.name(), Detail::Metadata)
+                    .await?,
+            )?;
+            if now.resource_version == object.resource_version {
+                Ok(())
+            } else {
+                Err(Setback::Stale)
+            }
         };
-        self.memory.map(&survey, async |probe| self.probe(object, probe).await, confirm).await
+        self.memory
+            .map(
+                &survey,
+                async |probe| self.probe(object, probe).await,
+                confirm,
+            )
+            .await
     }
 
     async fn probe(&self, object: &Object, probe: Probe) -> Result<Answer, Setback> {
         let target = &self.route.target;
         let failure = match probe {
             Probe::Apply { content, status } => {
-                match self.objects.dry_run_apply(target, object, &content, status).await {
+                match self
+                    .objects
+                    .dry_run_apply(target, object, &content, status)
+                    .await
+                {
                     Err(Failure::Conflict(conflicts)) if !conflicts.is_empty() => {
                         return Ok(Answer::Conflicts(conflicts));
                     }
                     // Conflicts are found first, so these mean that there was none.
-                    Ok(()) | Err(Failure::Invalid(_) | Failure::Denied(_) | Failure::AdmissionDown(_)) => {
+                    Ok(())
+                    | Err(Failure::Invalid(_) | Failure::Denied(_) | Failure::AdmissionDown(_)) => {
                         return Ok(Answer::Conflicts(Vec::new()));
                     }
                     Err(failure) => failure,
@@ -211,7 +300,13 @@ impl<'a> Assessor<'a> {
                     tries += 1;
                     match self
                         .objects
-                        .dry_run_operations(target, object, operations.clone(), status, Detail::Metadata)
+                        .dry_run_operations(
+                            target,
+                            object,
+                            operations.clone(),
+                            status,
+                            Detail::Metadata,
+                        )
                         .await
                     {
                         Ok(reply) => match Object::parse(&reply)?.entries {
@@ -219,14 +314,18 @@ impl<'a> Assessor<'a> {
                             _ if tries == ERASED_REPLY_TRIES => return Ok(Answer::Unconvertible),
                             _ => {}
                         },
-                        Err(Failure::Invalid(_) | Failure::Denied(_)) => return Ok(Answer::Invalid),
+                        Err(Failure::Invalid(_) | Failure::Denied(_)) => {
+                            return Ok(Answer::Invalid);
+                        }
                         Err(failure) => break failure,
                     }
                 }
             }
         };
         match failure {
-            Failure::Conversion { reached: true } | Failure::Internal(_) => Ok(Answer::Unconvertible),
+            Failure::Conversion { reached: true } | Failure::Internal(_) => {
+                Ok(Answer::Unconvertible)
+            }
             failure => Err(failure.into()),
         }
     }

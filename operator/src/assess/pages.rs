@@ -38,7 +38,9 @@ pub struct Page<'a> {
 /// The blocker for a list that failed after the object `last`.
 pub fn list_blocker(route: &Route, failure: &Failure, last: Option<&ObjectName>) -> Finding {
     let mut blocker = failure.blocker(route, &route.target);
-    let place = last.map_or("at its first object".to_owned(), |name| format!("after {name}"));
+    let place = last.map_or("at its first object".to_owned(), |name| {
+        format!("after {name}")
+    });
     if blocker.reason != Reason::Forbidden {
         blocker.message = format!("The list stops {place}. {}", blocker.message);
     }
@@ -52,13 +54,21 @@ fn named(page: ListedPage) -> serde_json::Result<Vec<(ObjectName, Box<RawValue>)
         metadata: ObjectName,
     }
     let items = page.items.into_iter().flatten();
-    items.map(|item| Ok((serde_json::from_str::<Named>(item.get())?.metadata, item))).collect()
+    items
+        .map(|item| Ok((serde_json::from_str::<Named>(item.get())?.metadata, item)))
+        .collect()
 }
 
 impl<'a> Pager<'a> {
     /// An empty token starts at the beginning.
     pub fn new(objects: Objects<'a>, route: &'a Route, views: Vec<&'a str>, token: String) -> Self {
-        Self { objects, route, views, token: Some(token), limit: FIRST_PAGE }
+        Self {
+            objects,
+            route,
+            views,
+            token: Some(token),
+            limit: FIRST_PAGE,
+        }
     }
 
     pub async fn next(&mut self) -> Result<Option<Page<'a>>, Failure> {
@@ -66,10 +76,14 @@ impl<'a> Pager<'a> {
             match self.fetch(token).await {
                 Ok(page) => return Ok(Some(page)),
                 // Whatever was created since the list began is stored in the storage version already.
-                Err(Failure::Expired(replacement)) => self.token = Some(replacement.unwrap_or_default()),
-                Err(Failure::Conversion { .. } | Failure::StoredInRemoved(_) | Failure::ReplyTooLarge)
-                    if self.limit > 1 =>
-                {
+                Err(Failure::Expired(replacement)) => {
+                    self.token = Some(replacement.unwrap_or_default())
+                }
+                Err(
+                    Failure::Conversion { .. }
+                    | Failure::StoredInRemoved(_)
+                    | Failure::ReplyTooLarge,
+                ) if self.limit > 1 => {
                     self.limit = self.limit.div_ceil(4);
                 }
                 Err(failure) => return Err(failure),
@@ -81,20 +95,35 @@ impl<'a> Pager<'a> {
     /// One object that the webhook cannot convert fails its page, except through the version it is stored in.
     async fn fetch(&mut self, token: String) -> Result<Page<'a>, Failure> {
         let crd = &self.route.crd;
-        let detail = if self.views.is_empty() { Detail::Metadata } else { Detail::Content };
+        let detail = if self.views.is_empty() {
+            Detail::Metadata
+        } else {
+            Detail::Content
+        };
         let preferred = self.views.first().copied().unwrap_or(&self.route.target);
-        let mut others = crd.versions.iter().filter(|v| v.served && v.name != preferred).map(|v| v.name.as_str());
+        let mut others = crd
+            .versions
+            .iter()
+            .filter(|v| v.served && v.name != preferred)
+            .map(|v| v.name.as_str());
         let mut version = preferred;
         let listed = loop {
-            match (self.objects.list(version, detail, &token, self.limit).await, others.next()) {
+            match (
+                self.objects.list(version, detail, &token, self.limit).await,
+                others.next(),
+            ) {
                 (Err(Failure::Conversion { .. }), Some(other)) => version = other,
                 (result, _) => break result?,
             }
         };
-        let (next, remaining) = (listed.metadata.continue_.clone(), listed.metadata.remaining_item_count);
+        let (next, remaining) = (
+            listed.metadata.continue_.clone(),
+            listed.metadata.remaining_item_count,
+        );
         let items = named(listed)?;
         let bytes: usize = items.iter().map(|(_, item)| item.get().len()).sum();
-        self.limit = (PAGE_BYTES * items.len() / bytes.max(1)).clamp(1, MAX_PAGE.min(self.limit * 10));
+        self.limit =
+            (PAGE_BYTES * items.len() / bytes.max(1)).clamp(1, MAX_PAGE.min(self.limit * 10));
         self.token = next.filter(|token| !token.is_empty());
         Ok(Page {
             items,
@@ -102,7 +131,11 @@ impl<'a> Pager<'a> {
             next: self.token.clone(),
             remaining,
             token,
-            other_views: self.views.iter().map(|version| (*version, OnceCell::new())).collect(),
+            other_views: self
+                .views
+                .iter()
+                .map(|version| (*version, OnceCell::new()))
+                .collect(),
         })
     }
 }
@@ -110,11 +143,28 @@ impl<'a> Pager<'a> {
 impl Page<'_> {
     /// An item's content through another version, from one list for the whole page.
     /// `None` if that failed or missed the item, which then has to be read on its own.
-    pub async fn other_view(&self, objects: &Objects<'_>, version: &str, name: &ObjectName) -> Option<&RawValue> {
+    pub async fn other_view(
+        &self,
+        objects: &Objects<'_>,
+        version: &str,
+        name: &ObjectName,
+    ) -> Option<&RawValue> {
         let list = async || {
-            let listed = objects.list(version, Detail::Content, &self.token, self.items.len()).await;
-            listed.ok().and_then(|listed| named(listed).ok()).into_iter().flatten().collect()
+            let listed = objects
+                .list(version, Detail::Content, &self.token, self.items.len())
+                .await;
+            listed
+                .ok()
+                .and_then(|listed| named(listed).ok())
+                .into_iter()
+                .flatten()
+                .collect()
         };
-        self.other_views.get(version)?.get_or_init(list).await.get(name).map(Box::as_ref)
+        self.other_views
+            .get(version)?
+            .get_or_init(list)
+            .await
+            .get(name)
+            .map(Box::as_ref)
     }
 }

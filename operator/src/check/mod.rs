@@ -49,7 +49,10 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn upgrade(&self) -> Option<Upgrade<'_>> {
-        self.next.map(|next| Upgrade { now: &self.route.crd, next })
+        self.next.map(|next| Upgrade {
+            now: &self.route.crd,
+            next,
+        })
     }
 
     /// Whether the question is about this version, which the CRD need not have.
@@ -59,7 +62,12 @@ impl Case<'_> {
             || match self.ask {
                 Ask::Overview => self.route.is_retiring(version) && version != crd.storage(),
                 Ask::Remove(_) => false,
-                Ask::Release(_) => self.hides(version) || self.next.is_some_and(|next| next.version(version).is_none()),
+                Ask::Release(_) => {
+                    self.hides(version)
+                        || self
+                            .next
+                            .is_some_and(|next| next.version(version).is_none())
+                }
             }
     }
 
@@ -70,14 +78,21 @@ impl Case<'_> {
 
 impl Check<'_> {
     pub async fn answer(&self, name: &str) -> Answer {
-        let mut answer = Answer { name: name.to_owned(), ..Answer::default() };
+        let mut answer = Answer {
+            name: name.to_owned(),
+            ..Answer::default()
+        };
         match self.look(name).await {
             Ok(case) => {
                 versions::judge(&case, &mut answer);
                 if let Some(upgrade) = case.upgrade() {
                     content::judge(self, &case, upgrade, &mut answer).await;
                 }
-                answer.problems.extend(self.references.iter().flat_map(|references| references.problems(&case)));
+                answer.problems.extend(
+                    self.references
+                        .iter()
+                        .flat_map(|references| references.problems(&case)),
+                );
                 answer.steps = steps::steps(&case, &answer, &self.allow_loss);
             }
             // What is not installed has no objects.
@@ -85,7 +100,9 @@ impl Check<'_> {
             Err(failure) => answer.not_checked.push(failure.general_blocker().into()),
         }
         if let Ask::Release(release) = self.ask {
-            answer.problems.extend(versions::used_in_input(release, name));
+            answer
+                .problems
+                .extend(versions::used_in_input(release, name));
         }
         answer.verdict = Verdict::of(&answer.problems, &answer.not_checked);
         answer
@@ -99,14 +116,36 @@ impl Check<'_> {
                 Ask::Remove(versions) => (None, versions.clone()),
                 Ask::Release(release) => {
                     let next = release.crds.get(name).map(|upcoming| &upcoming.crd);
-                    (next, next.map(|next| Upgrade { now: &crd, next }.leaving()).unwrap_or_default())
+                    (
+                        next,
+                        next.map(|next| Upgrade { now: &crd, next }.leaving())
+                            .unwrap_or_default(),
+                    )
                 }
             };
-            let route = Route::new(crd, Options { retire, allow_loss: self.allow_loss.clone(), ..Options::default() });
-            let mut case = Case { ask: self.ask, route, next, snapshot: Snapshot::default() };
+            let route = Route::new(
+                crd,
+                Options {
+                    retire,
+                    allow_loss: self.allow_loss.clone(),
+                    ..Options::default()
+                },
+            );
+            let mut case = Case {
+                ask: self.ask,
+                route,
+                next,
+                snapshot: Snapshot::default(),
+            };
             let mut sweep = Sweep::new(self.job(&case).await, None);
-            case.snapshot = sweep.round(self.cluster, Look::Rescan, self.cluster.stop(), &drop).await?;
-            let Case { route: Route { crd, .. }, snapshot, .. } = &case;
+            case.snapshot = sweep
+                .round(self.cluster, Look::Rescan, self.cluster.stop(), &drop)
+                .await?;
+            let Case {
+                route: Route { crd, .. },
+                snapshot,
+                ..
+            } = &case;
             if snapshot.crd_uid == crd.uid && snapshot.report.crd_generation == crd.generation {
                 return Ok(case);
             }
@@ -115,17 +154,33 @@ impl Check<'_> {
 
     /// The migration that would make the versions removable, without its writes.
     async fn job(&self, case: &Case<'_>) -> Job {
-        let Route { crd, target, options, .. } = &case.route;
+        let Route {
+            crd,
+            target,
+            options,
+            ..
+        } = &case.route;
         let names = crd.versions.iter().map(|version| version.name.clone());
-        let retire: BTreeSet<_> =
-            names.filter(|name| case.leaves(name) && name != target && name != crd.storage()).collect();
+        let retire: BTreeSet<_> = names
+            .filter(|name| case.leaves(name) && name != target && name != crd.storage())
+            .collect();
         // Without a webhook, the schemas alone say what would be lost.
-        let wants_dry_runs = crd.webhook.is_some() && (!retire.is_empty() || matches!(self.ask, Ask::Overview));
-        let dry_runs = wants_dry_runs && self.may_dry_run && self.cluster.check_rights(crd, false).await.is_ok();
+        let wants_dry_runs =
+            crd.webhook.is_some() && (!retire.is_empty() || matches!(self.ask, Ask::Overview));
+        let dry_runs = wants_dry_runs
+            && self.may_dry_run
+            && self.cluster.check_rights(crd, false).await.is_ok();
         Job {
             crd: crd.name.clone(),
-            options: Options { retire, ..options.clone() },
-            mode: if dry_runs { Mode::DryRun } else { Mode::Observe },
+            options: Options {
+                retire,
+                ..options.clone()
+            },
+            mode: if dry_runs {
+                Mode::DryRun
+            } else {
+                Mode::Observe
+            },
             concurrency: self.concurrency,
             backup: None,
         }

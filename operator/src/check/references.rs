@@ -53,17 +53,35 @@ impl References {
             Vec::new()
         });
         for api_version in api_versions {
-            let kinds = cluster.listable(&api_version).await.unwrap_or_else(|failure| {
-                failed.push((api_version, failure));
-                Vec::new()
-            });
-            for kind in kinds.into_iter().filter(|kind| listed.insert(kind.name.clone())) {
-                failed.extend(found.scan(cluster, &kind).await.err().map(|failure| (kind.name, failure)));
+            let kinds = cluster
+                .listable(&api_version)
+                .await
+                .unwrap_or_else(|failure| {
+                    failed.push((api_version, failure));
+                    Vec::new()
+                });
+            for kind in kinds
+                .into_iter()
+                .filter(|kind| listed.insert(kind.name.clone()))
+            {
+                failed.extend(
+                    found
+                        .scan(cluster, &kind)
+                        .await
+                        .err()
+                        .map(|failure| (kind.name, failure)),
+                );
             }
         }
-        let (forbidden, broken) = failed.into_iter().partition(|(_, failure)| matches!(failure, Failure::Forbidden(_)));
-        found.not_checked.extend(unlisted(forbidden, "Grant the right to list them."));
-        found.not_checked.extend(unlisted(broken, "`kubectl get` of each says why."));
+        let (forbidden, broken) = failed
+            .into_iter()
+            .partition(|(_, failure)| matches!(failure, Failure::Forbidden(_)));
+        found
+            .not_checked
+            .extend(unlisted(forbidden, "Grant the right to list them."));
+        found
+            .not_checked
+            .extend(unlisted(broken, "`kubectl get` of each says why."));
         found
     }
 
@@ -82,13 +100,17 @@ impl References {
                 page => page?,
             };
             for item in page.items.iter().flatten() {
-                let Metadata { namespace, name, owner_references } =
-                    serde_json::from_str::<Dependent>(item.get())?.metadata;
+                let Metadata {
+                    namespace,
+                    name,
+                    owner_references,
+                } = serde_json::from_str::<Dependent>(item.get())?.metadata;
                 let name = ObjectName { namespace, name };
                 for owner in owner_references {
                     let (count, names) = self.dependents.entry(owner).or_default();
                     *count += 1;
-                    names.extend((names.len() < MAX_NAMES).then(|| format!("{} {name}", kind.name)));
+                    names
+                        .extend((names.len() < MAX_NAMES).then(|| format!("{} {name}", kind.name)));
                 }
             }
             token = page.metadata.continue_.unwrap_or_default();
@@ -105,11 +127,12 @@ impl References {
             let message = format!(
                 "ownerReferences name {version}. While that is not served, the garbage collector cannot find the owner."
             );
-            let remedy =
-                "Set a version that stays in their ownerReferences, or upgrade the controller that writes them.";
+            let remedy = "Set a version that stays in their ownerReferences, or upgrade the controller that writes them.";
             let ends = case.leaves(version) && case.next.is_none_or(|next| !next.serves(version));
-            (owner.kind == crd.kind && version != owner.api_version && ends)
-                .then(|| Finding::blocker(Reason::StillReferenced, message, remedy).into_cause(*count, names.clone()))
+            (owner.kind == crd.kind && version != owner.api_version && ends).then(|| {
+                Finding::blocker(Reason::StillReferenced, message, remedy)
+                    .into_cause(*count, names.clone())
+            })
         };
         self.dependents.iter().filter_map(problem).collect()
     }
@@ -117,7 +140,10 @@ impl References {
 
 fn unlisted(kinds: Vec<(String, Failure)>, remedy: &str) -> Option<Cause> {
     let names = Vec::from_iter(kinds.into_iter().map(|(name, _)| name));
-    let finding =
-        Finding::notice(Reason::NotChecked, "The ownerReferences of these kinds could not be listed.", remedy);
+    let finding = Finding::notice(
+        Reason::NotChecked,
+        "The ownerReferences of these kinds could not be listed.",
+        remedy,
+    );
     (!names.is_empty()).then(|| finding.into_cause(names.len() as i64, names))
 }

@@ -9,13 +9,22 @@ use super::{Answer, Ask, Case, answer::Step};
 use crate::plan::{Crd, Reason, Route, allow_flags, shell_quoted};
 
 fn step(text: impl Into<String>, command: Option<String>) -> Step {
-    Step { text: text.into(), command }
+    Step {
+        text: text.into(),
+        command,
+    }
 }
 
 pub fn steps(case: &Case, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec<Step> {
     let has = |reason: Reason| answer.problems.iter().any(|cause| reason.is_of(cause));
-    let due = [Reason::RetiringTarget, Reason::StillStored, Reason::StillNamed, Reason::RemovedVersion];
-    if has(Reason::ListFailed) || case.hides(case.route.crd.storage()) || !due.into_iter().any(has) {
+    let due = [
+        Reason::RetiringTarget,
+        Reason::StillStored,
+        Reason::StillNamed,
+        Reason::RemovedVersion,
+    ];
+    if has(Reason::ListFailed) || case.hides(case.route.crd.storage()) || !due.into_iter().any(has)
+    {
         return Vec::new();
     }
     let (route, mut steps) = (&case.route, Vec::new());
@@ -23,15 +32,32 @@ pub fn steps(case: &Case, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec
         steps.push(switch_storage(route, case.next));
     }
     let mut retire = route.options.retire.clone();
-    retire.extend(answer.managers.iter().map(|row| row.version.clone()).filter(|version| route.must_wait_for(version)));
+    retire.extend(
+        answer
+            .managers
+            .iter()
+            .map(|row| row.version.clone())
+            .filter(|version| route.must_wait_for(version)),
+    );
     retire.retain(|version| route.crd.serves(version));
     if !retire.is_empty() {
         let versions = Vec::from_iter(retire.iter().cloned()).join(" and ");
-        steps
-            .push(step(format!("Move every client off {versions}. One that writes a retired version can fail."), None));
+        steps.push(step(
+            format!(
+                "Move every client off {versions}. One that writes a retired version can fail."
+            ),
+            None,
+        ));
     }
-    let flags = retire.iter().map(|version| format!("--retire {version}")).chain([allow_flags(allow_loss)]);
-    let command = format!("restow migrate {} {}", route.crd.name, Vec::from_iter(flags).join(" "));
+    let flags = retire
+        .iter()
+        .map(|version| format!("--retire {version}"))
+        .chain([allow_flags(allow_loss)]);
+    let command = format!(
+        "restow migrate {} {}",
+        route.crd.name,
+        Vec::from_iter(flags).join(" ")
+    );
     steps.push(step("Migrate.", Some(command.trim_end().to_owned())));
     if matches!(case.ask, Ask::Release(_)) {
         steps.push(step("Apply the release.", None));
@@ -43,14 +69,26 @@ pub fn steps(case: &Case, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec
 fn switch_storage(route: &Route, next: Option<&Crd>) -> Step {
     let (now, old) = (&route.crd, route.crd.storage());
     let generation = |name: &str| KubeVersion::parse(name).generation();
-    let staying = now.versions.iter().filter(|version| version.served && !route.options.retire.contains(&version.name));
-    let best = staying.map(|version| version.name.as_str()).max_by_key(|name| KubeVersion::parse(name).priority());
+    let staying = now
+        .versions
+        .iter()
+        .filter(|version| version.served && !route.options.retire.contains(&version.name));
+    let best = staying
+        .map(|version| version.name.as_str())
+        .max_by_key(|name| KubeVersion::parse(name).priority());
     let Some(new) = next.map(Crd::storage).or(best) else {
-        return step(format!("Add another version beside {old}, and make it the storage version."), None);
+        return step(
+            format!("Add another version beside {old}, and make it the storage version."),
+            None,
+        );
     };
     let why = match next {
-        Some(_) if generation(new) < generation(old) => format!("This is a rollback from {old} to {new}. "),
-        Some(_) => format!("The release skips the step in which {old} is served and {new} is stored. "),
+        Some(_) if generation(new) < generation(old) => {
+            format!("This is a rollback from {old} to {new}. ")
+        }
+        Some(_) => {
+            format!("The release skips the step in which {old} is served and {new} is stored. ")
+        }
         None => String::new(),
     };
     let index = |name| now.versions.iter().position(|version| version.name == name);
@@ -61,16 +99,25 @@ fn switch_storage(route: &Route, next: Option<&Crd>) -> Step {
         );
         return step(text, None);
     };
-    let operation =
-        |op, at, key, value| json!({"op": op, "path": format!("/spec/versions/{at}/{key}"), "value": value});
+    let operation = |op, at, key, value| json!({"op": op, "path": format!("/spec/versions/{at}/{key}"), "value": value});
     let patch = json!([
         operation("test", to, "name", json!(new)),
         operation("replace", from, "storage", json!(false)),
         operation("replace", to, "storage", json!(true)),
         operation("replace", to, "served", json!(true)),
     ]);
-    let webhook =
-        if now.webhook.is_some() { " Keep today's conversion webhook until the migration is done." } else { "" };
-    let command = format!("kubectl patch crd {} --type json -p {}", now.name, shell_quoted(&patch.to_string()));
-    step(format!("{why}Make {new} the storage version.{webhook}"), Some(command))
+    let webhook = if now.webhook.is_some() {
+        " Keep today's conversion webhook until the migration is done."
+    } else {
+        ""
+    };
+    let command = format!(
+        "kubectl patch crd {} --type json -p {}",
+        now.name,
+        shell_quoted(&patch.to_string())
+    );
+    step(
+        format!("{why}Make {new} the storage version.{webhook}"),
+        Some(command),
+    )
 }

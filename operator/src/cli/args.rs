@@ -207,8 +207,10 @@ pub enum Format {
 impl SelectArgs {
     /// `None` if nothing was selected.
     pub fn selection(&self) -> Option<Selection> {
-        (self.all || self.selector.is_some() || !self.crds.is_empty())
-            .then(|| Selection { names: self.crds.clone(), selector: self.selector.clone().unwrap_or_default() })
+        (self.all || self.selector.is_some() || !self.crds.is_empty()).then(|| Selection {
+            names: self.crds.clone(),
+            selector: self.selector.clone().unwrap_or_default(),
+        })
     }
 }
 
@@ -243,9 +245,14 @@ impl ReleaseArgs {
 impl ConnectionArgs {
     /// What a printed `restow` or `kubectl` command needs to reach the same cluster.
     pub fn flags(&self) -> String {
-        let kubeconfig = self.kubeconfig.iter().map(|path| ("kubeconfig", path.display().to_string()));
+        let kubeconfig = self
+            .kubeconfig
+            .iter()
+            .map(|path| ("kubeconfig", path.display().to_string()));
         let flags = kubeconfig.chain(self.context.iter().map(|name| ("context", name.clone())));
-        flags.map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value))).collect()
+        flags
+            .map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value)))
+            .collect()
     }
 
     /// Makes the commands in remedies, which stand between backticks, reach the same cluster.
@@ -260,8 +267,15 @@ impl ConnectionArgs {
     }
 
     pub fn connection(&self) -> Connection {
-        let source = Source { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
-        Connection { source, qps: self.qps, patience: self.patience }
+        let source = Source {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        };
+        Connection {
+            source,
+            qps: self.qps,
+            patience: self.patience,
+        }
     }
 }
 
@@ -272,9 +286,15 @@ fn managed_fields_parser() -> impl TypedValueParser<Value = ManagedFields> {
 
 fn parse_group(text: &str) -> Result<String, String> {
     let group = text.trim().to_lowercase();
-    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let is_label = |label: &str| {
+        !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
     let is_group = group.contains('.') && group.split('.').all(is_label);
-    if is_group { Ok(group) } else { Err("not an API group such as example.com. RBAC has no globs".to_owned()) }
+    if is_group {
+        Ok(group)
+    } else {
+        Err("not an API group such as example.com. RBAC has no globs".to_owned())
+    }
 }
 
 fn parse_interval(text: &str) -> Result<Duration, String> {

@@ -27,7 +27,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(15);
 
 pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ())).await?.until(stop_on_signal()?);
+    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
+        .await?
+        .until(stop_on_signal()?);
     let remove = BTreeSet::from_iter(arguments.remove.iter().cloned());
     let ask = match &release {
         Some(release) => Ask::Release(release),
@@ -35,11 +37,28 @@ pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
         None => Ask::Remove(&remove),
     };
     let names = names(&cluster, &arguments, release.as_ref()).await?;
-    let mut verdicts = cluster.unless_stopped(poll(&cluster, &arguments, ask, names)).await?;
+    let mut verdicts = cluster
+        .unless_stopped(poll(&cluster, &arguments, ask, names))
+        .await?;
     let flags = arguments.connection.flags();
-    for Answer { problems, blockers, not_checked, notices, steps, .. } in verdicts.crds.values_mut() {
-        arguments.connection.aim([problems, blockers, not_checked, notices].into_iter().flatten());
-        steps.iter_mut().filter_map(|step| step.command.as_mut()).for_each(|command| command.push_str(&flags));
+    for Answer {
+        problems,
+        blockers,
+        not_checked,
+        notices,
+        steps,
+        ..
+    } in verdicts.crds.values_mut()
+    {
+        arguments.connection.aim(
+            [problems, blockers, not_checked, notices]
+                .into_iter()
+                .flatten(),
+        );
+        steps
+            .iter_mut()
+            .filter_map(|step| step.command.as_mut())
+            .for_each(|command| command.push_str(&flags));
     }
     verdicts.print(ask, arguments.output)?;
     Ok(match verdicts.verdict() {
@@ -58,21 +77,55 @@ async fn names(
     let mut names = match (arguments.select.selection(), release) {
         // This finds out at once whether the server can be reached.
         (None, Some(release)) => installed(cluster, release).await?,
-        (selection, _) => resolve(cluster, &selection.unwrap_or_default(), arguments.ignore_missing, release).await?,
+        (selection, _) => {
+            resolve(
+                cluster,
+                &selection.unwrap_or_default(),
+                arguments.ignore_missing,
+                release,
+            )
+            .await?
+        }
     };
-    names.extend(release.into_iter().flat_map(|release| release.crds.keys().cloned()));
+    names.extend(
+        release
+            .into_iter()
+            .flat_map(|release| release.crds.keys().cloned()),
+    );
     Ok(names)
 }
 
 /// Asks about the CRDs that are not safe yet, until all are or the time is up. The last look is at all of them.
-async fn poll(cluster: &Cluster, arguments: &CheckArgs, ask: Ask<'_>, all: BTreeSet<String>) -> Verdicts {
-    let (deadline, mut pause) = (Instant::now() + arguments.wait.unwrap_or_default(), Duration::from_millis(500));
-    let (mut verdicts, gate) = (Verdicts { crds: BTreeMap::new(), not_checked: Vec::new() }, Gate::new());
+async fn poll(
+    cluster: &Cluster,
+    arguments: &CheckArgs,
+    ask: Ask<'_>,
+    all: BTreeSet<String>,
+) -> Verdicts {
+    let (deadline, mut pause) = (
+        Instant::now() + arguments.wait.unwrap_or_default(),
+        Duration::from_millis(500),
+    );
+    let (mut verdicts, gate) = (
+        Verdicts {
+            crds: BTreeMap::new(),
+            not_checked: Vec::new(),
+        },
+        Gate::new(),
+    );
     let (mut unsafe_ones, mut announced) = (BTreeSet::new(), false);
     loop {
         let is_last = Instant::now() >= deadline;
-        let names = if is_last || unsafe_ones.is_empty() { &all } else { &unsafe_ones };
-        let references = if arguments.deep { Some(References::find(cluster).await) } else { None };
+        let names = if is_last || unsafe_ones.is_empty() {
+            &all
+        } else {
+            &unsafe_ones
+        };
+        let references = if arguments.deep {
+            Some(References::find(cluster).await)
+        } else {
+            None
+        };
         let check = Check {
             cluster,
             ask,
@@ -81,14 +134,29 @@ async fn poll(cluster: &Cluster, arguments: &CheckArgs, ask: Ask<'_>, all: BTree
             may_dry_run: is_last,
             references: references.as_ref(),
         };
-        let answers = join_all(names.iter().map(|name| gate.pass(async || check.answer(name).await))).await;
-        verdicts.crds.extend(answers.into_iter().map(|answer| (answer.name.clone(), answer)));
-        verdicts.not_checked = references.map(|references| references.not_checked).unwrap_or_default();
+        let answers = join_all(
+            names
+                .iter()
+                .map(|name| gate.pass(async || check.answer(name).await)),
+        )
+        .await;
+        verdicts.crds.extend(
+            answers
+                .into_iter()
+                .map(|answer| (answer.name.clone(), answer)),
+        );
+        verdicts.not_checked = references
+            .map(|references| references.not_checked)
+            .unwrap_or_default();
         let is_safe = verdicts.verdict() == Verdict::Safe;
         if is_last || (is_safe && *names == all) {
             return verdicts;
         }
-        unsafe_ones = all.iter().filter(|name| verdicts.crds[*name].verdict != Verdict::Safe).cloned().collect();
+        unsafe_ones = all
+            .iter()
+            .filter(|name| verdicts.crds[*name].verdict != Verdict::Safe)
+            .cloned()
+            .collect();
         if is_safe {
             continue;
         }

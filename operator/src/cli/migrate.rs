@@ -32,7 +32,10 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
         let stop = stop.clone();
         tokio::spawn(async move {
             sleep(timeout).await;
-            say(&format!("timed out after {}", humantime::format_duration(timeout)));
+            say(&format!(
+                "timed out after {}",
+                humantime::format_duration(timeout)
+            ));
             stop.cancel();
         });
     }
@@ -42,9 +45,13 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     };
 
     let (progress, gate) = (Progress::new(), Gate::new());
-    let sweeps = jobs
-        .into_iter()
-        .map(async |job| (job.crd.clone(), gate.pass(async || finish(&cluster, job, &stop, &progress).await).await));
+    let sweeps = jobs.into_iter().map(async |job| {
+        (
+            job.crd.clone(),
+            gate.pass(async || finish(&cluster, job, &stop, &progress).await)
+                .await,
+        )
+    });
     let (mut snapshots, mut exit) = (BTreeMap::new(), Exit::Done);
     for (crd, result) in join_all(sweeps).await {
         exit = exit.max(match &result {
@@ -63,7 +70,9 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
         }
     }
     let reports = snapshots.values_mut().map(|snapshot| &mut snapshot.report);
-    arguments.connection.aim(reports.flat_map(|report| report.blockers.iter_mut().chain(&mut report.notices)));
+    arguments
+        .connection
+        .aim(reports.flat_map(|report| report.blockers.iter_mut().chain(&mut report.notices)));
     output::print(&snapshots, arguments.output, arguments.dry_run)?;
     Ok(exit)
 }
@@ -80,21 +89,42 @@ async fn prepare(
     };
     let mut jobs = Vec::new();
     for name in names {
-        let mut options = Options { force: arguments.force, ..arguments.sweep.options() };
-        let (crd, _) = cluster.crd(&name).await.map_err(|failure| explain(cluster, failure))?;
+        let mut options = Options {
+            force: arguments.force,
+            ..arguments.sweep.options()
+        };
+        let (crd, _) = cluster
+            .crd(&name)
+            .await
+            .map_err(|failure| explain(cluster, failure))?;
         if let Some(release) = release {
-            let Some(upcoming) = release.crds.get(&name) else { continue };
-            options.retire.extend(Upgrade { now: &crd, next: &upcoming.crd }.leaving());
+            let Some(upcoming) = release.crds.get(&name) else {
+                continue;
+            };
+            options.retire.extend(
+                Upgrade {
+                    now: &crd,
+                    next: &upcoming.crd,
+                }
+                .leaving(),
+            );
             if options.retire.is_empty() && !names_a_removed_version(cluster, &name).await? {
                 continue;
             }
         }
         let trims = !(crd.is_trimmed() || options.no_trim || arguments.dry_run);
-        cluster.check_rights(&crd, trims).await.map_err(|failure| explain(cluster, failure))?;
+        cluster
+            .check_rights(&crd, trims)
+            .await
+            .map_err(|failure| explain(cluster, failure))?;
         jobs.push(Job {
             crd: name,
             options,
-            mode: if arguments.dry_run { Mode::DryRun } else { Mode::Write },
+            mode: if arguments.dry_run {
+                Mode::DryRun
+            } else {
+                Mode::Write
+            },
             concurrency: arguments.sweep.concurrency,
             backup: arguments.backup.clone(),
         });
@@ -113,7 +143,9 @@ async fn names_a_removed_version(cluster: &Cluster, crd: &str) -> Result<bool, C
         concurrency: CONCURRENCY,
         backup: None,
     };
-    let snapshot = Sweep::new(job, None).round(cluster, Look::Rescan, cluster.stop(), &drop).await;
+    let snapshot = Sweep::new(job, None)
+        .round(cluster, Look::Rescan, cluster.stop(), &drop)
+        .await;
     Ok(snapshot
         .map_err(|failure| explain(cluster, failure))?
         .breakage()
@@ -127,7 +159,10 @@ async fn finish(
     stop: &CancellationToken,
     progress: &Progress,
 ) -> Result<Snapshot, Failure> {
-    let (line, writes) = (RefCell::new(progress.line(&job.crd)), job.mode == Mode::Write);
+    let (line, writes) = (
+        RefCell::new(progress.line(&job.crd)),
+        job.mode == Mode::Write,
+    );
     let show = |snapshot: Snapshot| line.borrow_mut().show(&snapshot);
     let mut sweep = Sweep::new(job, None);
     let mut snapshot = sweep.round(cluster, Look::Retry, stop, &show).await?;
@@ -135,9 +170,13 @@ async fn finish(
     while writes
         && snapshot.report.state == State::Blocked
         && snapshot.has_passing_blocker
-        && ![Reason::EntriesDamaged, Reason::BackupFailed, Reason::Forbidden]
-            .iter()
-            .any(|halt| snapshot.has_blocker(*halt))
+        && ![
+            Reason::EntriesDamaged,
+            Reason::BackupFailed,
+            Reason::Forbidden,
+        ]
+        .iter()
+        .any(|halt| snapshot.has_blocker(*halt))
         && sweep.time_without_progress() < cluster.patience()
         && stop.run_until_cancelled(sleep(pause)).await.is_some()
     {

@@ -32,7 +32,10 @@ enum Exit {
 /// Runs the `restow` command. The first argument is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let mut arguments = Vec::from_iter(arguments);
-    match arguments.first().and_then(|program| Path::new(program).file_name()?.to_str()) {
+    match arguments
+        .first()
+        .and_then(|program| Path::new(program).file_name()?.to_str())
+    {
         Some("kubectl_complete-restow") => {
             let _ = output::write_out(&completions::for_kubectl(&arguments[1..]));
             return ExitCode::SUCCESS;
@@ -43,15 +46,23 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     }
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() && error.kind() != DisplayHelpOnMissingArgumentOrSubcommand => {
+        Err(error)
+            if error.use_stderr() && error.kind() != DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
             let text = error.to_string();
-            let cause = text.split("\n\n").filter(|part| !part.starts_with("Usage") && !part.starts_with("For more"));
+            let cause = text
+                .split("\n\n")
+                .filter(|part| !part.starts_with("Usage") && !part.starts_with("For more"));
             output::say(&Vec::from_iter(cause.flat_map(str::split_whitespace)).join(" "));
             return ExitCode::from(Exit::CouldNotRun as u8);
         }
         Err(error) => {
             let _ = error.print();
-            return ExitCode::from(if error.use_stderr() { Exit::CouldNotRun } else { Exit::Done } as u8);
+            return ExitCode::from(if error.use_stderr() {
+                Exit::CouldNotRun
+            } else {
+                Exit::Done
+            } as u8);
         }
     };
     let exit = execute(cli.command).unwrap_or_else(|error| {
@@ -70,21 +81,30 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 /// restow waits on the server nearly all the time, so one thread is enough, and state needs no locks.
 fn execute(command: Command) -> Result<Exit, CouldNotRun> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
             Command::Check(arguments) => check::check(arguments).await,
             Command::Migrate(arguments) => migrate::migrate(arguments).await,
             Command::Run(arguments) => run::run(arguments, stop_on_signal()?).await,
-            Command::Rbac(arguments) => Ok(output::write_out(&rbac::role(&arguments)?).map(|()| Exit::Done)?),
-            Command::Completions { shell } => Ok(output::write_out(&completions::script(shell)).map(|()| Exit::Done)?),
+            Command::Rbac(arguments) => {
+                Ok(output::write_out(&rbac::role(&arguments)?).map(|()| Exit::Done)?)
+            }
+            Command::Completions { shell } => {
+                Ok(output::write_out(&completions::script(shell)).map(|()| Exit::Done)?)
+            }
         }
     })
 }
 
 /// The first signal drains, and the second stops at once. Neither is seen during a blocking read, so input comes first.
 fn stop_on_signal() -> std::io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
     let stop = CancellationToken::new();
     let on_signal = stop.clone();
     tokio::spawn(async move {

@@ -24,10 +24,17 @@ impl Progress {
     }
 
     pub fn line(&self, crd: &str) -> Line {
-        let style = ProgressStyle::with_template("{prefix} {bar:24} {wide_msg}").expect("a constant template");
-        let bar =
-            ProgressBar::new(1).with_style(style).with_prefix(crd.to_owned()).with_finish(ProgressFinish::AndClear);
-        Line { crd: crd.to_owned(), bar: self.0.add(bar), printed: None }
+        let style = ProgressStyle::with_template("{prefix} {bar:24} {wide_msg}")
+            .expect("a constant template");
+        let bar = ProgressBar::new(1)
+            .with_style(style)
+            .with_prefix(crd.to_owned())
+            .with_finish(ProgressFinish::AndClear);
+        Line {
+            crd: crd.to_owned(),
+            bar: self.0.add(bar),
+            printed: None,
+        }
     }
 }
 
@@ -47,7 +54,11 @@ impl Line {
             self.bar.set_length(objects.total.max(1).unsigned_abs());
             self.bar.set_position(done.max(0).unsigned_abs());
             self.bar.set_message(text);
-        } else if self.printed.as_ref().is_none_or(|(last, at)| *last != text && at.elapsed() > LINE_EVERY) {
+        } else if self
+            .printed
+            .as_ref()
+            .is_none_or(|(last, at)| *last != text && at.elapsed() > LINE_EVERY)
+        {
             say(&format!("{}: {text}", self.crd));
             self.printed = Some((text, Instant::now()));
         }

@@ -8,8 +8,15 @@ use super::{CouldNotRun, args::RbacArgs};
 
 /// It has the name of the installs' wildcard role, so that it can take its place.
 pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
-    let (crds, groups) = (["apiextensions.k8s.io"], BTreeSet::from_iter(&arguments.groups));
-    let verbs = if arguments.read_only { &["get", "list"][..] } else { &["get", "list", "patch"] };
+    let (crds, groups) = (
+        ["apiextensions.k8s.io"],
+        BTreeSet::from_iter(&arguments.groups),
+    );
+    let verbs = if arguments.read_only {
+        &["get", "list"][..]
+    } else {
+        &["get", "list", "patch"]
+    };
     let mut rules = vec![
         json!({"apiGroups": groups, "resources": ["*"], "verbs": verbs}),
         json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}),

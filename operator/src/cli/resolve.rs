@@ -12,21 +12,31 @@ use crate::{
     selection::{NamePattern, Selection},
 };
 
-pub async fn connect(arguments: &ConnectionArgs, observer: Observer) -> Result<Cluster, CouldNotRun> {
+pub async fn connect(
+    arguments: &ConnectionArgs,
+    observer: Observer,
+) -> Result<Cluster, CouldNotRun> {
     let connected = Cluster::connect(&arguments.connection(), observer).await;
     connected.map_err(|error| format!("cannot load the kubeconfig: {error}").into())
 }
 
 pub fn explain(cluster: &Cluster, failure: Failure) -> CouldNotRun {
     match failure {
-        Failure::Unavailable(cause) => format!("cannot reach the API server at {}: {cause}", cluster.server()).into(),
+        Failure::Unavailable(cause) => format!(
+            "cannot reach the API server at {}: {cause}",
+            cluster.server()
+        )
+        .into(),
         Failure::Forbidden(cause) => format!("no rights: {cause}").into(),
         failure => failure.into(),
     }
 }
 
 /// The release's CRDs that the cluster has.
-pub async fn installed(cluster: &Cluster, release: &Release) -> Result<BTreeSet<String>, CouldNotRun> {
+pub async fn installed(
+    cluster: &Cluster,
+    release: &Release,
+) -> Result<BTreeSet<String>, CouldNotRun> {
     let mut names = BTreeSet::new();
     for name in release.crds.keys() {
         match cluster.first_contact().crd_head(name).await {
@@ -47,7 +57,12 @@ pub async fn resolve(
     release: Option<&Release>,
 ) -> Result<BTreeSet<String>, CouldNotRun> {
     let cluster = &cluster.first_contact();
-    let upcoming = || release.into_iter().flat_map(|release| release.crds.values()).map(|upcoming| &upcoming.head);
+    let upcoming = || {
+        release
+            .into_iter()
+            .flat_map(|release| release.crds.values())
+            .map(|upcoming| &upcoming.head)
+    };
     let (mut found, mut listed) = (Vec::<CrdHead>::new(), None);
     for pattern in &selection.names {
         if !pattern.is_glob() && pattern.text().contains('.') {
@@ -62,7 +77,11 @@ pub async fn resolve(
         }
         if listed.is_none() {
             listed = match cluster.crd_heads("").await {
-                Err(Failure::Forbidden(_)) if !pattern.is_glob() && pattern.text().contains('.') => None,
+                Err(Failure::Forbidden(_))
+                    if !pattern.is_glob() && pattern.text().contains('.') =>
+                {
+                    None
+                }
                 heads => Some(heads.map_err(|failure| explain(cluster, failure))?),
             };
         }
@@ -73,22 +92,37 @@ pub async fn resolve(
         found.extend(matched);
     }
     if selection.names.is_empty() {
-        found =
-            cluster.crd_heads(&selection.selector.to_string()).await.map_err(|failure| explain(cluster, failure))?;
+        found = cluster
+            .crd_heads(&selection.selector.to_string())
+            .await
+            .map_err(|failure| explain(cluster, failure))?;
     }
     found.retain(|head| selection.selector.matches(head.labels()));
     let is_upcoming = upcoming().any(|head| selection.selector.matches(head.labels()));
     if found.is_empty() && !ignore_missing && !is_upcoming && !selection.selector.selects_all() {
-        return Err(format!("no CRD matches the selector {:?}", selection.selector.to_string()).into());
+        return Err(format!(
+            "no CRD matches the selector {:?}",
+            selection.selector.to_string()
+        )
+        .into());
     }
     Ok(found.iter().map(|head| head.name().to_owned()).collect())
 }
 
 fn matching(pattern: &NamePattern, heads: &[CrdHead]) -> Result<Vec<CrdHead>, CouldNotRun> {
-    let matched: Vec<_> = heads.iter().filter(|head| pattern.means(head)).cloned().collect();
+    let matched: Vec<_> = heads
+        .iter()
+        .filter(|head| pattern.means(head))
+        .cloned()
+        .collect();
     if matched.len() > 1 && !pattern.is_glob() {
         let names: Vec<_> = matched.iter().map(CrdHead::name).collect();
-        return Err(format!("{:?} is ambiguous: it could be {}", pattern.text(), names.join(" or ")).into());
+        return Err(format!(
+            "{:?} is ambiguous: it could be {}",
+            pattern.text(),
+            names.join(" or ")
+        )
+        .into());
     }
     Ok(matched)
 }

@@ -24,8 +24,13 @@ pub async fn run(arguments: RunArgs, stop: CancellationToken) -> Result<Exit, Co
     if selection.is_none() && !arguments.sweep.retire.is_empty() {
         return Err("--retire needs CRD names or a selector".into());
     }
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::INFO.into())
+        .from_env_lossy();
+    let logs = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(io::stderr)
+        .with_target(false);
     match arguments.log_format {
         Format::Json => logs.json().flatten_event(true).init(),
         Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
@@ -33,7 +38,8 @@ pub async fn run(arguments: RunArgs, stop: CancellationToken) -> Result<Exit, Co
     let metrics = Metrics::new()?;
     let cluster = connect(&arguments.connection, metrics.observer()).await?;
     let listener = TcpListener::bind(arguments.listen).await;
-    let listener = listener.map_err(|error| format!("cannot listen on {}: {error}", arguments.listen))?;
+    let listener =
+        listener.map_err(|error| format!("cannot listen on {}: {error}", arguments.listen))?;
     tracing::info!(listen = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "started");
     let settings = Settings {
         selection,

@@ -19,7 +19,8 @@ use crate::{
 
 const NO_TRACE: &str = "Clients that only read leave no trace, and a converted manager can come back. Look at \
                         apiserver_request_total by group and version, and at the audit log.";
-const RETIRING: &str = "Move every client off a version before you --retire it: one that still writes it can fail.";
+const RETIRING: &str =
+    "Move every client off a version before you --retire it: one that still writes it can fail.";
 
 pub struct Verdicts {
     pub crds: BTreeMap<String, Answer>,
@@ -29,7 +30,10 @@ pub struct Verdicts {
 
 impl Verdicts {
     pub fn verdict(&self) -> Verdict {
-        self.crds.values().map(|answer| answer.verdict).fold(Verdict::of(&[], &self.not_checked), Verdict::max)
+        self.crds
+            .values()
+            .map(|answer| answer.verdict)
+            .fold(Verdict::of(&[], &self.not_checked), Verdict::max)
     }
 
     pub fn print(&self, ask: Ask, format: Format) -> io::Result<()> {
@@ -40,23 +44,45 @@ impl Verdicts {
         }
         let mut parts = match ask {
             Ask::Overview => self.overview(),
-            _ => self.crds.values().map(|answer| in_full(answer, ask)).collect(),
+            _ => self
+                .crds
+                .values()
+                .map(|answer| in_full(answer, ask))
+                .collect(),
         };
-        parts.push(self.not_checked.iter().flat_map(|found| cause("Not checked", found)).collect());
+        parts.push(
+            self.not_checked
+                .iter()
+                .flat_map(|found| cause("Not checked", found))
+                .collect(),
+        );
         parts.push(vec![NO_TRACE.to_owned(), self.summary()]);
         parts.retain(|lines| !lines.is_empty());
         write_lines(&parts.join(&String::new()))
     }
 
     fn summary(&self) -> String {
-        let safe = self.crds.values().filter(|answer| answer.verdict == Verdict::Safe).count();
-        format!("Verdict: {}. CRDs that are safe: {safe} of {}.", in_words(self.verdict()), self.crds.len())
+        let safe = self
+            .crds
+            .values()
+            .filter(|answer| answer.verdict == Verdict::Safe)
+            .count();
+        format!(
+            "Verdict: {}. CRDs that are safe: {safe} of {}.",
+            in_words(self.verdict()),
+            self.crds.len()
+        )
     }
 
     /// One row for each CRD that needs attention, and below, what a row cannot say.
     fn overview(&self) -> Vec<Vec<String>> {
-        let shown: Vec<_> = self.crds.values().filter(|answer| answer.verdict != Verdict::Safe).collect();
-        let is_routine = |cause: &Cause| Reason::StillStored.is_of(cause) || Reason::StillNamed.is_of(cause);
+        let shown: Vec<_> = self
+            .crds
+            .values()
+            .filter(|answer| answer.verdict != Verdict::Safe)
+            .collect();
+        let is_routine =
+            |cause: &Cause| Reason::StillStored.is_of(cause) || Reason::StillNamed.is_of(cause);
         let (mut rows, mut details) = (Vec::new(), Vec::new());
         for answer in &shown {
             let command = answer.steps.iter().find_map(|step| step.command.clone());
@@ -68,14 +94,28 @@ impl Verdicts {
                 command.unwrap_or("see below".to_owned()),
             ]);
             let problems = answer.problems.iter().filter(|cause| !is_routine(cause));
-            let blockers = answer.blockers.iter().filter(|cause| !Reason::WouldLoseData.is_of(cause));
+            let blockers = answer
+                .blockers
+                .iter()
+                .filter(|cause| !Reason::WouldLoseData.is_of(cause));
             let causes = labelled("Problem", problems).chain(labelled("Blocker", blockers));
-            let lines: Vec<_> = causes.chain(labelled("Not checked", &answer.not_checked)).collect();
-            details.extend((!lines.is_empty()).then(|| [vec![answer.name.clone()], lines].concat()));
+            let lines: Vec<_> = causes
+                .chain(labelled("Not checked", &answer.not_checked))
+                .collect();
+            details
+                .extend((!lines.is_empty()).then(|| [vec![answer.name.clone()], lines].concat()));
         }
-        let warning = rows.iter().flatten().any(|cell| cell.contains(" --retire ")).then(|| vec![RETIRING.to_owned()]);
-        let table =
-            (!shown.is_empty()).then(|| table(&["CRD", "STORED", "STALE ENTRIES", "DATA AT RISK", "NEXT"], rows));
+        let warning = rows
+            .iter()
+            .flatten()
+            .any(|cell| cell.contains(" --retire "))
+            .then(|| vec![RETIRING.to_owned()]);
+        let table = (!shown.is_empty()).then(|| {
+            table(
+                &["CRD", "STORED", "STALE ENTRIES", "DATA AT RISK", "NEXT"],
+                rows,
+            )
+        });
         table.into_iter().chain(details).chain(warning).collect()
     }
 }
@@ -88,14 +128,26 @@ fn in_words(verdict: Verdict) -> &'static str {
     }
 }
 
-fn labelled<'c>(label: &str, causes: impl IntoIterator<Item = &'c Cause>) -> impl Iterator<Item = String> {
-    causes.into_iter().flat_map(move |found| cause(label, found))
+fn labelled<'c>(
+    label: &str,
+    causes: impl IntoIterator<Item = &'c Cause>,
+) -> impl Iterator<Item = String> {
+    causes
+        .into_iter()
+        .flat_map(move |found| cause(label, found))
 }
 
 fn data_at_risk(answer: &Answer) -> String {
-    let at_risk = answer.blockers.iter().filter(|cause| Reason::WouldLoseData.is_of(cause));
+    let at_risk = answer
+        .blockers
+        .iter()
+        .filter(|cause| Reason::WouldLoseData.is_of(cause));
     let paths: BTreeSet<_> = at_risk.clone().flat_map(|cause| &cause.paths).collect();
-    let is_unknown = !answer.not_checked.is_empty() || answer.blockers.iter().any(|c| !Reason::WouldLoseData.is_of(c));
+    let is_unknown = !answer.not_checked.is_empty()
+        || answer
+            .blockers
+            .iter()
+            .any(|c| !Reason::WouldLoseData.is_of(c));
     match at_risk.map(|cause| cause.count).sum() {
         0 if is_unknown => "not checked".to_owned(),
         0 => "-".to_owned(),
@@ -111,14 +163,19 @@ fn in_full(answer: &Answer, ask: Ask) -> Vec<String> {
         ("Not checked", &answer.not_checked),
         ("Note", &answer.notices),
     ];
-    let mut lines: Vec<_> = groups.into_iter().flat_map(|(label, causes)| labelled(label, causes)).collect();
+    let mut lines: Vec<_> = groups
+        .into_iter()
+        .flat_map(|(label, causes)| labelled(label, causes))
+        .collect();
     for (number, step) in answer.steps.iter().enumerate() {
         lines.push(format!("  Step {}: {}", number + 1, step.text));
         lines.extend(step.command.iter().map(|command| format!("    {command}")));
     }
     let heading = match (ask, answer.verdict) {
         (Ask::Remove(versions), Verdict::Safe) => format!("removable: {}", listed(versions)),
-        (Ask::Remove(versions), Verdict::NotSafe) => format!("not safe to remove {}", listed(versions)),
+        (Ask::Remove(versions), Verdict::NotSafe) => {
+            format!("not safe to remove {}", listed(versions))
+        }
         (_, Verdict::Safe) if lines.is_empty() => return lines,
         (_, verdict) => in_words(verdict).to_owned(),
     };

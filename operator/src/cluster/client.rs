@@ -75,14 +75,25 @@ pub struct Reply {
 
 impl Call {
     pub fn new(verb: &'static str, method: Method, segments: &[&str]) -> Self {
-        let path: String =
-            segments.iter().map(|segment| format!("/{}", utf8_percent_encode(segment, PATH_SEGMENT))).collect();
+        let path: String = segments
+            .iter()
+            .map(|segment| format!("/{}", utf8_percent_encode(segment, PATH_SEGMENT)))
+            .collect();
         let uri = format!("{path}?timeout={SERVER_DEADLINE}");
-        Self { verb, is_rewrite: false, method, uri, accept: "application/json", body: None }
+        Self {
+            verb,
+            is_rewrite: false,
+            method,
+            uri,
+            accept: "application/json",
+            body: None,
+        }
     }
 
     pub fn query(mut self, name: &str, value: &str) -> Self {
-        self.uri = form_urlencoded::Serializer::for_suffix(self.uri, 0).append_pair(name, value).finish();
+        self.uri = form_urlencoded::Serializer::for_suffix(self.uri, 0)
+            .append_pair(name, value)
+            .finish();
         self
     }
 
@@ -91,7 +102,10 @@ impl Call {
     }
 
     pub fn body(self, content_type: &'static str, body: &Value) -> Self {
-        Self { body: Some((content_type, body.to_string().into_bytes())), ..self }
+        Self {
+            body: Some((content_type, body.to_string().into_bytes())),
+            ..self
+        }
     }
 }
 
@@ -102,10 +116,23 @@ impl Reply {
 }
 
 impl Cluster {
-    pub async fn connect(connection: &Connection, observer: Observer) -> Result<Self, Box<dyn Error + Send + Sync>> {
+    pub async fn connect(
+        connection: &Connection,
+        observer: Observer,
+    ) -> Result<Self, Box<dyn Error + Send + Sync>> {
         let (client, server) = connection.source.connect().await?;
-        let shared = Shared { client, server, pace: Pace::new(connection.qps), outage: Cell::default(), observer };
-        Ok(Self { shared: Rc::new(shared), stop: CancellationToken::new(), patience: connection.patience })
+        let shared = Shared {
+            client,
+            server,
+            pace: Pace::new(connection.qps),
+            outage: Cell::default(),
+            observer,
+        };
+        Ok(Self {
+            shared: Rc::new(shared),
+            stop: CancellationToken::new(),
+            patience: connection.patience,
+        })
     }
 
     /// For watches, which go outside the budget.
@@ -127,26 +154,43 @@ impl Cluster {
 
     /// Once `stop` is cancelled nothing more is sent. A rewrite under way still gets its reply.
     pub fn until(&self, stop: CancellationToken) -> Self {
-        Self { stop, ..self.clone() }
+        Self {
+            stop,
+            ..self.clone()
+        }
     }
 
     /// A wrong address or token is reported at once, not after a minute.
     pub fn first_contact(&self) -> Self {
-        Self { patience: self.patience.min(Duration::from_secs(2)), ..self.clone() }
+        Self {
+            patience: self.patience.min(Duration::from_secs(2)),
+            ..self.clone()
+        }
     }
 
     pub fn without_retries(&self) -> Self {
-        Self { patience: Duration::ZERO, ..self.clone() }
+        Self {
+            patience: Duration::ZERO,
+            ..self.clone()
+        }
     }
 
     pub async fn send(&self, call: &Call) -> Result<Reply, Failure> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
-        let mut delays = backoff.with_max_delay(Duration::from_secs(3)).with_jitter().without_max_times().build();
+        let mut delays = backoff
+            .with_max_delay(Duration::from_secs(3))
+            .with_jitter()
+            .without_max_times()
+            .build();
         let (started, mut tries, mut may_have_landed) = (Instant::now(), 0, false);
         loop {
-            self.unless_stopped(self.shared.pace.wait_for_turn()).await?;
-            let result =
-                if call.is_rewrite { self.once(call).await } else { self.unless_stopped(self.once(call)).await? };
+            self.unless_stopped(self.shared.pace.wait_for_turn())
+                .await?;
+            let result = if call.is_rewrite {
+                self.once(call).await
+            } else {
+                self.unless_stopped(self.once(call)).await?
+            };
             let failure = match result {
                 Ok(reply) => {
                     self.shared.pace.answered();
@@ -164,8 +208,16 @@ impl Cluster {
                 }
                 Failure::Unavailable(_) => self.shared.outage.set(Some(Instant::now())),
                 Failure::Unauthorized => {}
-                Failure::Forbidden(_) if self.shared.outage.get().is_some_and(|at| at.elapsed() < STARTUP) => {}
-                Failure::Conversion { .. } | Failure::AdmissionDown(_) | Failure::Internal(_) | Failure::PathGone
+                Failure::Forbidden(_)
+                    if self
+                        .shared
+                        .outage
+                        .get()
+                        .is_some_and(|at| at.elapsed() < STARTUP) => {}
+                Failure::Conversion { .. }
+                | Failure::AdmissionDown(_)
+                | Failure::Internal(_)
+                | Failure::PathGone
                     if tries < FEW_TRIES => {}
                 _ => return Err(failure),
             }
@@ -189,19 +241,39 @@ impl Cluster {
     pub(super) async fn once(&self, call: &Call) -> Result<Reply, Failure> {
         let started = Instant::now();
         let timed_out = |_| Err(Failure::Unavailable("no answer in time".to_owned()));
-        let result = timeout(DEADLINE, self.exchange(call)).await.unwrap_or_else(timed_out);
-        (self.shared.observer)(call, result.as_ref().map_or_else(Failure::label, |_| "ok"), started.elapsed());
+        let result = timeout(DEADLINE, self.exchange(call))
+            .await
+            .unwrap_or_else(timed_out);
+        (self.shared.observer)(
+            call,
+            result.as_ref().map_or_else(Failure::label, |_| "ok"),
+            started.elapsed(),
+        );
         result
     }
 
     async fn exchange(&self, call: &Call) -> Result<Reply, Failure> {
-        let mut request = Request::builder().method(&call.method).uri(&call.uri).header(header::ACCEPT, call.accept);
+        let mut request = Request::builder()
+            .method(&call.method)
+            .uri(&call.uri)
+            .header(header::ACCEPT, call.accept);
         if let Some((content_type, _)) = call.body {
             request = request.header(header::CONTENT_TYPE, content_type);
         }
-        let body = call.body.as_ref().map(|(_, body)| body.clone()).unwrap_or_default();
-        let request = request.body(body.into()).map_err(|error| Failure::unreachable(&error))?;
-        let response = self.shared.client.send(request).await.map_err(|error| Failure::unreachable(&error))?;
+        let body = call
+            .body
+            .as_ref()
+            .map(|(_, body)| body.clone())
+            .unwrap_or_default();
+        let request = request
+            .body(body.into())
+            .map_err(|error| Failure::unreachable(&error))?;
+        let response = self
+            .shared
+            .client
+            .send(request)
+            .await
+            .map_err(|error| Failure::unreachable(&error))?;
         let (head, body) = response.into_parts();
         let body: Vec<u8> = match Limited::new(body, MAX_REPLY_BYTES).collect().await {
             Ok(body) => body.to_bytes().into(),
@@ -213,8 +285,14 @@ impl Cluster {
             let retry_after = header(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
             return Err(Failure::classify(head.status.as_u16(), retry_after, &body));
         }
-        let date =
-            header(header::DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
-        Ok(Reply { body, date: date.map(SystemTime::from) })
+        let date = header(header::DATE).and_then(|date| {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(date)
+                .ok()
+        });
+        Ok(Reply {
+            body,
+            date: date.map(SystemTime::from),
+        })
     }
 }

@@ -58,16 +58,32 @@ pub enum Failure {
 
 impl Failure {
     pub(super) fn unreachable(error: &dyn Error) -> Self {
-        let root = successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+        let root = successors(Some(error), |&error| error.source())
+            .last()
+            .unwrap_or(error);
         Self::Unavailable(root.to_string())
     }
 
     pub(super) fn classify(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
         let message = status.message.as_str();
-        let (name, kind, causes) = status.details.map(|d| (d.name, d.kind, d.causes)).unwrap_or_default();
-        let quoted = |before: &str, quote: char| Some(message.split_once(before)?.1.split(quote).nth(1)?.to_owned());
-        if let Some(webhook) = quoted("admission webhook ", '"').filter(|_| message.starts_with("admission webhook")) {
+        let (name, kind, causes) = status
+            .details
+            .map(|d| (d.name, d.kind, d.causes))
+            .unwrap_or_default();
+        let quoted = |before: &str, quote: char| {
+            Some(
+                message
+                    .split_once(before)?
+                    .1
+                    .split(quote)
+                    .nth(1)?
+                    .to_owned(),
+            )
+        };
+        if let Some(webhook) =
+            quoted("admission webhook ", '"').filter(|_| message.starts_with("admission webhook"))
+        {
             return Self::Denied(format!("admission webhook {webhook:?}"));
         }
         if let Some(policy) = quoted("AdmissionPolicy ", '\'') {
@@ -76,31 +92,59 @@ impl Failure {
         if let Some(webhook) = quoted("failed calling webhook ", '"') {
             return Self::AdmissionDown(format!("admission webhook {webhook:?}"));
         }
-        if let Some((_, version)) = message.split_once("convert CR from an invalid group/version: ") {
-            return Self::StoredInRemoved(version.split([' ', ':', ',']).next().unwrap_or(version).to_owned());
+        if let Some((_, version)) = message.split_once("convert CR from an invalid group/version: ")
+        {
+            return Self::StoredInRemoved(
+                version
+                    .split([' ', ':', ','])
+                    .next()
+                    .unwrap_or(version)
+                    .to_owned(),
+            );
         }
         if message.contains("conversion webhook for ") {
             // A watch cache that cannot fill answers 429 and quotes this cause.
-            return Self::Conversion { reached: !message.contains("failed: Post \"") };
+            return Self::Conversion {
+                reached: !message.contains("failed: Post \""),
+            };
         }
         match code {
             401 => Self::Unauthorized,
-            403 if message.contains(" cannot ") && message.contains("User ") => Self::Forbidden(message.to_owned()),
+            403 if message.contains(" cannot ") && message.contains("User ") => {
+                Self::Forbidden(message.to_owned())
+            }
             403 => Self::Denied("an admission plugin".to_owned()),
             404 if kind == "namespaces" => Self::NamespaceGone,
             404 if !name.is_empty() => Self::Deleted,
             404 => Self::PathGone,
             409 => {
-                let between_managers = causes.into_iter().filter(|cause| cause.reason == "FieldManagerConflict");
-                Self::Conflict(between_managers.map(|cause| (cause.message, cause.field)).collect())
+                let between_managers = causes
+                    .into_iter()
+                    .filter(|cause| cause.reason == "FieldManagerConflict");
+                Self::Conflict(
+                    between_managers
+                        .map(|cause| (cause.message, cause.field))
+                        .collect(),
+                )
             }
-            410 => Self::Expired(status.metadata.and_then(|list| list.continue_).filter(|token| !token.is_empty())),
+            410 => Self::Expired(
+                status
+                    .metadata
+                    .and_then(|list| list.continue_)
+                    .filter(|token| !token.is_empty()),
+            ),
             413 => Self::TooLarge,
             422 => Self::Invalid(causes),
             // This concerns one kind, and must not slow down the others.
-            429 if message.contains("initializing") => Self::Unavailable("the kind's storage is not ready".to_owned()),
+            429 if message.contains("initializing") => {
+                Self::Unavailable("the kind's storage is not ready".to_owned())
+            }
             429 => Self::Throttled(Duration::from_secs(retry_after.unwrap_or(1).min(60))),
-            500 if message.contains("request is too large") || message.contains("larger than max") => Self::TooLarge,
+            500 if message.contains("request is too large")
+                || message.contains("larger than max") =>
+            {
+                Self::TooLarge
+            }
             500 if message.contains("etcdserver: ") || message.contains("rpc error") => {
                 Self::Unavailable("etcd is not available".to_owned())
             }
@@ -161,7 +205,8 @@ impl Failure {
             Self::TooLarge => Finding::too_large(),
             Self::StoredInRemoved(api_version) => {
                 let removed = crd.version_in(api_version);
-                let add = json!([{"op": "add", "path": "/status/storedVersions/-", "value": removed}]);
+                let add =
+                    json!([{"op": "add", "path": "/status/storedVersions/-", "value": removed}]);
                 Finding::blocker(
                     Reason::ListFailed,
                     format!("An object is stored in {removed}, which the CRD no longer has."),
@@ -208,17 +253,29 @@ mod tests {
 
     #[test]
     fn only_a_404_that_names_the_object_means_deleted() {
-        assert!(matches!(classify(404, json!({"details": {"name": "a", "kind": "widgets"}})), Failure::Deleted));
+        assert!(matches!(
+            classify(404, json!({"details": {"name": "a", "kind": "widgets"}})),
+            Failure::Deleted
+        ));
         assert!(matches!(
             classify(404, json!({"details": {"name": "a", "kind": "namespaces"}})),
             Failure::NamespaceGone
         ));
-        assert!(matches!(Failure::classify(404, None, b"404 page not found"), Failure::PathGone));
+        assert!(matches!(
+            Failure::classify(404, None, b"404 page not found"),
+            Failure::PathGone
+        ));
     }
 
     #[test]
     fn a_webhook_is_named_and_not_quoted() {
-        let failure = classify(400, json!({"message": "admission webhook \"a.example\" denied the request: hunter2"}));
-        assert_eq!(failure.to_string(), "admission webhook \"a.example\" refused the write");
+        let failure = classify(
+            400,
+            json!({"message": "admission webhook \"a.example\" denied the request: hunter2"}),
+        );
+        assert_eq!(
+            failure.to_string(),
+            "admission webhook \"a.example\" refused the write"
+        );
     }
 }

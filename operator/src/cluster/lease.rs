@@ -12,7 +12,14 @@ impl Cluster {
     /// In the namespace of the pod, or of the kubeconfig's context.
     fn lease_call(&self, method: Method, name: &[&str]) -> Call {
         let client = self.client();
-        let leases = ["apis", "coordination.k8s.io", "v1", "namespaces", client.default_namespace(), "leases"];
+        let leases = [
+            "apis",
+            "coordination.k8s.io",
+            "v1",
+            "namespaces",
+            client.default_namespace(),
+            "leases",
+        ];
         Call::new("lease", method, &[&leases, name].concat())
     }
 
@@ -31,6 +38,8 @@ impl Cluster {
             Some(_) => self.lease_call(Method::PUT, &[NAME]),
             None => self.lease_call(Method::POST, &[]),
         };
-        self.once(&call.body("application/json", &json!(lease))).await?.json()
+        self.once(&call.body("application/json", &json!(lease)))
+            .await?
+            .json()
     }
 }

@@ -9,19 +9,46 @@ use super::{Call, Cluster, Failure};
 use crate::plan::{OWN_MANAGER, Object};
 
 fn call<K: Resource<DynamicType = ()>>(method: Method, rest: &[&str]) -> Call {
-    Call::new("report", method, &[&["apis", &*K::group(&()), &K::version(&()), &K::plural(&())], rest].concat())
+    Call::new(
+        "report",
+        method,
+        &[
+            &["apis", &*K::group(&()), &K::version(&()), &K::plural(&())],
+            rest,
+        ]
+        .concat(),
+    )
 }
 
 impl Cluster {
     /// Gives the resource's metadata.
-    async fn apply<K: Resource<DynamicType = ()>>(&self, path: &[&str], mut body: Value) -> Result<Object, Failure> {
+    async fn apply<K: Resource<DynamicType = ()>>(
+        &self,
+        path: &[&str],
+        mut body: Value,
+    ) -> Result<Object, Failure> {
         (body["apiVersion"], body["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
-        let apply = call::<K>(Method::PATCH, path).query("fieldManager", OWN_MANAGER).query("force", "true");
-        Ok(Object::parse(&self.send(&apply.body("application/apply-patch+yaml", &body)).await?.body)?)
+        let apply = call::<K>(Method::PATCH, path)
+            .query("fieldManager", OWN_MANAGER)
+            .query("force", "true");
+        Ok(Object::parse(
+            &self
+                .send(&apply.body("application/apply-patch+yaml", &body))
+                .await?
+                .body,
+        )?)
     }
 
-    pub async fn apply_own<K: Resource<DynamicType = ()>>(&self, name: &str, owner: Value) -> Result<Object, Failure> {
-        self.apply::<K>(&[name], json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": {}})).await
+    pub async fn apply_own<K: Resource<DynamicType = ()>>(
+        &self,
+        name: &str,
+        owner: Value,
+    ) -> Result<Object, Failure> {
+        self.apply::<K>(
+            &[name],
+            json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": {}}),
+        )
+        .await
     }
 
     pub async fn apply_status<K: Resource<DynamicType = ()>>(
@@ -29,17 +56,38 @@ impl Cluster {
         name: &str,
         status: &impl Serialize,
     ) -> Result<Object, Failure> {
-        self.apply::<K>(&[name, "status"], json!({"metadata": {"name": name}, "status": status})).await
+        self.apply::<K>(
+            &[name, "status"],
+            json!({"metadata": {"name": name}, "status": status}),
+        )
+        .await
     }
 
-    pub async fn delete_own<K: Resource<DynamicType = ()>>(&self, name: &str) -> Result<(), Failure> {
-        self.send(&call::<K>(Method::DELETE, &[name])).await.map(drop)
+    pub async fn delete_own<K: Resource<DynamicType = ()>>(
+        &self,
+        name: &str,
+    ) -> Result<(), Failure> {
+        self.send(&call::<K>(Method::DELETE, &[name]))
+            .await
+            .map(drop)
     }
 
     /// Events about cluster-scoped objects go in the namespace `default`.
     pub async fn create_event(&self, event: &Value) -> Result<(), Failure> {
-        let create =
-            Call::new("report", Method::POST, &["apis", "events.k8s.io", "v1", "namespaces", "default", "events"]);
-        self.send(&create.body("application/json", event)).await.map(drop)
+        let create = Call::new(
+            "report",
+            Method::POST,
+            &[
+                "apis",
+                "events.k8s.io",
+                "v1",
+                "namespaces",
+                "default",
+                "events",
+            ],
+        );
+        self.send(&create.body("application/json", event))
+            .await
+            .map(drop)
     }
 }

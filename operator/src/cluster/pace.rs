@@ -23,8 +23,9 @@ pub struct Pace {
 impl Pace {
     /// 0 is no limit.
     pub fn new(qps: u32) -> Self {
-        let quota =
-            |qps: NonZeroU32| Quota::per_second(qps).allow_burst(NonZeroU32::MIN.saturating_add(qps.get() / 10));
+        let quota = |qps: NonZeroU32| {
+            Quota::per_second(qps).allow_burst(NonZeroU32::MIN.saturating_add(qps.get() / 10))
+        };
         Self {
             last: Mutex::new(Instant::now()),
             budget: NonZeroU32::new(qps).map(|qps| RateLimiter::direct(quota(qps))),
@@ -48,13 +49,16 @@ impl Pace {
     /// Refusals during a pause are of requests that were sent before it, so they count as one.
     pub fn throttled(&self, retry_after: Duration) {
         if self.paused_until.get() <= Instant::now() {
-            self.spacing.update(|spacing| (spacing * 2).clamp(FIRST_SPACING, MAX_SPACING));
+            self.spacing
+                .update(|spacing| (spacing * 2).clamp(FIRST_SPACING, MAX_SPACING));
         }
-        self.paused_until.update(|until| until.max(Instant::now() + retry_after));
+        self.paused_until
+            .update(|until| until.max(Instant::now() + retry_after));
     }
 
     pub fn answered(&self) {
-        self.spacing.update(|spacing| (spacing * 199 / 200).saturating_sub(Duration::from_micros(10)));
+        self.spacing
+            .update(|spacing| (spacing * 199 / 200).saturating_sub(Duration::from_micros(10)));
     }
 }
 
@@ -73,7 +77,10 @@ mod tests {
         let (pace, retry_after) = (Pace::new(0), Duration::from_secs(3));
         for spacing in [FIRST_SPACING, FIRST_SPACING * 2] {
             (0..5).for_each(|_| pace.throttled(retry_after));
-            assert_eq!([turn_takes(&pace).await, turn_takes(&pace).await], [retry_after, spacing]);
+            assert_eq!(
+                [turn_takes(&pace).await, turn_takes(&pace).await],
+                [retry_after, spacing]
+            );
         }
         (0..1000).for_each(|_| pace.answered());
         assert_eq!(turn_takes(&pace).await, Duration::ZERO);

@@ -36,15 +36,21 @@ struct Transport {
 
 impl Source {
     async fn load(&self) -> Result<Config, BoxError> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
         let mut config = match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            Some(path) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
             None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
             None => Config::infer().await?,
         };
         // The built-in retries would go on for minutes, outside the budget.
         config.default_retry = false;
-        (config.connect_timeout, config.read_timeout) = (Some(Duration::from_secs(10)), Some(SILENCE));
+        (config.connect_timeout, config.read_timeout) =
+            (Some(Duration::from_secs(10)), Some(SILENCE));
         let agent = HeaderValue::from_static(concat!("restow/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
         Ok(config)
@@ -52,8 +58,19 @@ impl Source {
 
     /// Names the current context, since someone may switch to another while restow runs.
     fn pinned(&self) -> Self {
-        let kubeconfig = || self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok();
-        Self { context: self.context.clone().or_else(|| kubeconfig()?.current_context), ..self.clone() }
+        let kubeconfig = || {
+            self.kubeconfig
+                .as_ref()
+                .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+                .ok()
+        };
+        Self {
+            context: self
+                .context
+                .clone()
+                .or_else(|| kubeconfig()?.current_context),
+            ..self.clone()
+        }
     }
 
     /// The client, and the server's address.
@@ -61,7 +78,11 @@ impl Source {
         let config = self.load().await?;
         let (server, namespace) = (config.cluster_url.clone(), config.default_namespace.clone());
         let current = Mutex::new((Client::try_from(config)?, Instant::now()));
-        let transport = Arc::new(Transport { source: self.pinned(), server: server.clone(), current });
+        let transport = Arc::new(Transport {
+            source: self.pinned(),
+            server: server.clone(),
+            current,
+        });
         let service = tower::service_fn(move |request| transport.clone().send(request));
         Ok((Client::new(service, namespace), server.to_string()))
     }
@@ -70,7 +91,9 @@ impl Source {
 impl Transport {
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let client = self.current.lock().await.0.clone();
-        let response = timeout(DEADLINE, client.send(request)).await.map_err(|_| "no answer in time")??;
+        let response = timeout(DEADLINE, client.send(request))
+            .await
+            .map_err(|_| "no answer in time")??;
         if response.status() == StatusCode::UNAUTHORIZED {
             self.reload().await;
         }
@@ -83,7 +106,12 @@ impl Transport {
         if loaded.elapsed() < RELOAD_EVERY {
             return;
         }
-        let config = self.source.load().await.ok().filter(|config| config.cluster_url == self.server);
+        let config = self
+            .source
+            .load()
+            .await
+            .ok()
+            .filter(|config| config.cluster_url == self.server);
         if let Some(fresh) = config.and_then(|config| Client::try_from(config).ok()) {
             *client = fresh;
         }

@@ -16,12 +16,20 @@ const MAX_FIELD: usize = 1000;
 
 pub fn blocker(causes: &[StatusCause], version: &str, schema: &Schema) -> Finding {
     // The server adds one cause without a field to say that it skipped other rules.
-    let causes = causes.iter().filter(|cause| !cause.message.contains("validation rules were not checked"));
+    let causes = causes
+        .iter()
+        .filter(|cause| !cause.message.contains("validation rules were not checked"));
     let rules: BTreeSet<_> = causes.map(|cause| quote(cause, schema)).collect();
-    let quoted: Vec<_> = rules.iter().map(|(path, rule)| format!("{path}: {rule}")).collect();
+    let quoted: Vec<_> = rules
+        .iter()
+        .map(|(path, rule)| format!("{path}: {rule}"))
+        .collect();
     Finding::blocker(
         Reason::Invalid,
-        format!("The validation of {version} refuses the object. {}", quoted.join("; ")),
+        format!(
+            "The validation of {version} refuses the object. {}",
+            quoted.join("; ")
+        ),
         format!("Correct the object so that it is valid in {version}, or relax the rule."),
     )
     .at(rules.into_iter().map(|(path, _)| path))
@@ -29,40 +37,73 @@ pub fn blocker(causes: &[StatusCause], version: &str, schema: &Schema) -> Findin
 
 fn quote(cause: &StatusCause, schema: &Schema) -> (String, String) {
     let (path, _) = resolve(&format!(".{:.MAX_FIELD$}", cause.field), schema);
-    let place = if path.is_empty() { "(root)".to_owned() } else { spell(&path, schema) };
+    let place = if path.is_empty() {
+        "(root)".to_owned()
+    } else {
+        spell(&path, schema)
+    };
     (place, rule(&cause.message, &path, schema))
 }
 
 /// As much of a printed field, such as `.a[0].key[key]`, as the schema explains, and whether that is all of it.
 fn resolve(field: &str, schema: &Schema) -> (Path, bool) {
-    let ends = field.match_indices(['.', '[']).map(|(end, _)| end).filter(|end| *end > 0);
+    let ends = field
+        .match_indices(['.', '['])
+        .map(|(end, _)| end)
+        .filter(|end| *end > 0);
     // A name or key can hold dots and brackets itself.
     let mut readings = ends.chain([field.len()]).filter_map(|end| {
         let (head, rest) = field.split_at(end);
         let step = match head.strip_prefix('.').filter(|name| schema.declares(name)) {
             Some(name) => Step::field(name),
             None if schema.is_map() && !head.is_empty() => Step::field("*"),
-            None if schema.items().is_some() && head.starts_with('[') && head.rfind('[') == Some(0) => Step::Index(0),
+            None if schema.items().is_some()
+                && head.starts_with('[')
+                && head.rfind('[') == Some(0) =>
+            {
+                Step::Index(0)
+            }
             None => return None,
         };
         let (below, is_whole) = resolve(rest, schema.child_or_any(&step));
         Some(([vec![step], below].concat(), is_whole))
     });
     let first = readings.next().unwrap_or((Vec::new(), field.is_empty()));
-    if first.1 { first } else { readings.find(|(_, is_whole)| *is_whole).unwrap_or(first) }
+    if first.1 {
+        first
+    } else {
+        readings.find(|(_, is_whole)| *is_whole).unwrap_or(first)
+    }
 }
 
 /// A message reads `Kind`, `Kind: detail` or `Kind: value: detail`.
 fn rule(message: &str, path: &[Step], schema: &Schema) -> String {
-    let Some((kind, rest)) = message.split_once(": ") else { return message.to_owned() };
+    let Some((kind, rest)) = message.split_once(": ") else {
+        return message.to_owned();
+    };
     // A rule can report on a field below it.
-    let rules: Vec<_> = (0..=path.len()).rev().flat_map(|length| &schema.at(&path[..length]).rules).collect();
+    let rules: Vec<_> = (0..=path.len())
+        .rev()
+        .flat_map(|length| &schema.at(&path[..length]).rules)
+        .collect();
     let names = |text: &String| message.ends_with(&format!(": {}", text.trim()));
-    if let Some(failed) = rules.iter().find(|rule| names(rule.message.as_ref().unwrap_or(&rule.rule))) {
-        let explanation = failed.message.as_ref().map(|message| format!(" ({})", message.trim()));
-        return format!("failed rule: {}{}", failed.rule.trim(), explanation.unwrap_or_default());
+    if let Some(failed) = rules
+        .iter()
+        .find(|rule| names(rule.message.as_ref().unwrap_or(&rule.rule)))
+    {
+        let explanation = failed
+            .message
+            .as_ref()
+            .map(|message| format!(" ({})", message.trim()));
+        return format!(
+            "failed rule: {}{}",
+            failed.rule.trim(),
+            explanation.unwrap_or_default()
+        );
     }
-    let computed = rules.iter().filter(|rule| rule.message_expression.is_some());
+    let computed = rules
+        .iter()
+        .filter(|rule| rule.message_expression.is_some());
     let computed = Vec::from_iter(computed.map(|rule| rule.rule.trim())).join(" or ");
     match requirement(kind, rest) {
         Some(requirement) => requirement.to_owned(),
@@ -80,7 +121,10 @@ fn requirement<'m>(kind: &str, rest: &'m str) -> Option<&'m str> {
             let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
             values.next()?.ok()?;
             let (_, requirement) = rest[values.byte_offset()..].split_once(" in body ")?;
-            requirement.split(": \"").next().filter(|text| text.starts_with("should ") || text.starts_with("must "))
+            requirement
+                .split(": \"")
+                .next()
+                .filter(|text| text.starts_with("should ") || text.starts_with("must "))
         }
     }
 }
@@ -101,25 +145,60 @@ mod tests {
             "c": map(ruled(json!({"rule": "self == 'x'", "messageExpression": "self"}))),
             "d": list(map(object(json!({"need": text()})))),
         }));
-        quote(&StatusCause { field: field.into(), message: message.into(), reason: String::new() }, &schema)
+        quote(
+            &StatusCause {
+                field: field.into(),
+                message: message.into(),
+                reason: String::new(),
+            },
+            &schema,
+        )
     }
 
     #[test]
     fn values_are_left_out() {
         let cases = [
-            ("spec.a", r#"Invalid value: "hunter2: x": failed rule: self.size() < 3"#, "failed rule: self.size() < 3"),
-            ("spec.a", r#"Unsupported value: "hunter2": supported values: "a""#, r#"supported values: "a""#),
-            ("spec.a", r#"Invalid value: "hunter2": a in body must be of type ip: "hunter2""#, "must be of type ip"),
-            ("spec.a", r#"Duplicate value: map[string]interface {}{"name":"hunter2"}"#, "Duplicate value"),
-            ("spec.a", "Too long: may not be more than 3 bytes", "may not be more than 3 bytes"),
+            (
+                "spec.a",
+                r#"Invalid value: "hunter2: x": failed rule: self.size() < 3"#,
+                "failed rule: self.size() < 3",
+            ),
+            (
+                "spec.a",
+                r#"Unsupported value: "hunter2": supported values: "a""#,
+                r#"supported values: "a""#,
+            ),
+            (
+                "spec.a",
+                r#"Invalid value: "hunter2": a in body must be of type ip: "hunter2""#,
+                "must be of type ip",
+            ),
+            (
+                "spec.a",
+                r#"Duplicate value: map[string]interface {}{"name":"hunter2"}"#,
+                "Duplicate value",
+            ),
+            (
+                "spec.a",
+                "Too long: may not be more than 3 bytes",
+                "may not be more than 3 bytes",
+            ),
             ("spec.a", "Required value", "Required value"),
-            ("spec.a", r#"Invalid value: "string": hunter2, in an unknown form"#, "Invalid value"),
+            (
+                "spec.a",
+                r#"Invalid value: "string": hunter2, in an unknown form"#,
+                "Invalid value",
+            ),
             (
                 "spec.b",
                 r#"Invalid value: "string": cannot parse hunter2 evaluating rule: not positive"#,
                 "failed rule: int(self) > 0 (not positive)",
             ),
-            ("spec.c[key]", r#"Invalid value: "string": hunter2"#, "failed a rule, perhaps: self == 'x'"),
+            (
+                "spec.c[key]",
+                r#"Invalid value: "string": hunter2"#,
+                "failed a rule, perhaps: self == 'x'",
+            ),
         ];
         for (field, message, rule) in cases {
             assert_eq!(quoted(field, message).1, rule);

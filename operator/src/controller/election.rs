@@ -33,14 +33,27 @@ pub struct Election {
 }
 
 fn holder(lease: &Lease) -> &str {
-    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
+    lease
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.holder_identity.as_deref())
+        .unwrap_or_default()
 }
 
 impl Election {
     pub fn new(cluster: Cluster) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or("restow".to_owned());
-        let identity = format!("{host}_{}_{}", std::process::id(), Timestamp::now().as_microsecond());
-        Self { cluster, identity, seen: (Lease::default(), Instant::now()), logged: String::new() }
+        let identity = format!(
+            "{host}_{}_{}",
+            std::process::id(),
+            Timestamp::now().as_microsecond()
+        );
+        Self {
+            cluster,
+            identity,
+            seen: (Lease::default(), Instant::now()),
+            logged: String::new(),
+        }
     }
 
     /// Returns once this replica holds the Lease.
@@ -63,7 +76,9 @@ impl Election {
             pause = match timeout_at(give_up, renewal).await {
                 Ok(Some(true)) => RENEW_EVERY,
                 Ok(None) => LOOK_EVERY,
-                Ok(Some(false)) | Err(_) => return tracing::warn!("lost the Lease, and standing by"),
+                Ok(Some(false)) | Err(_) => {
+                    return tracing::warn!("lost the Lease, and standing by");
+                }
             };
         }
     }
@@ -82,7 +97,10 @@ impl Election {
     }
 
     /// Whether this replica holds the Lease after the step. `None` if the step failed.
-    async fn attempt(&mut self, step: impl AsyncFnOnce(&mut Self) -> Result<bool, Failure>) -> Option<bool> {
+    async fn attempt(
+        &mut self,
+        step: impl AsyncFnOnce(&mut Self) -> Result<bool, Failure>,
+    ) -> Option<bool> {
         let error = match timeout(ATTEMPT, step(self)).await {
             Ok(Ok(holds)) => {
                 self.logged.clear();
@@ -106,7 +124,8 @@ impl Election {
         if !is_deleted && lease.metadata.resource_version != self.seen.0.metadata.resource_version {
             self.seen = (lease.clone(), Instant::now());
         }
-        let is_free = ["", &self.identity].contains(&holder(&self.seen.0)) || self.seen.1.elapsed() > LEASE;
+        let is_free =
+            ["", &self.identity].contains(&holder(&self.seen.0)) || self.seen.1.elapsed() > LEASE;
         if is_free {
             self.take(lease).await?;
         }
@@ -134,9 +153,16 @@ impl Election {
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(self.identity.clone()),
             lease_duration_seconds: Some(LEASE.as_secs() as i32),
-            acquire_time: if is_new { now.clone() } else { spec.acquire_time },
+            acquire_time: if is_new {
+                now.clone()
+            } else {
+                spec.acquire_time
+            },
             renew_time: now,
-            lease_transitions: Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(is_new.into()))),
+            lease_transitions: Some(
+                spec.lease_transitions
+                    .map_or(0, |count| count.saturating_add(is_new.into())),
+            ),
             ..LeaseSpec::default()
         });
         self.seen = (self.cluster.swap_lease(lease).await?, sent);

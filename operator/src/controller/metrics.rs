@@ -4,8 +4,8 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, core::Collector,
-    exponential_buckets,
+    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    core::Collector, exponential_buckets,
 };
 use restow_crds::Report;
 
@@ -46,30 +46,57 @@ impl Drop for CrdSeries {
 
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
-        fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> prometheus::Result<C> {
-            registry.register(Box::new(collector.clone())).map(|()| collector)
+        fn register<C: Collector + Clone + 'static>(
+            registry: &Registry,
+            collector: C,
+        ) -> prometheus::Result<C> {
+            registry
+                .register(Box::new(collector.clone()))
+                .map(|()| collector)
         }
         let registry = Registry::new();
         let gauge = |name: &str, help: &str, labels: &[&str]| {
-            register(&registry, IntGaugeVec::new(Opts::new(name, help), &[&["crd"], labels].concat())?)
+            register(
+                &registry,
+                IntGaugeVec::new(Opts::new(name, help), &[&["crd"], labels].concat())?,
+            )
         };
         let counter = |name: &str, help: &str, labels: &[&str]| {
-            register(&registry, IntCounterVec::new(Opts::new(name, help), labels)?)
+            register(
+                &registry,
+                IntCounterVec::new(Opts::new(name, help), labels)?,
+            )
         };
-        let request_duration =
-            HistogramOpts::new("restow_request_duration_seconds", "Latency of requests to the API server.");
-        let sweep_duration =
-            HistogramOpts::new("restow_sweep_duration_seconds", "Duration of sweeps, retries and rescans.");
+        let request_duration = HistogramOpts::new(
+            "restow_request_duration_seconds",
+            "Latency of requests to the API server.",
+        );
+        let sweep_duration = HistogramOpts::new(
+            "restow_sweep_duration_seconds",
+            "Duration of sweeps, retries and rescans.",
+        );
         let metrics = Self {
-            state: gauge("restow_crd_state", "1 for the state that the CRD is in.", &["state"])?,
-            stored_versions: gauge("restow_stored_versions", "The length of status.storedVersions.", &[])?,
+            state: gauge(
+                "restow_crd_state",
+                "1 for the state that the CRD is in.",
+                &["state"],
+            )?,
+            stored_versions: gauge(
+                "restow_stored_versions",
+                "The length of status.storedVersions.",
+                &[],
+            )?,
             removable: gauge(
                 "restow_version_removable",
                 "Whether a version other than the target is removable.",
                 &["version"],
             )?,
             objects: gauge("restow_objects", "Objects of the kind.", &[])?,
-            remaining: gauge("restow_objects_remaining", "Objects that are blocked, due or not looked at yet.", &[])?,
+            remaining: gauge(
+                "restow_objects_remaining",
+                "Objects that are blocked, due or not looked at yet.",
+                &[],
+            )?,
             stale_entries: gauge(
                 "restow_stale_entries",
                 "Entries in retiring versions.",
@@ -80,9 +107,20 @@ impl Metrics {
                 "Blocked objects, or 1 for a blocker in the CRD or cluster.",
                 &["reason"],
             )?,
-            last_success: gauge("restow_last_success_timestamp_seconds", "When the CRD was last found ready.", &[])?,
-            leader: register(&registry, IntGauge::new("restow_leader", "1 on the replica that is at work.")?)?,
-            writes: counter("restow_writes_total", "Patches to custom resources, dry runs aside.", &["result"])?,
+            last_success: gauge(
+                "restow_last_success_timestamp_seconds",
+                "When the CRD was last found ready.",
+                &[],
+            )?,
+            leader: register(
+                &registry,
+                IntGauge::new("restow_leader", "1 on the replica that is at work.")?,
+            )?,
+            writes: counter(
+                "restow_writes_total",
+                "Patches to custom resources, dry runs aside.",
+                &["result"],
+            )?,
             requests: counter(
                 "restow_requests_total",
                 "Requests to the API server, watches aside.",
@@ -90,7 +128,10 @@ impl Metrics {
             )?,
             request_duration: register(
                 &registry,
-                HistogramVec::new(request_duration.buckets(exponential_buckets(0.005, 2.0, 14)?), &["verb"])?,
+                HistogramVec::new(
+                    request_duration.buckets(exponential_buckets(0.005, 2.0, 14)?),
+                    &["verb"],
+                )?,
             )?,
             sweep_duration: register(
                 &registry,
@@ -107,10 +148,16 @@ impl Metrics {
     }
 
     pub fn observer(&self) -> Observer {
-        let (writes, requests, duration) = (self.writes.clone(), self.requests.clone(), self.request_duration.clone());
+        let (writes, requests, duration) = (
+            self.writes.clone(),
+            self.requests.clone(),
+            self.request_duration.clone(),
+        );
         Box::new(move |call, result, took| {
             requests.with_label_values(&[call.verb, result]).inc();
-            duration.with_label_values(&[call.verb]).observe(took.as_secs_f64());
+            duration
+                .with_label_values(&[call.verb])
+                .observe(took.as_secs_f64());
             if call.is_rewrite {
                 writes.with_label_values(&[result]).inc();
             }
@@ -132,24 +179,41 @@ impl Metrics {
         // Scrapes run on this thread too, so none sees the gap.
         *series = CrdSeries::default();
         let mut add = |gauge: &IntGaugeVec, labels: &[&str], value: i64| {
-            let labels: Vec<_> = [crd].iter().chain(labels).map(|label| (*label).to_owned()).collect();
+            let labels: Vec<_> = [crd]
+                .iter()
+                .chain(labels)
+                .map(|label| (*label).to_owned())
+                .collect();
             gauge.with_label_values(&labels).add(value);
             series.0.push((gauge.clone(), labels));
         };
         add(&self.state, &[&format!("{standing:?}").to_lowercase()], 1);
-        add(&self.stored_versions, &[], report.stored_versions.len() as i64);
+        add(
+            &self.stored_versions,
+            &[],
+            report.stored_versions.len() as i64,
+        );
         add(&self.objects, &[], report.objects.total);
         add(&self.remaining, &[], report.objects.remaining);
-        success.into_iter().for_each(|time| add(&self.last_success, &[], time.0.as_second()));
-        for version in report.versions.iter().filter(|version| version.defined && version.name != report.target_version)
+        success
+            .into_iter()
+            .for_each(|time| add(&self.last_success, &[], time.0.as_second()));
+        for version in report
+            .versions
+            .iter()
+            .filter(|version| version.defined && version.name != report.target_version)
         {
             add(&self.removable, &[&version.name], version.removable.into());
         }
         for cause in &report.blockers {
             add(&self.blockers, &[&cause.reason], cause.count.max(1));
         }
-        let versions: BTreeMap<_, _> =
-            report.versions.iter().filter(|version| version.defined).map(|v| (&v.name, v)).collect();
+        let versions: BTreeMap<_, _> = report
+            .versions
+            .iter()
+            .filter(|version| version.defined)
+            .map(|v| (&v.name, v))
+            .collect();
         let mut stale = Vec::from_iter(&report.stale_managers);
         stale.sort_by_key(|row| Reverse(row.entries));
         for (rank, row) in stale.into_iter().enumerate() {
@@ -160,10 +224,18 @@ impl Metrics {
                 Some(_) => "served",
             };
             let is_named = rank < MAX_STALE_SERIES;
-            let version = if is_named || standing != "removed" { &row.version } else { "(other)" };
+            let version = if is_named || standing != "removed" {
+                &row.version
+            } else {
+                "(other)"
+            };
             add(
                 &self.stale_entries,
-                &[version, standing, if is_named { &row.manager } else { "(other)" }],
+                &[
+                    version,
+                    standing,
+                    if is_named { &row.manager } else { "(other)" },
+                ],
                 row.entries,
             );
         }

@@ -52,8 +52,18 @@ pub async fn run(
 ) {
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(serve::serve(listener, metrics.registry(), ready.clone()));
-    let mut election = settings.leader_election.then(|| Election::new(cluster.clone()));
-    let mut dispatcher = Dispatcher::new(Rc::new(Context { cluster, settings, metrics, gate: Gate::new() }), ready);
+    let mut election = settings
+        .leader_election
+        .then(|| Election::new(cluster.clone()));
+    let mut dispatcher = Dispatcher::new(
+        Rc::new(Context {
+            cluster,
+            settings,
+            metrics,
+            gate: Gate::new(),
+        }),
+        ready,
+    );
     while !stop.is_cancelled() {
         let term = stop.child_token();
         let Some(election) = &mut election else {

@@ -31,20 +31,30 @@ pub struct Policy {
 impl Policy {
     pub fn read(policy: &MigrationPolicy, settings: &Settings) -> Self {
         let spec = &policy.spec;
-        let names: Vec<_> = spec.crds.names.iter().map(|name| NamePattern::parse_full(name)).collect();
+        let names: Vec<_> = spec
+            .crds
+            .names
+            .iter()
+            .map(|name| NamePattern::parse_full(name))
+            .collect();
         let selector = Selector::try_from(spec.crds.selector.clone().unwrap_or_default());
         let selector = selector.map_err(|error| format!("selector: {error}"));
         let selection = Selection {
             names: names.iter().flatten().cloned().collect(),
             selector: selector.clone().unwrap_or_default(),
         };
-        let selection = Some(selection).filter(|it| !it.names.is_empty() || !it.selector.selects_all());
+        let selection =
+            Some(selection).filter(|it| !it.names.is_empty() || !it.selector.selects_all());
         let options = || {
             names.into_iter().collect::<Result<Vec<_>, _>>()?;
             selector?;
             selection.as_ref().ok_or("crds is empty")?;
-            let settle =
-                spec.settle.as_deref().map(parse_duration).transpose().map_err(|error| format!("settle: {error}"))?;
+            let settle = spec
+                .settle
+                .as_deref()
+                .map(parse_duration)
+                .transpose()
+                .map_err(|error| format!("settle: {error}"))?;
             Ok(Options {
                 retire: spec.retire.iter().cloned().collect(),
                 managed_fields: spec.managed_fields,
@@ -54,28 +64,49 @@ impl Policy {
                 settle: settle.unwrap_or(settings.options.settle),
             })
         };
-        Self { name: policy.name_any(), options: options(), selection, suspend: spec.suspend }
+        Self {
+            name: policy.name_any(),
+            options: options(),
+            selection,
+            suspend: spec.suspend,
+        }
     }
 
     pub fn matches(&self, crd: &CrdHead) -> bool {
-        self.selection.as_ref().is_some_and(|selection| selection.matches(crd))
+        self.selection
+            .as_ref()
+            .is_some_and(|selection| selection.matches(crd))
     }
 
     /// The other policies that match this CRD and ask for something else.
     pub fn rivals<'p>(&self, crd: &CrdHead, policies: &'p [Policy]) -> BTreeSet<&'p str> {
-        let rivals = policies.iter().filter(|other| other.options != self.options && other.matches(crd));
+        let rivals = policies
+            .iter()
+            .filter(|other| other.options != self.options && other.matches(crd));
         rivals.map(|other| other.name.as_str()).collect()
     }
 }
 
 pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Order {
-    let matching: Vec<_> = policies.iter().filter(|policy| policy.matches(crd)).collect();
+    let matching: Vec<_> = policies
+        .iter()
+        .filter(|policy| policy.matches(crd))
+        .collect();
     let options = match matching.first() {
-        None if settings.selection.as_ref().is_some_and(|selection| selection.matches(crd)) => settings.options.clone(),
+        None if settings
+            .selection
+            .as_ref()
+            .is_some_and(|selection| selection.matches(crd)) =>
+        {
+            settings.options.clone()
+        }
         None => return Order::NotSelected,
         Some(first) if !first.rivals(crd, policies).is_empty() => {
             let names: Vec<_> = matching.iter().map(|policy| policy.name.as_str()).collect();
-            let message = format!("The policies {} match this CRD and disagree.", names.join(" and "));
+            let message = format!(
+                "The policies {} match this CRD and disagree.",
+                names.join(" and ")
+            );
             return Order::Stalled(Finding::blocker(
                 Reason::PolicyConflict,
                 message,
@@ -86,11 +117,19 @@ pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Order {
             Ok(options) => options.clone(),
             Err(error) => {
                 let message = format!("The policy {} is invalid: {error}.", first.name);
-                return Order::Stalled(Finding::blocker(Reason::InvalidPolicy, message, "Correct the policy."));
+                return Order::Stalled(Finding::blocker(
+                    Reason::InvalidPolicy,
+                    message,
+                    "Correct the policy.",
+                ));
             }
         },
     };
-    if crd.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value != "false") {
+    if crd
+        .annotations()
+        .get(PAUSED_ANNOTATION)
+        .is_some_and(|value| value != "false")
+    {
         return Order::Suspended(options, format!("the CRD's annotation {PAUSED_ANNOTATION}"));
     }
     match matching.iter().find(|policy| policy.suspend) {

@@ -87,21 +87,35 @@ impl Record {
         let is_outdated = |status: &StorageMigrationStatus| {
             status.crd_uid != assignment.uid || status.report.crd_generation < assignment.generation
         };
-        let Some(mut status) = self.written.clone().filter(is_outdated) else { return };
-        let summary =
-            Summary::new(Standing::Sweeping, "CrdChanged", "The CRD has changed, and is being looked at again.");
+        let Some(mut status) = self.written.clone().filter(is_outdated) else {
+            return;
+        };
+        let summary = Summary::new(
+            Standing::Sweeping,
+            "CrdChanged",
+            "The CRD has changed, and is being looked at again.",
+        );
         status.conditions = summary.conditions(&status.conditions, status.observed_generation);
-        status.report.versions.iter_mut().for_each(|version| version.removable = false);
-        (status.report.crd_generation, status.report.state) = (assignment.generation, State::Settling);
-        (status.crd_uid, status.removable_versions, status.checkpoint) = (assignment.uid.clone(), Vec::new(), None);
+        status
+            .report
+            .versions
+            .iter_mut()
+            .for_each(|version| version.removable = false);
+        (status.report.crd_generation, status.report.state) =
+            (assignment.generation, State::Settling);
+        (status.crd_uid, status.removable_versions, status.checkpoint) =
+            (assignment.uid.clone(), Vec::new(), None);
         self.save(status, &summary).await;
     }
 
     /// Only a first pass is shown while it runs. A retry or a rescan that finds nothing new changes nothing.
     pub async fn progress(&mut self, assignment: &Assignment, snapshot: Snapshot) {
-        let is_new = |status: &StorageMigrationStatus| status.report.crd_generation != snapshot.report.crd_generation;
+        let is_new = |status: &StorageMigrationStatus| {
+            status.report.crd_generation != snapshot.report.crd_generation
+        };
         let is_working = !snapshot.complete && matches!(assignment.order, Order::Migrate(_));
-        let has_begun = snapshot.report.state == State::Settling || snapshot.report.objects.rewritten > 0;
+        let has_begun =
+            snapshot.report.state == State::Settling || snapshot.report.objects.rewritten > 0;
         if (is_working && has_begun) || self.written.as_ref().is_some_and(is_new) {
             self.publish(assignment, snapshot).await;
         }
@@ -115,7 +129,10 @@ impl Record {
     }
 
     async fn publish(&mut self, assignment: &Assignment, snapshot: Snapshot) {
-        if assignment.order == Order::NotSelected && snapshot.has_blocker(Reason::Forbidden) && self.written.is_none() {
+        if assignment.order == Order::NotSelected
+            && snapshot.has_blocker(Reason::Forbidden)
+            && self.written.is_none()
+        {
             self.series = CrdSeries::default();
             if std::mem::replace(&mut self.logged, "skipped".to_owned()) != self.logged {
                 tracing::info!(crd = self.crd, "skipped: no right to read this kind");
@@ -127,16 +144,31 @@ impl Record {
         let is_due = !snapshot.report.trimmed
             || !snapshot.report.stale_managers.is_empty()
             || snapshot.report.objects.rewritten > 0;
-        let is_broken = !snapshot.report.blockers.is_empty() || snapshot.breakage().next().is_some();
-        let needs_record = self.written.is_some() || is_due || is_broken || summary.standing == Standing::Stalled;
+        let is_broken =
+            !snapshot.report.blockers.is_empty() || snapshot.breakage().next().is_some();
+        let needs_record =
+            self.written.is_some() || is_due || is_broken || summary.standing == Standing::Stalled;
         self.log(&summary, &snapshot, needs_record);
 
         let conditions = summary.conditions(&previous.conditions, Some(1));
         let is_ready = summary.standing == Standing::Ready;
-        let success =
-            if is_ready { Some(conditions[0].last_transition_time.clone()) } else { previous.last_success_time };
-        let succeeded_at = if is_ready { Some(now()) } else { success.clone() };
-        self.context.metrics.show(&mut self.series, &self.crd, &snapshot.report, summary.standing, succeeded_at);
+        let success = if is_ready {
+            Some(conditions[0].last_transition_time.clone())
+        } else {
+            previous.last_success_time
+        };
+        let succeeded_at = if is_ready {
+            Some(now())
+        } else {
+            success.clone()
+        };
+        self.context.metrics.show(
+            &mut self.series,
+            &self.crd,
+            &snapshot.report,
+            summary.standing,
+            succeeded_at,
+        );
         if !needs_record {
             return;
         }
@@ -148,7 +180,8 @@ impl Record {
             removable_versions: removable(&snapshot.report),
             report: bounded(snapshot.report),
             last_success_time: success,
-            last_handled_request: Some(self.handled_request.clone()).filter(|request| !request.is_empty()),
+            last_handled_request: Some(self.handled_request.clone())
+                .filter(|request| !request.is_empty()),
             checkpoint: snapshot.checkpoint,
         };
         if !matches!(assignment.order, Order::Migrate(_)) {
@@ -162,12 +195,21 @@ impl Record {
 
     fn log(&mut self, summary: &Summary, snapshot: &Snapshot, is_notable: bool) {
         let blockers = &snapshot.report.blockers;
-        let state = format!("{} {:?}", summary.reason, Vec::from_iter(blockers.iter().map(|cause| &cause.reason)));
+        let state = format!(
+            "{} {:?}",
+            summary.reason,
+            Vec::from_iter(blockers.iter().map(|cause| &cause.reason))
+        );
         if std::mem::replace(&mut self.logged, state) == self.logged {
             return;
         }
         if is_notable {
-            tracing::info!(crd = self.crd, reason = summary.reason, detail = summary.message, "state changed");
+            tracing::info!(
+                crd = self.crd,
+                reason = summary.reason,
+                detail = summary.message,
+                "state changed"
+            );
         }
         for cause in blockers {
             let objects = cause.objects[..cause.objects.len().min(10)].join(", ");
@@ -186,7 +228,11 @@ impl Record {
         if self.written.as_ref() == Some(&status) && self.is_saved {
             return;
         }
-        let reason = self.written.as_ref().and_then(|old| old.conditions.first()).map(|ready| ready.reason.clone());
+        let reason = self
+            .written
+            .as_ref()
+            .and_then(|old| old.conditions.first())
+            .map(|ready| ready.reason.clone());
         let result = self.write(&status).await;
         self.is_saved = result.is_ok();
         match result {
@@ -198,22 +244,37 @@ impl Record {
             }
             Err(failure) => {
                 self.uid = None;
-                tracing::warn!(crd = self.crd, error = failure.to_string(), "cannot write the StorageMigration");
+                tracing::warn!(
+                    crd = self.crd,
+                    error = failure.to_string(),
+                    "cannot write the StorageMigration"
+                );
             }
         }
     }
 
     async fn write(&self, status: &StorageMigrationStatus) -> Result<String, Failure> {
-        if self.uid.is_none() || self.written.as_ref().is_none_or(|old| old.crd_uid != status.crd_uid) {
+        if self.uid.is_none()
+            || self
+                .written
+                .as_ref()
+                .is_none_or(|old| old.crd_uid != status.crd_uid)
+        {
             let owner = json!({
                 "apiVersion": "apiextensions.k8s.io/v1",
                 "kind": "CustomResourceDefinition",
                 "name": self.crd,
                 "uid": status.crd_uid,
             });
-            self.cluster.apply_own::<StorageMigration>(&self.crd, owner).await?;
+            self.cluster
+                .apply_own::<StorageMigration>(&self.crd, owner)
+                .await?;
         }
-        Ok(self.cluster.apply_status::<StorageMigration>(&self.crd, status).await?.uid)
+        Ok(self
+            .cluster
+            .apply_status::<StorageMigration>(&self.crd, status)
+            .await?
+            .uid)
     }
 
     async fn announce(&self, uid: &str, summary: &Summary) {
@@ -230,7 +291,11 @@ impl Record {
             "regarding": {"apiVersion": "restow.dev/v1alpha1", "kind": "StorageMigration", "name": self.crd, "uid": uid},
         });
         if let Err(failure) = self.cluster.create_event(&event).await {
-            tracing::warn!(crd = self.crd, error = failure.to_string(), "cannot create an Event");
+            tracing::warn!(
+                crd = self.crd,
+                error = failure.to_string(),
+                "cannot create an Event"
+            );
         }
     }
 }

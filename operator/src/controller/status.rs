@@ -42,7 +42,12 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(standing: Standing, reason: &str, message: impl Into<String>) -> Self {
-        Self { standing, reason: reason.to_owned(), message: shortened(message.into()), needs_a_person: false }
+        Self {
+            standing,
+            reason: reason.to_owned(),
+            message: shortened(message.into()),
+            needs_a_person: false,
+        }
     }
 
     fn of_cause(standing: Standing, cause: &Cause) -> Self {
@@ -50,47 +55,89 @@ impl Summary {
         for (label, items) in [("Objects", &cause.objects), ("Managers", &cause.managers)] {
             let more = if items.len() > 3 { " and more" } else { "" };
             if !items.is_empty() {
-                named += &format!(" {label}: {}{more}.", items[..items.len().min(3)].join(", "));
+                named += &format!(
+                    " {label}: {}{more}.",
+                    items[..items.len().min(3)].join(", ")
+                );
             }
         }
-        let summary = Self::new(standing, &cause.reason, format!("{}{named} {}", cause.message, cause.remedy));
-        Self { needs_a_person: standing != Standing::Retrying, ..summary }
+        let summary = Self::new(
+            standing,
+            &cause.reason,
+            format!("{}{named} {}", cause.message, cause.remedy),
+        );
+        Self {
+            needs_a_person: standing != Standing::Retrying,
+            ..summary
+        }
     }
 
     pub fn of(snapshot: &Snapshot, order: &Order) -> Self {
         let report = &snapshot.report;
-        let waits = |cause: &&Cause| Reason::StillServed.is_of(cause) || Reason::StillWritten.is_of(cause);
+        let waits =
+            |cause: &&Cause| Reason::StillServed.is_of(cause) || Reason::StillWritten.is_of(cause);
         let passes = |cause: &&Cause| Reason::PASSING.iter().any(|reason| reason.is_of(cause));
         let blockers = || report.blockers.iter();
-        let broken = snapshot
-            .breakage()
-            .next()
-            .map(|cause| Self::of_cause(if passes(&cause) { Standing::Retrying } else { Standing::Stalled }, cause));
+        let broken = snapshot.breakage().next().map(|cause| {
+            Self::of_cause(
+                if passes(&cause) {
+                    Standing::Retrying
+                } else {
+                    Standing::Stalled
+                },
+                cause,
+            )
+        });
         match (order, report.state) {
             (Order::Stalled(finding), _) => {
                 let message = format!("{} {}", finding.message, finding.remedy);
-                Self { needs_a_person: true, ..Self::new(Standing::Stalled, &finding.reason.to_string(), message) }
+                Self {
+                    needs_a_person: true,
+                    ..Self::new(Standing::Stalled, &finding.reason.to_string(), message)
+                }
             }
             (Order::NotSelected, _) | (_, State::Done) if let Some(broken) = broken => broken,
             (_, State::Done) => match report.notices.iter().find(waits) {
-                Some(returned) => Self { needs_a_person: false, ..Self::of_cause(Standing::Waiting, returned) },
+                Some(returned) => Self {
+                    needs_a_person: false,
+                    ..Self::of_cause(Standing::Waiting, returned)
+                },
                 None => Self::new(Standing::Ready, "Done", done(report)),
             },
-            (Order::Suspended(_, by), _) => Self::new(Standing::Suspended, "Suspended", format!("Suspended by {by}.")),
+            (Order::Suspended(_, by), _) => Self::new(
+                Standing::Suspended,
+                "Suspended",
+                format!("Suspended by {by}."),
+            ),
             (Order::NotSelected, _) => Self::new(
                 Standing::Waiting,
                 "NotSelected",
                 "No policy or argument selects this CRD, so restow only reports.",
             ),
-            (_, State::Settling) => {
-                Self::new(Standing::Settling, "Settling", format!("Waiting for {}.", snapshot.waiting_for))
-            }
+            (_, State::Settling) => Self::new(
+                Standing::Settling,
+                "Settling",
+                format!("Waiting for {}.", snapshot.waiting_for),
+            ),
             (_, State::Blocked) => {
-                let stalled = blockers().find(|cause| !waits(cause) && !passes(cause)).map(|c| (Standing::Stalled, c));
-                let retrying = || blockers().find(passes).map(|cause| (Standing::Retrying, cause));
-                match stalled.or_else(retrying).or_else(|| blockers().next().map(|cause| (Standing::Waiting, cause))) {
+                let stalled = blockers()
+                    .find(|cause| !waits(cause) && !passes(cause))
+                    .map(|c| (Standing::Stalled, c));
+                let retrying = || {
+                    blockers()
+                        .find(passes)
+                        .map(|cause| (Standing::Retrying, cause))
+                };
+                match stalled
+                    .or_else(retrying)
+                    .or_else(|| blockers().next().map(|cause| (Standing::Waiting, cause)))
+                {
                     Some((standing, cause)) => Self::of_cause(standing, cause),
-                    None => Self::new(Standing::Retrying, "Sweeping", "Some objects need another look."),
+                    None => Self::new(
+                        Standing::Retrying,
+                        "Sweeping",
+                        "Some objects need another look.",
+                    ),
                 }
             }
             _ => Self::new(Standing::Sweeping, "Sweeping", "A sweep is running."),
@@ -101,7 +148,9 @@ impl Summary {
     pub fn conditions(&self, previous: &[Condition], generation: Option<i64>) -> Vec<Condition> {
         let condition = |name: &str, holds: bool| {
             let status = if holds { "True" } else { "False" }.to_owned();
-            let same = previous.iter().find(|old| old.type_ == name && old.status == status);
+            let same = previous
+                .iter()
+                .find(|old| old.type_ == name && old.status == status);
             Condition {
                 last_transition_time: same.map_or_else(now, |old| old.last_transition_time.clone()),
                 type_: name.to_owned(),
@@ -112,7 +161,10 @@ impl Summary {
             }
         };
         let mut conditions = vec![condition("Ready", self.standing == Standing::Ready)];
-        if matches!(self.standing, Standing::Settling | Standing::Sweeping | Standing::Retrying) {
+        if matches!(
+            self.standing,
+            Standing::Settling | Standing::Sweeping | Standing::Retrying
+        ) {
             conditions.push(condition("Reconciling", true));
         }
         conditions.extend(self.needs_a_person.then(|| condition("Stalled", true)));
@@ -126,7 +178,12 @@ pub fn now() -> Time {
 }
 
 pub fn removable(report: &Report) -> Vec<String> {
-    report.versions.iter().filter(|version| version.removable && version.defined).map(|v| v.name.clone()).collect()
+    report
+        .versions
+        .iter()
+        .filter(|version| version.removable && version.defined)
+        .map(|v| v.name.clone())
+        .collect()
 }
 
 fn done(report: &Report) -> String {
@@ -150,7 +207,10 @@ pub fn bounded(mut report: Report) -> Report {
             for items in [&mut cause.objects, &mut cause.paths, &mut cause.managers] {
                 *items = items.drain(..).take(MAX_ITEMS).map(shortened).collect();
             }
-            (cause.message, cause.remedy) = (shortened(cause.message.clone()), shortened(cause.remedy.clone()));
+            (cause.message, cause.remedy) = (
+                shortened(cause.message.clone()),
+                shortened(cause.remedy.clone()),
+            );
         }
     }
     report.converted_managers.truncate(MAX_MANAGERS);
@@ -166,7 +226,10 @@ pub fn policy_status(
     crds: &[Arc<CrdHead>],
 ) -> MigrationPolicyStatus {
     let matched: Vec<_> = crds.iter().filter(|crd| policy.matches(crd)).collect();
-    let rivals: BTreeSet<_> = matched.iter().flat_map(|crd| policy.rivals(crd, all)).collect();
+    let rivals: BTreeSet<_> = matched
+        .iter()
+        .flat_map(|crd| policy.rivals(crd, all))
+        .collect();
     let stalled = |reason: Reason, message| Summary {
         needs_a_person: true,
         ..Summary::new(Standing::Stalled, &reason.to_string(), message)
@@ -175,16 +238,32 @@ pub fn policy_status(
         Err(error) => stalled(Reason::InvalidPolicy, error.clone()),
         Ok(_) if !rivals.is_empty() => stalled(
             Reason::PolicyConflict,
-            format!("Disagrees about a CRD with {}.", Vec::from_iter(rivals).join(" and ")),
+            format!(
+                "Disagrees about a CRD with {}.",
+                Vec::from_iter(rivals).join(" and ")
+            ),
         ),
-        Ok(_) if resource.spec.suspend => Summary::new(Standing::Suspended, "Suspended", "The policy is suspended."),
-        Ok(_) => Summary::new(Standing::Ready, "Accepted", format!("Matching CRDs: {}.", matched.len())),
+        Ok(_) if resource.spec.suspend => {
+            Summary::new(Standing::Suspended, "Suspended", "The policy is suspended.")
+        }
+        Ok(_) => Summary::new(
+            Standing::Ready,
+            "Accepted",
+            format!("Matching CRDs: {}.", matched.len()),
+        ),
     };
-    let previous = resource.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let previous = resource
+        .status
+        .as_ref()
+        .map_or(&[][..], |status| &status.conditions);
     MigrationPolicyStatus {
         observed_generation: resource.metadata.generation,
         conditions: summary.conditions(previous, resource.metadata.generation),
         matched_count: matched.len() as i64,
-        matched: matched.iter().take(MAX_MATCHED).map(|crd| crd.name().to_owned()).collect(),
+        matched: matched
+            .iter()
+            .take(MAX_MATCHED)
+            .map(|crd| crd.name().to_owned())
+            .collect(),
     }
 }

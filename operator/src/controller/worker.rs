@@ -46,7 +46,12 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(context: Rc<Context>, crd: &str, existing: Option<&StorageMigration>) -> Self {
-        Self { record: Record::new(context.clone(), crd, existing), context, crd: crd.to_owned(), writing: None }
+        Self {
+            record: Record::new(context.clone(), crd, existing),
+            context,
+            crd: crd.to_owned(),
+            writing: None,
+        }
     }
 
     pub async fn run(mut self, mut assignments: Assignments, stop: CancellationToken) {
@@ -56,24 +61,36 @@ impl Worker {
                 self.writing = None;
                 self.record.delete().await;
                 // A CRD of the same name may have been made meanwhile.
-                if assignments.borrow().is_some() { continue } else { return }
+                if assignments.borrow().is_some() {
+                    continue;
+                } else {
+                    return;
+                }
             };
-            if !assignment.request.is_empty() && self.record.handled_request() != assignment.request {
+            if !assignment.request.is_empty() && self.record.handled_request() != assignment.request
+            {
                 look = Look::Afresh;
             }
             if look > Look::Retry {
                 (backoff, rescan_at) = (FIRST_RETRY, Instant::now() + self.context.settings.rescan);
             }
-            let result = self.round(&assignment, look, assignments.clone(), &stop).await;
+            let result = self
+                .round(&assignment, look, assignments.clone(), &stop)
+                .await;
             let retry_within = match &result {
                 Ok(snapshot) => {
                     assignment.generation = snapshot.report.crd_generation;
                     assignment.stored_versions = snapshot.report.stored_versions.clone();
-                    retry_limit(snapshot, &assignment.order).or((!self.record.is_saved()).then_some(MAX_PASSING_RETRY))
+                    retry_limit(snapshot, &assignment.order)
+                        .or((!self.record.is_saved()).then_some(MAX_PASSING_RETRY))
                 }
                 Err(Failure::Stopped) => Some(Duration::ZERO),
                 Err(failure) => {
-                    tracing::warn!(crd = self.crd, error = failure.to_string(), "cannot read the CRD");
+                    tracing::warn!(
+                        crd = self.crd,
+                        error = failure.to_string(),
+                        "cannot read the CRD"
+                    );
                     Some(MAX_PASSING_RETRY)
                 }
             };
@@ -93,12 +110,17 @@ impl Worker {
     async fn news(&mut self, assignments: &mut Assignments, seen: &Assignment) {
         let mut had_record = seen.has_record;
         while assignments.changed().await.is_ok() {
-            let Some(now) = assignments.borrow_and_update().clone() else { return };
+            let Some(now) = assignments.borrow_and_update().clone() else {
+                return;
+            };
             if had_record && !now.has_record {
                 return self.record.forget();
             }
             had_record = now.has_record;
-            if supersedes(&now, seen) || now.request != seen.request || now.stored_versions != seen.stored_versions {
+            if supersedes(&now, seen)
+                || now.request != seen.request
+                || now.stored_versions != seen.stored_versions
+            {
                 return;
             }
         }
@@ -112,7 +134,12 @@ impl Worker {
         mut assignments: Assignments,
         stop: &CancellationToken,
     ) -> Result<Snapshot, Failure> {
-        let Self { context, crd, record, writing } = self;
+        let Self {
+            context,
+            crd,
+            record,
+            writing,
+        } = self;
         record.begin(assignment).await;
         let job = |options: Options, mode| Job {
             crd: crd.clone(),
@@ -129,8 +156,11 @@ impl Worker {
                 writing.get_or_insert_with(|| Sweep::new(job, record.checkpoint()))
             }
             order => {
-                let options =
-                    if let Order::Suspended(options, _) = order { options.clone() } else { Options::default() };
+                let options = if let Order::Suspended(options, _) = order {
+                    options.clone()
+                } else {
+                    Options::default()
+                };
                 observing = Sweep::new(job(options, Mode::Observe), None);
                 &mut observing
             }
@@ -141,12 +171,16 @@ impl Worker {
         let work = async {
             let _finished = finished.clone().drop_guard();
             let interrupt = async {
-                let _ = assignments.wait_for(|now| now.as_ref().is_none_or(|now| supersedes(now, assignment))).await;
+                let _ = assignments
+                    .wait_for(|now| now.as_ref().is_none_or(|now| supersedes(now, assignment)))
+                    .await;
                 stop.cancel();
                 pending().await
             };
             let round = async || {
-                let (started, publish) = (Instant::now(), |snapshot| drop(progress.send_replace(Some(snapshot))));
+                let (started, publish) = (Instant::now(), |snapshot| {
+                    drop(progress.send_replace(Some(snapshot)))
+                });
                 let result = sweep.round(&context.cluster, look, &stop, &publish).await;
                 context.metrics.round_took(started.elapsed());
                 result
@@ -158,7 +192,11 @@ impl Worker {
             }
         };
         let report = async {
-            while finished.run_until_cancelled(updates.changed()).await.is_some() {
+            while finished
+                .run_until_cancelled(updates.changed())
+                .await
+                .is_some()
+            {
                 let snapshot: Option<Snapshot> = updates.borrow_and_update().clone();
                 if let Some(snapshot) = snapshot {
                     record.progress(assignment, snapshot).await;
@@ -180,16 +218,27 @@ fn supersedes(now: &Assignment, seen: &Assignment) -> bool {
 
 /// The longest wait before the next try. `None` if only a change or a rescan can help.
 fn retry_limit(snapshot: &Snapshot, order: &Order) -> Option<Duration> {
-    let waits_for_a_person =
-        [Reason::StillServed, Reason::RetiringTarget, Reason::NotServed].map(|reason| reason.to_string());
+    let waits_for_a_person = [
+        Reason::StillServed,
+        Reason::RetiringTarget,
+        Reason::NotServed,
+    ]
+    .map(|reason| reason.to_string());
     match snapshot.report.state {
         State::Stopped => Some(Duration::ZERO),
         State::Blocked if snapshot.has_blocker(Reason::EntriesDamaged) => None,
         State::Blocked if snapshot.has_passing_blocker => Some(MAX_PASSING_RETRY),
         State::Blocked if matches!(order, Order::Migrate(_)) => {
-            let only_waits = snapshot.report.blockers.iter().all(|cause| waits_for_a_person.contains(&cause.reason));
+            let only_waits = snapshot
+                .report
+                .blockers
+                .iter()
+                .all(|cause| waits_for_a_person.contains(&cause.reason));
             (!only_waits).then_some(MAX_RETRY)
         }
-        _ => snapshot.breakage().any(|cause| Reason::WebhookFailed.is_of(cause)).then_some(MAX_RETRY),
+        _ => snapshot
+            .breakage()
+            .any(|cause| Reason::WebhookFailed.is_of(cause))
+            .then_some(MAX_RETRY),
     }
 }

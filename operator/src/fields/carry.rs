@@ -38,9 +38,16 @@ struct Node<'a> {
 impl<'a> Carry<'a> {
     /// The same ownership in the other version, and the paths that this version lacks.
     pub fn carry(&self, fields: &FieldSet) -> Result<(FieldSet, BTreeSet<String>), NeedsContent> {
-        let root = Node { from: self.from, to: self.to, value: self.content };
+        let root = Node {
+            from: self.from,
+            to: self.to,
+            value: self.content,
+        };
         let mut dropped = BTreeSet::new();
-        Ok((self.visit(fields, root, &mut Vec::new(), &mut dropped)?, dropped))
+        Ok((
+            self.visit(fields, root, &mut Vec::new(), &mut dropped)?,
+            dropped,
+        ))
     }
 
     fn visit(
@@ -53,7 +60,10 @@ impl<'a> Carry<'a> {
         if owned.member && !owned.has_children() {
             return self.leaf(node, path);
         }
-        let mut carried = FieldSet { member: owned.member, ..FieldSet::default() };
+        let mut carried = FieldSet {
+            member: owned.member,
+            ..FieldSet::default()
+        };
         for (step, child) in owned.children() {
             path.push(step.clone());
             match node.to.child(step) {
@@ -61,7 +71,9 @@ impl<'a> Carry<'a> {
                     dropped.insert(spell(path, self.from.unwrap_or(self.to)));
                 }
                 Some(to) => {
-                    let value = node.value.and_then(|value| step.find(value, node.from.unwrap_or(node.to)));
+                    let value = node
+                        .value
+                        .and_then(|value| step.find(value, node.from.unwrap_or(node.to)));
                     let from = node.from.map(|from| from.child_or_any(step));
                     let below = self.visit(child, Node { from, to, value }, path, dropped)?;
                     if swallows(node.to, step) {
@@ -78,9 +90,20 @@ impl<'a> Carry<'a> {
         Ok(carried)
     }
 
-    fn rekey(&self, step: &Step, list: &Schema, item: Option<&Value>) -> Result<Option<Step>, NeedsContent> {
+    fn rekey(
+        &self,
+        step: &Step,
+        list: &Schema,
+        item: Option<&Value>,
+    ) -> Result<Option<Step>, NeedsContent> {
         let unchanged = match (&list.shape, step) {
-            (Shape::List { kind: ListKind::Keyed(keys), .. }, _) => {
+            (
+                Shape::List {
+                    kind: ListKind::Keyed(keys),
+                    ..
+                },
+                _,
+            ) => {
                 let old = step.key_fields();
                 old.len() == keys.len() && keys.iter().all(|key| old.contains_key(key))
             }
@@ -98,18 +121,26 @@ impl<'a> Carry<'a> {
     fn leaf(&self, node: Node<'a>, path: &[Step]) -> Result<FieldSet, NeedsContent> {
         let may_divide = node.to.is_granular() || node.to.shape == Shape::Any;
         let may_have_been_atomic = match node.from {
-            Some(from) => from.is_atomic() || (from.shape == Shape::Any && matches!(node.to.shape, Shape::List { .. })),
+            Some(from) => {
+                from.is_atomic()
+                    || (from.shape == Shape::Any && matches!(node.to.shape, Shape::List { .. }))
+            }
             None => {
                 node.to.is_granular()
                     && !path.first().is_some_and(|step| step.is_field("metadata"))
-                    && !self.owned_in_version.at(path).is_some_and(FieldSet::has_children)
+                    && !self
+                        .owned_in_version
+                        .at(path)
+                        .is_some_and(FieldSet::has_children)
             }
         };
         if !(may_divide && may_have_been_atomic) {
             return Ok(FieldSet::leaf());
         }
         self.content.ok_or(NeedsContent)?;
-        let Some(value) = node.value else { return Ok(FieldSet::leaf()) };
+        let Some(value) = node.value else {
+            return Ok(FieldSet::leaf());
+        };
         let mut parts = self.parts(value, node.from, node.to);
         if node.from.is_none() && !self.has_unowned_part(&parts, value, node.to, path) {
             return Ok(FieldSet::leaf());
@@ -120,8 +151,17 @@ impl<'a> Carry<'a> {
 
     /// Without the old schema, a bare list or map was either atomic, or empty when this manager wrote it.
     /// In the second case someone else, or a default, accounts for everything in it.
-    fn has_unowned_part(&self, parts: &FieldSet, value: &Value, schema: &Schema, path: &[Step]) -> bool {
-        let unowned = self.owned.at(path).map_or_else(|| parts.clone(), |owned| parts.difference(owned));
+    fn has_unowned_part(
+        &self,
+        parts: &FieldSet,
+        value: &Value,
+        schema: &Schema,
+        path: &[Step],
+    ) -> bool {
+        let unowned = self
+            .owned
+            .at(path)
+            .map_or_else(|| parts.clone(), |owned| parts.difference(owned));
         unowned.leaves().iter().any(|part| {
             let is_default = |length| {
                 let held = super::locate(value, schema, &part[..length]);
@@ -132,7 +172,10 @@ impl<'a> Carry<'a> {
     }
 
     fn parts(&self, value: &Value, from: Option<&Schema>, to: &Schema) -> FieldSet {
-        let mut parts = FieldSet { member: !self.applied, ..FieldSet::default() };
+        let mut parts = FieldSet {
+            member: !self.applied,
+            ..FieldSet::default()
+        };
         let mut add = |step: Step, child: &Value, always_member: bool| {
             let old = from.map(|from| from.child(&step));
             if let (Some(new), None | Some(Some(_))) = (to.child(&step), old) {
@@ -144,11 +187,15 @@ impl<'a> Carry<'a> {
         match value {
             _ if to.owns_whole(value) => {}
             Value::Object(fields) => {
-                fields.iter().for_each(|(name, child)| add(Step::field(name), child, !to.declares(name)));
+                fields
+                    .iter()
+                    .for_each(|(name, child)| add(Step::field(name), child, !to.declares(name)));
             }
             Value::Array(items) => {
                 for item in items {
-                    to.item_step(item).into_iter().for_each(|step| add(step, item, true));
+                    to.item_step(item)
+                        .into_iter()
+                        .for_each(|step| add(step, item, true));
                 }
             }
             _ => {}
@@ -165,12 +212,17 @@ fn swallows(parent: &Schema, step: &Step) -> bool {
 
 /// Folds paths inside atomic lists and maps into their root, as the server does on every write.
 pub fn collapse(fields: &FieldSet, schema: &Schema) -> FieldSet {
-    let mut folded = FieldSet { member: fields.member, ..FieldSet::default() };
+    let mut folded = FieldSet {
+        member: fields.member,
+        ..FieldSet::default()
+    };
     for (step, child) in fields.children() {
         if swallows(schema, step) {
             folded.member = true;
         } else {
-            folded.children.insert(step.clone(), collapse(child, schema.child_or_any(step)));
+            folded
+                .children
+                .insert(step.clone(), collapse(child, schema.child_or_any(step)));
         }
     }
     folded
@@ -199,9 +251,21 @@ mod tests {
         in_spec(json!({"f:ports": {key: {".": {}, "f:name": {}, "f:port": {}}}}))
     }
 
-    fn carry(from: Option<&Schema>, to: &Schema, fields: &FieldSet, others: &FieldSet) -> (FieldSet, Vec<String>) {
+    fn carry(
+        from: Option<&Schema>,
+        to: &Schema,
+        fields: &FieldSet,
+        others: &FieldSet,
+    ) -> (FieldSet, Vec<String>) {
         let (content, owned) = (content(), FieldSet::union([fields, others]));
-        let carry = Carry { from, to, content: Some(&content), applied: true, owned_in_version: fields, owned: &owned };
+        let carry = Carry {
+            from,
+            to,
+            content: Some(&content),
+            applied: true,
+            owned_in_version: fields,
+            owned: &owned,
+        };
         let (carried, dropped) = carry.carry(fields).unwrap();
         (carried, dropped.into_iter().collect())
     }
@@ -209,14 +273,29 @@ mod tests {
     #[test]
     fn list_types_are_followed_in_every_direction() {
         let forms = [
-            (spec(json!({"ports": list(object(port()))})), in_spec(json!({"f:ports": {}}))),
-            (spec(json!({"ports": keyed(&["name"], port())})), item(r#"k:{"name":"web"}"#)),
-            (spec(json!({"ports": keyed(&["port"], port())})), item(r#"k:{"port":80}"#)),
+            (
+                spec(json!({"ports": list(object(port()))})),
+                in_spec(json!({"f:ports": {}})),
+            ),
+            (
+                spec(json!({"ports": keyed(&["name"], port())})),
+                item(r#"k:{"name":"web"}"#),
+            ),
+            (
+                spec(json!({"ports": keyed(&["port"], port())})),
+                item(r#"k:{"port":80}"#),
+            ),
         ];
         for (from, before) in &forms {
             for (to, after) in &forms {
-                assert_eq!(carry(Some(from), to, before, &FieldSet::default()), (after.clone(), vec![]));
-                assert_eq!(carry(None, to, before, &FieldSet::default()), (after.clone(), vec![]));
+                assert_eq!(
+                    carry(Some(from), to, before, &FieldSet::default()),
+                    (after.clone(), vec![])
+                );
+                assert_eq!(
+                    carry(None, to, before, &FieldSet::default()),
+                    (after.clone(), vec![])
+                );
             }
         }
     }
@@ -224,8 +303,16 @@ mod tests {
     #[test]
     fn paths_that_the_target_lacks_are_dropped_and_named() {
         let to = spec(json!({"ports": keyed(&["name"], json!({"name": text()}))}));
-        let (carried, dropped) = carry(None, &to, &item(r#"k:{"name":"web"}"#), &FieldSet::default());
-        assert_eq!(carried, in_spec(json!({"f:ports": {r#"k:{"name":"web"}"#: {".": {}, "f:name": {}}}})));
+        let (carried, dropped) = carry(
+            None,
+            &to,
+            &item(r#"k:{"name":"web"}"#),
+            &FieldSet::default(),
+        );
+        assert_eq!(
+            carried,
+            in_spec(json!({"f:ports": {r#"k:{"name":"web"}"#: {".": {}, "f:name": {}}}}))
+        );
         assert_eq!(dropped, ["spec.ports[].port"]);
     }
 

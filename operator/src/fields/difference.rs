@@ -29,7 +29,11 @@ pub struct Gap {
 
 impl Difference {
     pub fn between(from: &Schema, to: &Schema) -> Self {
-        let mut walk = Walk { root: from, path: Vec::new(), found: Self::default() };
+        let mut walk = Walk {
+            root: from,
+            path: Vec::new(),
+            found: Self::default(),
+        };
         walk.compare(from, to, None);
         walk.found
     }
@@ -111,11 +115,15 @@ fn grouping(schema: &Schema) -> (bool, Option<&ListKind>) {
 fn fits(from: &Schema, to: &Schema) -> bool {
     match (&from.shape, &to.shape) {
         (Shape::Scalar(old), Shape::Scalar(new)) => {
-            old == new || matches!((old.as_str(), new.as_str()), ("integer", "number" | "") | ("string", ""))
+            old == new
+                || matches!(
+                    (old.as_str(), new.as_str()),
+                    ("integer", "number" | "") | ("string", "")
+                )
         }
-        (_, Shape::Any) | (Shape::Object { .. }, Shape::Object { .. }) | (Shape::List { .. }, Shape::List { .. }) => {
-            true
-        }
+        (_, Shape::Any)
+        | (Shape::Object { .. }, Shape::Object { .. })
+        | (Shape::List { .. }, Shape::List { .. }) => true,
         _ => false,
     }
 }
@@ -128,7 +136,11 @@ mod tests {
     use crate::testing::{keyed, list, object, spec, text};
 
     fn gap(path: &str, hidden_in: Option<&str>) -> Gap {
-        Gap { path: path.into(), hidden_in: hidden_in.map(Into::into), is_defaulted: false }
+        Gap {
+            path: path.into(),
+            hidden_in: hidden_in.map(Into::into),
+            is_defaulted: false,
+        }
     }
 
     #[test]
@@ -139,12 +151,17 @@ mod tests {
             "rules": list(object(json!({"name": text(), "weight": text()}))),
             "values": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
         }));
-        let new = spec(json!({"rules": list(object(json!({"name": text()}))), "values": {"type": "object"}}));
+        let new = spec(
+            json!({"rules": list(object(json!({"name": text()}))), "values": {"type": "object"}}),
+        );
         assert_eq!(
             Difference::between(&old, &new).gaps,
             [
                 gap("spec.plain", None),
-                Gap { is_defaulted: true, ..gap("spec.preset", Some("spec")) },
+                Gap {
+                    is_defaulted: true,
+                    ..gap("spec.preset", Some("spec"))
+                },
                 gap("spec.rules[].weight", Some("spec.rules")),
                 gap("spec.values.*", None),
             ]

@@ -17,5 +17,7 @@ pub use schema::{RawSchema, Schema};
 pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};
-pub use values::{Change, ChangeKind, changes, lacking, misses_defaults, missing_required, mistyped};
+pub use values::{
+    Change, ChangeKind, changes, lacking, misses_defaults, missing_required, mistyped,
+};
 pub use variation::Variation;

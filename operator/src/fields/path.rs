@@ -76,7 +76,11 @@ impl Step {
             Self::Key(_) => {
                 let keys = self.key_fields();
                 let matches = |item: &&Value| {
-                    keys.iter().all(|(name, key)| schema.key_value(item, name).is_some_and(|held| is_same(held, key)))
+                    keys.iter().all(|(name, key)| {
+                        schema
+                            .key_value(item, name)
+                            .is_some_and(|held| is_same(held, key))
+                    })
                 };
                 value.as_array()?.iter().find(matches)
             }
@@ -95,7 +99,10 @@ fn canonical(mut value: Value) -> String {
 
 /// The server reads the numbers in a path as floats, so each write rounds those of more than 53 bits.
 fn round(value: &mut Value) {
-    if let Some(huge) = value.as_f64().filter(|number| number.abs() >= 2f64.powi(53)) {
+    if let Some(huge) = value
+        .as_f64()
+        .filter(|number| number.abs() >= 2f64.powi(53))
+    {
         *value = huge.into();
     }
 }

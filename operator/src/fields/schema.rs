@@ -54,7 +54,13 @@ static ANY: Schema = Schema::of(Shape::Any);
 
 impl Schema {
     const fn of(shape: Shape) -> Self {
-        Self { shape, default: None, choices: Vec::new(), required: Vec::new(), rules: Vec::new() }
+        Self {
+            shape,
+            default: None,
+            choices: Vec::new(),
+            required: Vec::new(),
+            rules: Vec::new(),
+        }
     }
 
     pub fn any() -> &'static Self {
@@ -63,7 +69,11 @@ impl Schema {
 
     /// The schema of a whole resource.
     pub fn root(raw: RawSchema) -> Self {
-        RawSchema { embedded: true, ..raw }.into()
+        RawSchema {
+            embedded: true,
+            ..raw
+        }
+        .into()
     }
 
     /// `None` where the server prunes a field of this name.
@@ -113,7 +123,14 @@ impl Schema {
 
     /// A list or map that is owned as a whole.
     pub fn is_atomic(&self) -> bool {
-        matches!(self.shape, Shape::Object { atomic: true, .. } | Shape::List { kind: ListKind::Atomic, .. })
+        matches!(
+            self.shape,
+            Shape::Object { atomic: true, .. }
+                | Shape::List {
+                    kind: ListKind::Atomic,
+                    ..
+                }
+        )
     }
 
     /// A list or map whose parts have owners of their own.
@@ -124,23 +141,29 @@ impl Schema {
     /// Whether `value` has one set of owners for all that it holds.
     pub(super) fn owns_whole(&self, value: &Value) -> bool {
         match (&self.shape, value) {
-            (Shape::Any | Shape::Object { .. }, Value::Object(_)) | (Shape::List { .. }, Value::Array(_)) => {
-                self.is_atomic()
-            }
+            (Shape::Any | Shape::Object { .. }, Value::Object(_))
+            | (Shape::List { .. }, Value::Array(_)) => self.is_atomic(),
             _ => true,
         }
     }
 
     /// A key field of an item of this list. The server fills in a key's default.
     pub(super) fn key_value<'a>(&'a self, item: &'a Value, name: &str) -> Option<&'a Value> {
-        item.get(name).or_else(|| self.items()?.field(name)?.default.as_ref())
+        item.get(name)
+            .or_else(|| self.items()?.field(name)?.default.as_ref())
     }
 
     /// How managedFields names an item of this list. `None` if the list is atomic or a key is missing.
     pub(super) fn item_step(&self, item: &Value) -> Option<Step> {
         match &self.shape {
-            Shape::List { kind: ListKind::Set, .. } => Some(Step::member(item.clone())),
-            Shape::List { kind: ListKind::Keyed(keys), .. } => keys
+            Shape::List {
+                kind: ListKind::Set,
+                ..
+            } => Some(Step::member(item.clone())),
+            Shape::List {
+                kind: ListKind::Keyed(keys),
+                ..
+            } => keys
                 .iter()
                 .map(|name| Some((name.clone(), self.key_value(item, name)?.clone())))
                 .collect::<Option<_>>()
@@ -179,7 +202,10 @@ pub struct RawSchema {
 impl RawSchema {
     pub fn preserve_everywhere(&mut self) {
         self.preserve = true;
-        self.properties.values_mut().chain(self.items.as_deref_mut()).for_each(Self::preserve_everywhere);
+        self.properties
+            .values_mut()
+            .chain(self.items.as_deref_mut())
+            .for_each(Self::preserve_everywhere);
         if let Some(RawOthers::Typed(others)) = &mut self.others {
             others.preserve_everywhere();
         }
@@ -204,26 +230,44 @@ impl From<RawSchema> for Schema {
                     "map" => ListKind::Keyed(raw.list_keys),
                     _ => ListKind::Atomic,
                 };
-                Shape::List { items: Box::new((*items).into()), kind }
+                Shape::List {
+                    items: Box::new((*items).into()),
+                    kind,
+                }
             }
             name if name == "object" || raw.embedded || !raw.properties.is_empty() => {
-                let mut fields: BTreeMap<_, Schema> =
-                    raw.properties.into_iter().map(|(name, field)| (name, field.into())).collect();
+                let mut fields: BTreeMap<_, Schema> = raw
+                    .properties
+                    .into_iter()
+                    .map(|(name, field)| (name, field.into()))
+                    .collect();
                 if raw.embedded {
                     fields.extend(resource_fields());
                 }
                 let others = match raw.others {
                     Some(RawOthers::Typed(others)) => Some((*others).into()),
                     _ if raw.preserve => Some(ANY.clone()),
-                    Some(RawOthers::Allowed(allowed)) => allowed.then(|| Self::of(Shape::Scalar(String::new()))),
+                    Some(RawOthers::Allowed(allowed)) => {
+                        allowed.then(|| Self::of(Shape::Scalar(String::new())))
+                    }
                     None => None,
                 };
-                Shape::Object { fields, others: others.map(Box::new), atomic: raw.map_type == "atomic" }
+                Shape::Object {
+                    fields,
+                    others: others.map(Box::new),
+                    atomic: raw.map_type == "atomic",
+                }
             }
             "" if raw.preserve => Shape::Any,
             name => Shape::Scalar(name.to_owned()),
         };
-        Self { shape, default: raw.default, choices: raw.r#enum, required: raw.required, rules: raw.rules }
+        Self {
+            shape,
+            default: raw.default,
+            choices: raw.r#enum,
+            required: raw.required,
+            rules: raw.rules,
+        }
     }
 }
 
@@ -250,6 +294,7 @@ fn resource_fields() -> impl Iterator<Item = (String, Schema)> {
             },
         }},
     });
-    let fields: BTreeMap<String, RawSchema> = serde_json::from_value(fields).expect("a constant schema");
+    let fields: BTreeMap<String, RawSchema> =
+        serde_json::from_value(fields).expect("a constant schema");
     fields.into_iter().map(|(name, field)| (name, field.into()))
 }

@@ -13,7 +13,10 @@ pub fn find_printed(fields: &FieldSet, text: &str) -> Vec<Path> {
         found.push(Vec::new());
     }
     for (step, child) in fields.children() {
-        for mut path in strip_step(step, text).map(|rest| find_printed(child, rest)).unwrap_or_default() {
+        for mut path in strip_step(step, text)
+            .map(|rest| find_printed(child, rest))
+            .unwrap_or_default()
+        {
             path.insert(0, step.clone());
             found.push(path);
         }
@@ -26,7 +29,8 @@ fn strip_step<'t>(step: &Step, text: &'t str) -> Option<&'t str> {
         Step::Field(name) => text.strip_prefix('.')?.strip_prefix(name.as_str()),
         Step::Index(index) => text.strip_prefix(&format!("[{index}]")),
         Step::Member(json) => {
-            strip_value(&serde_json::from_str(json).ok()?, text.strip_prefix("[=")?)?.strip_prefix(']')
+            strip_value(&serde_json::from_str(json).ok()?, text.strip_prefix("[=")?)?
+                .strip_prefix(']')
         }
         Step::Key(_) => {
             let mut rest = text;
@@ -41,7 +45,9 @@ fn strip_step<'t>(step: &Step, text: &'t str) -> Option<&'t str> {
 
 fn strip_value<'t>(value: &Value, text: &'t str) -> Option<&'t str> {
     if let Value::String(wanted) = value {
-        return unquote(text).filter(|(printed, _)| printed == wanted).map(|(_, rest)| rest);
+        return unquote(text)
+            .filter(|(printed, _)| printed == wanted)
+            .map(|(_, rest)| rest);
     }
     let (printed, rest) = text.split_at(text.find([',', ']'])?);
     let printed: Value = serde_json::from_str(printed).ok()?;
@@ -104,7 +110,10 @@ mod tests {
             r#".tags[="x"]"#,
             ".tags[=1e+06]",
         ];
-        let found: Vec<Path> = printed.iter().flat_map(|text| find_printed(&owned(), text)).collect();
+        let found: Vec<Path> = printed
+            .iter()
+            .flat_map(|text| find_printed(&owned(), text))
+            .collect();
         assert_eq!(found, owned().members());
     }
 

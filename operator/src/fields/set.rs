@@ -16,7 +16,10 @@ pub struct FieldSet {
 
 impl FieldSet {
     pub(super) fn leaf() -> Self {
-        Self { member: true, children: BTreeMap::new() }
+        Self {
+            member: true,
+            children: BTreeMap::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -32,7 +35,8 @@ impl FieldSet {
     }
 
     pub fn at(&self, path: &[Step]) -> Option<&FieldSet> {
-        path.iter().try_fold(self, |node, step| node.children.get(step))
+        path.iter()
+            .try_fold(self, |node, step| node.children.get(step))
     }
 
     pub fn contains(&self, path: &[Step]) -> bool {
@@ -46,7 +50,11 @@ impl FieldSet {
     /// Adds `subtree` below `path`.
     pub fn graft(&mut self, path: &[Step], subtree: &FieldSet) {
         if !subtree.is_empty() {
-            path.iter().fold(self, |node, step| node.children.entry(step.clone()).or_default()).unite(subtree);
+            path.iter()
+                .fold(self, |node, step| {
+                    node.children.entry(step.clone()).or_default()
+                })
+                .unite(subtree);
         }
     }
 
@@ -65,10 +73,16 @@ impl FieldSet {
 
     pub fn difference(&self, other: &FieldSet) -> Self {
         let children = self.children.iter().map(|(step, child)| {
-            let rest = other.children.get(step).map_or_else(|| child.clone(), |o| child.difference(o));
+            let rest = other
+                .children
+                .get(step)
+                .map_or_else(|| child.clone(), |o| child.difference(o));
             (step.clone(), rest)
         });
-        Self { member: self.member && !other.member, children: children.filter(|(_, rest)| !rest.is_empty()).collect() }
+        Self {
+            member: self.member && !other.member,
+            children: children.filter(|(_, rest)| !rest.is_empty()).collect(),
+        }
     }
 
     pub fn intersection(&self, other: &FieldSet) -> Self {
@@ -101,7 +115,10 @@ impl FieldSet {
 
     fn decode(json: &Value) -> Option<Self> {
         let object = json.as_object()?;
-        let mut node = Self { member: object.is_empty(), children: BTreeMap::new() };
+        let mut node = Self {
+            member: object.is_empty(),
+            children: BTreeMap::new(),
+        };
         for (key, child) in object {
             if key == "." {
                 node.member = true;
@@ -126,7 +143,10 @@ impl<'de> Deserialize<'de> for FieldSet {
         let root = Self::decode(&Value::deserialize(deserializer)?)
             .ok_or_else(|| D::Error::custom("fieldsV1 is not a set of paths"))?;
         // At the root, `{}` is the empty set.
-        Ok(Self { member: false, ..root })
+        Ok(Self {
+            member: false,
+            ..root
+        })
     }
 }
 
@@ -156,7 +176,9 @@ mod tests {
     fn step() -> impl Strategy<Value = Step> {
         prop_oneof![
             "[ab.:é\"]{0,2}".prop_map(Step::Field),
-            (0..3).prop_map(|port| Step::key([("port".to_owned(), json!(port))].into_iter().collect())),
+            (0..3).prop_map(|port| Step::key(
+                [("port".to_owned(), json!(port))].into_iter().collect()
+            )),
             "[a<\\\\]".prop_map(|text| Step::member(json!(text))),
             (0..2usize).prop_map(Step::Index),
         ]
@@ -174,8 +196,11 @@ mod tests {
             4 => r#"v:-?[0-9]{1,25}(\.[0-9])?(e[0-9]{1,3})?"#,
             1 => r#"[fkvi]?:?\PC{0,6}"#,
         ];
-        let leaf = prop_oneof![30 => Just(json!({})), 1 => Just(json!([null, 1])), 1 => Just(Value::Null)];
-        leaf.prop_recursive(6, 40, 4, move |inner| vec((key.clone(), inner), 0..4).prop_map(Value::from_iter))
+        let leaf =
+            prop_oneof![30 => Just(json!({})), 1 => Just(json!([null, 1])), 1 => Just(Value::Null)];
+        leaf.prop_recursive(6, 40, 4, move |inner| {
+            vec((key.clone(), inner), 0..4).prop_map(Value::from_iter)
+        })
     }
 
     fn listed(set: &FieldSet) -> BTreeSet<Path> {
@@ -216,7 +241,10 @@ mod tests {
 
     #[test]
     fn keys_compare_by_meaning() {
-        assert_eq!(set(json!({r#"k:{"b":"\u003c","a":1}"#: {}})), set(json!({r#"k:{"a":1,"b":"<"}"#: {}})));
+        assert_eq!(
+            set(json!({r#"k:{"b":"\u003c","a":1}"#: {}})),
+            set(json!({r#"k:{"a":1,"b":"<"}"#: {}}))
+        );
     }
 
     #[test]

@@ -34,8 +34,14 @@ impl Site<'_> {
 
 /// Every site of an object, parents first. Of metadata, a webhook can change only labels and annotations.
 pub fn sites<'a>(content: &'a Value, schema: &'a Schema) -> Vec<Site<'a>> {
-    let root =
-        Site { kind: SiteKind::Container, path: Vec::new(), unit: 0, pointer: String::new(), value: content, schema };
+    let root = Site {
+        kind: SiteKind::Container,
+        path: Vec::new(),
+        unit: 0,
+        pointer: String::new(),
+        value: content,
+        schema,
+    };
     let mut found = Vec::new();
     below(&root, &mut found);
     found
@@ -44,16 +50,27 @@ pub fn sites<'a>(content: &'a Value, schema: &'a Schema) -> Vec<Site<'a>> {
 fn below<'a>(parent: &Site<'a>, found: &mut Vec<Site<'a>>) {
     let divided = parent.unit == parent.path.len() && !parent.schema.owns_whole(parent.value);
     let keys = parent.path.last().map(Step::key_fields).unwrap_or_default();
-    let fields = parent.value.as_object().into_iter().flatten().filter(|(name, _)| match parent.pointer.as_str() {
-        "" => !["apiVersion", "kind"].contains(&name.as_str()),
-        "/metadata" => ["labels", "annotations"].contains(&name.as_str()),
-        _ => !keys.contains_key(*name),
-    });
+    let fields = parent
+        .value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| match parent.pointer.as_str() {
+            "" => !["apiVersion", "kind"].contains(&name.as_str()),
+            "/metadata" => ["labels", "annotations"].contains(&name.as_str()),
+            _ => !keys.contains_key(*name),
+        });
     let fields = fields.map(|(name, value)| (Step::field(name), name.clone(), value));
-    let items = parent.value.as_array().into_iter().flatten().enumerate().map(|(index, item)| {
-        let step = parent.schema.item_step(item).filter(|_| divided);
-        (step.unwrap_or(Step::Index(index)), index.to_string(), item)
-    });
+    let items = parent
+        .value
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .map(|(index, item)| {
+            let step = parent.schema.item_step(item).filter(|_| divided);
+            (step.unwrap_or(Step::Index(index)), index.to_string(), item)
+        });
     for (step, token, value) in fields.chain(items) {
         let named = divided && !matches!(step, Step::Index(_));
         let site = Site {
@@ -77,7 +94,10 @@ fn kind_of(step: &Step, value: &Value) -> SiteKind {
     let parts = match value {
         Value::Object(fields) => {
             let keys = step.key_fields();
-            fields.keys().filter(|name| !keys.contains_key(*name)).count()
+            fields
+                .keys()
+                .filter(|name| !keys.contains_key(*name))
+                .count()
         }
         Value::Array(items) => items.len(),
         Value::Null => 0,

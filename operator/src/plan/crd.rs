@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, CustomResourceDefinitionNames, CustomResourceDefinitionStatus, ServiceReference,
+    CustomResourceDefinition, CustomResourceDefinitionNames, CustomResourceDefinitionStatus,
+    ServiceReference,
 };
 use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
@@ -33,7 +34,10 @@ impl CrdHead {
     /// Drops the entries, and other people's annotations, one of which can hold a copy of the whole CRD.
     pub fn slimmed(mut self) -> Self {
         self.metadata.managed_fields = None;
-        self.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name.starts_with("restow.dev/")));
+        self.metadata
+            .annotations
+            .iter_mut()
+            .for_each(|all| all.retain(|name, _| name.starts_with("restow.dev/")));
         self
     }
 
@@ -50,7 +54,11 @@ impl CrdHead {
     }
 
     pub fn has_condition(&self, name: &str) -> bool {
-        self.status.conditions.iter().flatten().any(|condition| condition.type_ == name && condition.status == "True")
+        self.status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|condition| condition.type_ == name && condition.status == "True")
     }
 }
 
@@ -96,16 +104,22 @@ impl Crd {
     }
 
     pub fn storage(&self) -> &str {
-        self.versions.iter().find(|version| version.storage).map_or("", |version| &version.name)
+        self.versions
+            .iter()
+            .find(|version| version.storage)
+            .map_or("", |version| &version.name)
     }
 
     pub fn is_trimmed(&self) -> bool {
-        self.stored_versions.iter().all(|version| version == self.storage())
+        self.stored_versions
+            .iter()
+            .all(|version| version == self.storage())
     }
 
     /// A version that is gone has no schema, and is taken to hold anything.
     pub fn schema(&self, version: &str) -> &Schema {
-        self.version(version).map_or(Schema::any(), |version| &version.schema)
+        self.version(version)
+            .map_or(Schema::any(), |version| &version.schema)
     }
 
     pub fn api_version(&self, version: &str) -> String {
@@ -114,12 +128,17 @@ impl Crd {
 
     /// The version in an entry's `apiVersion`. One of another group stays whole, and so is no version of this CRD.
     pub fn version_in<'a>(&self, api_version: &'a str) -> &'a str {
-        api_version.strip_prefix(&self.group).and_then(|rest| rest.strip_prefix('/')).unwrap_or(api_version)
+        api_version
+            .strip_prefix(&self.group)
+            .and_then(|rest| rest.strip_prefix('/'))
+            .unwrap_or(api_version)
     }
 
     /// What discovery shows once the server stores the storage version.
     pub fn storage_hash(&self) -> String {
-        BASE64_STANDARD.encode(&Sha256::digest(format!("{}/{}/{}", self.group, self.storage(), self.kind))[..8])
+        BASE64_STANDARD.encode(
+            &Sha256::digest(format!("{}/{}/{}", self.group, self.storage(), self.kind))[..8],
+        )
     }
 }
 
@@ -187,7 +206,13 @@ struct RawClientConfig {
 }
 
 impl From<RawCrd> for Crd {
-    fn from(RawCrd { metadata, spec, status }: RawCrd) -> Self {
+    fn from(
+        RawCrd {
+            metadata,
+            spec,
+            status,
+        }: RawCrd,
+    ) -> Self {
         let schema = |mut raw: RawSchema| {
             if spec.prunes_nothing {
                 raw.preserve_everywhere();
@@ -200,11 +225,20 @@ impl From<RawCrd> for Crd {
             storage: version.storage,
             deprecated: version.deprecated,
             has_status_subresource: version.subresources.status.is_some(),
-            schema: version.schema.and_then(|schema| schema.root).map_or_else(|| Schema::any().clone(), schema),
+            schema: version
+                .schema
+                .and_then(|schema| schema.root)
+                .map_or_else(|| Schema::any().clone(), schema),
         });
         let RawClientConfig { url, service } = spec.conversion.webhook.client_config;
-        let address = service.map(|service| format!("service {}/{}", service.namespace, service.name)).or(url);
-        let head = CrdHead { metadata, status, spec: HeadSpec::default() };
+        let address = service
+            .map(|service| format!("service {}/{}", service.namespace, service.name))
+            .or(url);
+        let head = CrdHead {
+            metadata,
+            status,
+            spec: HeadSpec::default(),
+        };
         Self {
             name: head.name().to_owned(),
             group: spec.group,
@@ -228,9 +262,16 @@ impl From<RawCrd> for Crd {
 fn spec_changed(metadata: &ObjectMeta) -> Option<Timestamp> {
     let owners = |pointer: &'static str| {
         let entries = metadata.managed_fields.iter().flatten();
-        entries.filter(move |entry| entry.fields_v1.as_ref().is_some_and(|fields| fields.0.pointer(pointer).is_some()))
+        entries.filter(move |entry| {
+            entry
+                .fields_v1
+                .as_ref()
+                .is_some_and(|fields| fields.0.pointer(pointer).is_some())
+        })
     };
     owners("/f:spec/f:versions").next()?;
-    let times: Option<Vec<_>> = owners("/f:spec").map(|entry| entry.time.as_ref().map(|time| time.0)).collect();
+    let times: Option<Vec<_>> = owners("/f:spec")
+        .map(|entry| entry.time.as_ref().map(|time| time.0))
+        .collect();
     times?.into_iter().max()
 }

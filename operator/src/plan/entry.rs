@@ -32,7 +32,14 @@ pub struct Entry {
 impl Entry {
     pub fn applied(manager: &str, api_version: String, fields: FieldSet) -> Self {
         let (operation, fields_type) = ("Apply".to_owned(), "FieldsV1".to_owned());
-        Self { manager: manager.to_owned(), operation, api_version, fields_type, fields, ..Self::default() }
+        Self {
+            manager: manager.to_owned(),
+            operation,
+            api_version,
+            fields_type,
+            fields,
+            ..Self::default()
+        }
     }
 
     pub fn is_apply(&self) -> bool {
@@ -45,11 +52,23 @@ impl Entry {
 
     /// Of two entries with one identity, the server keeps only the last.
     pub fn identity(&self) -> [&str; 4] {
-        [&self.manager, &self.operation, &self.subresource, if self.is_apply() { "" } else { &self.api_version }]
+        [
+            &self.manager,
+            &self.operation,
+            &self.subresource,
+            if self.is_apply() {
+                ""
+            } else {
+                &self.api_version
+            },
+        ]
     }
 
     pub fn with_fields(&self, fields: FieldSet) -> Self {
-        Self { fields, ..self.clone() }
+        Self {
+            fields,
+            ..self.clone()
+        }
     }
 }
 
@@ -88,18 +107,36 @@ mod tests {
     fn unknown_keys_are_carried_through() {
         let json = json!({"manager": "a", "operation": "Update", "apiVersion": "g/v1", "fieldsType": "FieldsV1",
             "fieldsV1": {"f:spec": {}}, "future": {"x": 1}});
-        assert_eq!(json!(serde_json::from_value::<Entry>(json.clone()).unwrap()), json);
+        assert_eq!(
+            json!(serde_json::from_value::<Entry>(json.clone()).unwrap()),
+            json
+        );
     }
 
     #[test]
     fn entries_of_one_identity_become_one_with_the_later_time() {
-        let at = |time: &str, entry| Entry { time: Some(time.into()), ..entry };
-        let status = Entry { subresource: "status".into(), ..entry("a Update v2", &["status.x"]) };
+        let at = |time: &str, entry| Entry {
+            time: Some(time.into()),
+            ..entry
+        };
+        let status = Entry {
+            subresource: "status".into(),
+            ..entry("a Update v2", &["status.x"])
+        };
         let entries = [
             at("2025-02-01T00:00:00Z", entry("a Update v2", &["spec.x"])),
             at("2025-01-01T00:00:00Z", entry("a Update v2", &["spec.y"])),
             status.clone(),
         ];
-        assert_eq!(unite(entries), [at("2025-02-01T00:00:00Z", entry("a Update v2", &["spec.x", "spec.y"])), status]);
+        assert_eq!(
+            unite(entries),
+            [
+                at(
+                    "2025-02-01T00:00:00Z",
+                    entry("a Update v2", &["spec.x", "spec.y"])
+                ),
+                status
+            ]
+        );
     }
 }

@@ -47,10 +47,20 @@ pub enum Reason {
 
 impl Reason {
     /// These can go away with nobody acting.
-    pub const PASSING: [Self; 4] = [Self::WebhookFailed, Self::Contended, Self::RequestFailed, Self::NotSettled];
+    pub const PASSING: [Self; 4] = [
+        Self::WebhookFailed,
+        Self::Contended,
+        Self::RequestFailed,
+        Self::NotSettled,
+    ];
 
     /// These show a cluster that is broken whether or not anyone migrates.
-    pub const BREAKAGE: [Self; 4] = [Self::ListFailed, Self::RemovedVersion, Self::WebhookFailed, Self::NamespaceGone];
+    pub const BREAKAGE: [Self; 4] = [
+        Self::ListFailed,
+        Self::RemovedVersion,
+        Self::WebhookFailed,
+        Self::NamespaceGone,
+    ];
 
     pub fn is_of(self, cause: &Cause) -> bool {
         cause.reason == self.to_string()
@@ -62,7 +72,10 @@ impl Reason {
 
     /// Would hit the next object too, so the sweep stops.
     pub fn halts(self) -> bool {
-        matches!(self, Self::EntriesDamaged | Self::BackupFailed | Self::Forbidden)
+        matches!(
+            self,
+            Self::EntriesDamaged | Self::BackupFailed | Self::Forbidden
+        )
     }
 }
 
@@ -86,11 +99,21 @@ pub struct Finding {
 impl Finding {
     pub fn blocker(reason: Reason, message: impl Into<String>, remedy: impl Into<String>) -> Self {
         let (paths, managers) = Default::default();
-        Self { reason, message: message.into(), remedy: remedy.into(), paths, managers, blocks: true }
+        Self {
+            reason,
+            message: message.into(),
+            remedy: remedy.into(),
+            paths,
+            managers,
+            blocks: true,
+        }
     }
 
     pub fn notice(reason: Reason, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { blocks: false, ..Self::blocker(reason, message, remedy) }
+        Self {
+            blocks: false,
+            ..Self::blocker(reason, message, remedy)
+        }
     }
 
     pub fn at(mut self, paths: impl IntoIterator<Item = String>) -> Self {
@@ -107,11 +130,23 @@ impl Finding {
     pub fn into_cause(self, count: i64, objects: Vec<String>) -> Cause {
         let (paths, managers) = (Vec::from_iter(self.paths), Vec::from_iter(self.managers));
         let (reason, message, remedy) = (self.reason.to_string(), self.message, self.remedy);
-        Cause { reason, message, remedy, paths, managers, count, objects }
+        Cause {
+            reason,
+            message,
+            remedy,
+            paths,
+            managers,
+            count,
+            objects,
+        }
     }
 
     pub fn retiring_target(version: &str, is_storage: bool) -> Self {
-        let role = if is_storage { "storage version" } else { "target version" };
+        let role = if is_storage {
+            "storage version"
+        } else {
+            "target version"
+        };
         Self::blocker(
             Reason::RetiringTarget,
             format!("{version} cannot be retired: it is still the {role}."),
@@ -120,7 +155,11 @@ impl Finding {
     }
 
     pub fn not_served() -> Self {
-        Self::blocker(Reason::NotServed, "No version is served, so no object can be read.", "Serve one version.")
+        Self::blocker(
+            Reason::NotServed,
+            "No version is served, so no object can be read.",
+            "Serve one version.",
+        )
     }
 
     pub fn still_served(route: &Route, version: &str) -> Self {
@@ -152,7 +191,10 @@ impl Finding {
                 route.target
             ),
         );
-        Self { blocks: route.options.retire.contains(version), ..finding }
+        Self {
+            blocks: route.options.retire.contains(version),
+            ..finding
+        }
     }
 
     pub fn would_lose_data(storage: &str, paths: BTreeSet<String>) -> Self {
@@ -183,11 +225,18 @@ impl Finding {
     }
 
     pub fn loss_accepted(paths: BTreeSet<String>) -> Self {
-        Self::notice(Reason::LossAccepted, "Values at these paths are dropped, as allowed.", "").at(paths)
+        Self::notice(
+            Reason::LossAccepted,
+            "Values at these paths are dropped, as allowed.",
+            "",
+        )
+        .at(paths)
     }
 
     pub fn paths_dropped(from: &str, target: &str, paths: BTreeSet<String>) -> Self {
-        let message = format!("Ownership of these {from} paths is dropped: nothing in {target} stands for them.");
+        let message = format!(
+            "Ownership of these {from} paths is dropped: nothing in {target} stands for them."
+        );
         Self::notice(Reason::PathsDropped, message, "").at(paths)
     }
 
@@ -211,14 +260,21 @@ impl Finding {
              `--managed-fields keep`. Otherwise look for a mutating admission webhook that edits managedFields."
         };
         let message = "A dry run of the rewrite came back with entries changed or missing.";
-        Self::blocker(Reason::WouldLoseOwners, message, remedy).at(retyped.into_iter().filter(|_| !strips_keys))
+        Self::blocker(Reason::WouldLoseOwners, message, remedy)
+            .at(retyped.into_iter().filter(|_| !strips_keys))
     }
 
     pub fn entries_damaged(restored: bool) -> Self {
-        let outcome = if restored { "They were put back" } else { "They could not be put back" };
+        let outcome = if restored {
+            "They were put back"
+        } else {
+            "They could not be put back"
+        };
         Self::blocker(
             Reason::EntriesDamaged,
-            format!("A write came back with entries changed or missing. {outcome}, and the sweep was stopped."),
+            format!(
+                "A write came back with entries changed or missing. {outcome}, and the sweep was stopped."
+            ),
             "Check whether the object is close to etcd's size limit, and whether an admission webhook edits \
              managedFields. Where entries are missing, have these managers apply again. Then run restow again.",
         )
@@ -275,7 +331,11 @@ impl Finding {
 
     /// The parser's own message can quote a value.
     pub fn malformed(error: &serde_json::Error) -> Self {
-        let why = if error.is_syntax() { "is nested more than 127 levels deep" } else { "has malformed metadata" };
+        let why = if error.is_syntax() {
+            "is nested more than 127 levels deep"
+        } else {
+            "has malformed metadata"
+        };
         Self::blocker(
             Reason::Malformed,
             format!("restow cannot read the object: it {why}."),
@@ -285,12 +345,22 @@ impl Finding {
 
     pub fn changed_by_admission(paths: BTreeSet<String>) -> Self {
         let message = "An admission webhook or policy changed these paths during the rewrite.";
-        Self::notice(Reason::ChangedByAdmission, message, "If that is unwanted, exempt restow from it.").at(paths)
+        Self::notice(
+            Reason::ChangedByAdmission,
+            message,
+            "If that is unwanted, exempt restow from it.",
+        )
+        .at(paths)
     }
 }
 
 pub fn allow_flags(paths: &BTreeSet<String>) -> String {
-    Vec::from_iter(paths.iter().map(|path| format!("--allow-loss {}", shell_quoted(path)))).join(" ")
+    Vec::from_iter(
+        paths
+            .iter()
+            .map(|path| format!("--allow-loss {}", shell_quoted(path))),
+    )
+    .join(" ")
 }
 
 /// For text from a cluster that ends up in a command that people paste.

@@ -27,7 +27,9 @@ impl Loss<'_> {
                 (true, true) => match self.evidence.rehearsal(home)? {
                     Rehearsal::Loses(paths) => paths.clone(),
                     // What was written only through newer versions need not be valid in this one.
-                    Rehearsal::Refused(_) if !self.entries.is_empty() && self.written_in(home).next().is_none() => {
+                    Rehearsal::Refused(_)
+                        if !self.entries.is_empty() && self.written_in(home).next().is_none() =>
+                    {
                         continue;
                     }
                     Rehearsal::Refused(blocker) => {
@@ -36,8 +38,9 @@ impl Loss<'_> {
                     }
                 },
             };
-            let (allowed, paths): (Paths, Paths) =
-                paths.into_iter().partition(|path| options.allow_loss.contains(path));
+            let (allowed, paths): (Paths, Paths) = paths
+                .into_iter()
+                .partition(|path| options.allow_loss.contains(path));
             accepted.extend(allowed);
             if crd.serves(home) {
                 lost.extend(paths);
@@ -53,25 +56,41 @@ impl Loss<'_> {
     /// The versions that the object may be stored in. Entries count too, in case someone trimmed by hand.
     pub fn homes(&self) -> BTreeSet<&str> {
         let crd = &self.route.crd;
-        let named = self.entries.iter().map(|entry| self.route.version_of(entry)).filter(|version| crd.serves(version));
-        crd.stored_versions.iter().map(String::as_str).chain(named).collect()
+        let named = self
+            .entries
+            .iter()
+            .map(|entry| self.route.version_of(entry))
+            .filter(|version| crd.serves(version));
+        crd.stored_versions
+            .iter()
+            .map(String::as_str)
+            .chain(named)
+            .collect()
     }
 
     fn written_in(&self, version: &str) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| self.route.version_of(entry) == version)
+        self.entries
+            .iter()
+            .filter(move |entry| self.route.version_of(entry) == version)
     }
 
     /// A value must survive the schema of the version that is written, and then that of storage.
     fn sieves<'s>(&'s self, home: &'s str, through: &'s str) -> impl Iterator<Item = &'s str> {
         let versions = BTreeSet::from([through, self.route.crd.storage()]);
-        versions.into_iter().filter(move |version| self.route.has_gaps(home, version))
+        versions
+            .into_iter()
+            .filter(move |version| self.route.has_gaps(home, version))
     }
 
     fn read(&self, home: &str, through: &str) -> Result<Paths, Question> {
         let crd = &self.route.crd;
         let mut paths = Paths::new();
         for sieve in self.sieves(home, through) {
-            paths.extend(lacking(&self.evidence.view(home)?.content, crd.schema(home), crd.schema(sieve)));
+            paths.extend(lacking(
+                &self.evidence.view(home)?.content,
+                crd.schema(home),
+                crd.schema(sieve),
+            ));
         }
         Ok(paths)
     }
@@ -82,19 +101,30 @@ impl Loss<'_> {
         let mut paths = Paths::new();
         for sieve in self.sieves(home, through) {
             let (old, new) = (crd.schema(home), crd.schema(sieve));
-            let others = self.entries.iter().filter(|entry| self.route.version_of(entry) != sieve);
+            let others = self
+                .entries
+                .iter()
+                .filter(|entry| self.route.version_of(entry) != sieve);
             let members: Vec<_> = others.flat_map(|entry| entry.fields.members()).collect();
             for path in &members {
-                let lacks =
-                    |schema: &crate::fields::Schema, end: usize| schema.at(&path[..end]).child(&path[end]).is_none();
-                if let Some(end) = (0..path.len()).find(|end| lacks(new, *end) && !lacks(old, *end)) {
+                let lacks = |schema: &crate::fields::Schema, end: usize| {
+                    schema.at(&path[..end]).child(&path[end]).is_none()
+                };
+                if let Some(end) = (0..path.len()).find(|end| lacks(new, *end) && !lacks(old, *end))
+                {
                     paths.insert(spell(&path[..=end], old));
                 }
             }
             let named: Paths = members.iter().map(|path| spell(path, old)).collect();
             let may_hide = |parent: &String| named.iter().any(|path| is_within(path, parent));
-            let gaps = self.route.difference(home, sieve).into_iter().flat_map(|difference| &difference.gaps);
-            let unchecked = gaps.filter(|gap| self.entries.is_empty() || gap.hidden_in.as_ref().is_some_and(may_hide));
+            let gaps = self
+                .route
+                .difference(home, sieve)
+                .into_iter()
+                .flat_map(|difference| &difference.gaps);
+            let unchecked = gaps.filter(|gap| {
+                self.entries.is_empty() || gap.hidden_in.as_ref().is_some_and(may_hide)
+            });
             paths.extend(unchecked.map(|gap| gap.path.clone()));
         }
         paths
@@ -107,18 +137,29 @@ impl Loss<'_> {
         for entry in self.entries {
             match crd.version(self.route.version_of(entry)) {
                 Some(version) if version.served => {}
-                Some(version) => paths.extend(self.evidence.mapping(&version.name)?.unplaced.clone()),
+                Some(version) => {
+                    paths.extend(self.evidence.mapping(&version.name)?.unplaced.clone())
+                }
                 None => gone.push(entry.clone()),
             }
         }
         // With nothing to probe, only the names of fields are left to go by.
         if self.entries.is_empty() || !gone.is_empty() {
-            paths.extend(Loss { entries: &gone, ..*self }.inferred(home, target));
+            paths.extend(
+                Loss {
+                    entries: &gone,
+                    ..*self
+                }
+                .inferred(home, target),
+            );
         }
         Ok(paths)
     }
 }
 
 fn is_within(path: &str, parent: &str) -> bool {
-    parent.is_empty() || path.strip_prefix(parent).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    parent.is_empty()
+        || path
+            .strip_prefix(parent)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

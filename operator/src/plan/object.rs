@@ -18,13 +18,20 @@ pub struct ObjectName {
 impl ObjectName {
     pub fn parse(text: &str) -> Self {
         let (namespace, name) = text.split_once('/').unwrap_or(("", text));
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+        Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 }
 
 impl fmt::Display for ObjectName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace.is_empty() { f.write_str(&self.name) } else { write!(f, "{}/{}", self.namespace, self.name) }
+        if self.namespace.is_empty() {
+            f.write_str(&self.name)
+        } else {
+            write!(f, "{}/{}", self.namespace, self.name)
+        }
     }
 }
 
@@ -55,7 +62,10 @@ impl Object {
     }
 
     pub fn name(&self) -> ObjectName {
-        ObjectName { namespace: self.namespace.clone(), name: self.name.clone() }
+        ObjectName {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+        }
     }
 }
 
@@ -68,11 +78,16 @@ pub struct View {
 
 impl View {
     pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
-        Ok(Self { content: serde_json::from_slice(json)?, bytes: json.len() })
+        Ok(Self {
+            content: serde_json::from_slice(json)?,
+            bytes: json.len(),
+        })
     }
 
     pub fn resource_version(&self) -> &str {
-        self.content["metadata"]["resourceVersion"].as_str().unwrap_or_default()
+        self.content["metadata"]["resourceVersion"]
+            .as_str()
+            .unwrap_or_default()
     }
 }
 
@@ -96,19 +111,26 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn view(&self, version: &str) -> Result<&View, Question> {
-        self.views.get(version).ok_or_else(|| Question::View(version.to_owned()))
+        self.views
+            .get(version)
+            .ok_or_else(|| Question::View(version.to_owned()))
     }
 
     /// The view through `version`, or else any that is at hand.
     pub fn nearest_view(&self, version: &str) -> Result<&View, Question> {
-        self.view(version).or_else(|question| self.views.values().next().ok_or(question))
+        self.view(version)
+            .or_else(|question| self.views.values().next().ok_or(question))
     }
 
     pub fn mapping(&self, version: &str) -> Result<&Mapping, Question> {
-        self.mappings.get(version).ok_or_else(|| Question::Mapping(version.to_owned()))
+        self.mappings
+            .get(version)
+            .ok_or_else(|| Question::Mapping(version.to_owned()))
     }
 
     pub fn rehearsal(&self, version: &str) -> Result<&Rehearsal, Question> {
-        self.rehearsals.get(version).ok_or_else(|| Question::Rehearsal(version.to_owned()))
+        self.rehearsals
+            .get(version)
+            .ok_or_else(|| Question::Rehearsal(version.to_owned()))
     }
 }

@@ -19,12 +19,22 @@ pub fn parse_version_name(text: &str) -> Result<String, String> {
     let is_label = text.len() <= 63
         && text.starts_with(|c: char| c.is_ascii_lowercase())
         && !text.ends_with('-')
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if is_label { Ok(text.to_owned()) } else { Err("not a version name such as v1beta1".to_owned()) }
+        && text
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if is_label {
+        Ok(text.to_owned())
+    } else {
+        Err("not a version name such as v1beta1".to_owned())
+    }
 }
 
 /// The limit keeps every deadline within what a clock can hold.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    if duration <= Duration::from_hours(365 * 24) { Ok(duration) } else { Err("longer than a year".to_owned()) }
+    if duration <= Duration::from_hours(365 * 24) {
+        Ok(duration)
+    } else {
+        Err("longer than a year".to_owned())
+    }
 }

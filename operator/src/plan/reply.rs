@@ -31,16 +31,28 @@ pub fn judge(route: &Route, intended: &[Entry], reply: &[Entry]) -> Verdict {
     let borrowed = owned_by(&own);
     let comparable = |entries: &[Entry]| {
         unite(entries.iter().map(|entry| {
-            entry.with_fields(collapse(&entry.fields, route.crd.schema(route.version_of(entry))).difference(&borrowed))
+            entry.with_fields(
+                collapse(&entry.fields, route.crd.schema(route.version_of(entry)))
+                    .difference(&borrowed),
+            )
         }))
     };
     let (wanted, got) = (comparable(intended), comparable(&others));
-    let crowded = !own.is_empty() && intended.iter().filter(|entry| !entry.is_apply()).count() >= MAX_UPDATE_ENTRIES;
-    let has_keys = |entries: &[Entry]| entries.iter().any(|e| !e.subresource.is_empty() || !e.unknown.is_empty());
+    let crowded = !own.is_empty()
+        && intended.iter().filter(|entry| !entry.is_apply()).count() >= MAX_UPDATE_ENTRIES;
+    let has_keys = |entries: &[Entry]| {
+        entries
+            .iter()
+            .any(|e| !e.subresource.is_empty() || !e.unknown.is_empty())
+    };
     if !got.is_empty() && has_keys(&wanted) && !has_keys(&got) {
         Verdict::Stripped
     } else if wanted == got || (crowded && owned_by(&wanted) == owned_by(&got)) {
-        if own.is_empty() { Verdict::Exact } else { Verdict::Borrowed }
+        if own.is_empty() {
+            Verdict::Exact
+        } else {
+            Verdict::Borrowed
+        }
     } else {
         Verdict::Wrong
     }
@@ -49,17 +61,35 @@ pub fn judge(route: &Route, intended: &[Entry], reply: &[Entry]) -> Verdict {
 /// The entries to put back when someone wrote after the write that `damaged` them. What they took stays theirs.
 pub fn restore_after_race(intended: &[Entry], damaged: &[Entry], current: &[Entry]) -> Vec<Entry> {
     let gained = |entry: &Entry| {
-        let before = owned_by(damaged.iter().filter(|old| old.identity() == entry.identity()));
+        let before = owned_by(
+            damaged
+                .iter()
+                .filter(|old| old.identity() == entry.identity()),
+        );
         // An apply states all that its manager owns.
-        if entry.is_apply() { entry.clone() } else { entry.with_fields(entry.fields.difference(&before)) }
+        if entry.is_apply() {
+            entry.clone()
+        } else {
+            entry.with_fields(entry.fields.difference(&before))
+        }
     };
     // The server makes this manager up for an object that has no entries.
     let is_real = |entry: &&Entry| !entry.is_own() && entry.manager != "before-first-apply";
-    let written: Vec<_> = current.iter().filter(is_real).filter(|entry| !damaged.contains(entry)).map(gained).collect();
+    let written: Vec<_> = current
+        .iter()
+        .filter(is_real)
+        .filter(|entry| !damaged.contains(entry))
+        .map(gained)
+        .collect();
     let updated = owned_by(written.iter().filter(|entry| !entry.is_apply()));
-    let reapplied = |entry: &&Entry| entry.is_apply() && written.iter().any(|new| new.identity() == entry.identity());
+    let reapplied = |entry: &&Entry| {
+        entry.is_apply() && written.iter().any(|new| new.identity() == entry.identity())
+    };
     let kept = intended.iter().filter(|entry| !reapplied(entry));
-    unite(kept.map(|entry| entry.with_fields(entry.fields.difference(&updated))).chain(written.iter().cloned()))
+    unite(
+        kept.map(|entry| entry.with_fields(entry.fields.difference(&updated)))
+            .chain(written.iter().cloned()),
+    )
 }
 
 /// Past etcd's limit the server stores an object without its entries, and a dry run gives no sign of it.
@@ -81,14 +111,22 @@ pub fn changed_by_admission(
             .map(|change| spell(&change.path, schema))
             .collect();
     }
-    let defaulted = after.entries.iter().any(Entry::is_own) || route.may_grow() && after.entries.is_empty();
+    let defaulted =
+        after.entries.iter().any(Entry::is_own) || route.may_grow() && after.entries.is_empty();
     let changed = [
         ("metadata.labels", before.labels != after.labels),
-        ("metadata.annotations", before.annotations != after.annotations),
+        (
+            "metadata.annotations",
+            before.annotations != after.annotations,
+        ),
         ("metadata.finalizers", before.finalizers != after.finalizers),
         ("spec", before.generation != after.generation && !defaulted),
     ];
-    changed.into_iter().filter(|(_, differs)| *differs).map(|(path, _)| path.to_owned()).collect()
+    changed
+        .into_iter()
+        .filter(|(_, differs)| *differs)
+        .map(|(path, _)| path.to_owned())
+        .collect()
 }
 
 #[cfg(test)]
@@ -102,19 +140,37 @@ mod tests {
     fn only_what_restow_took_may_be_missing() {
         let route = route(&["v2 storage"], |_| json!({}));
         let intended = [entry("a Apply v2", &["spec.x", "spec.y"])];
-        let (less, own) = (entry("a Apply v2", &["spec.x"]), |path| entry("restow Update v2", &[path]));
+        let (less, own) = (entry("a Apply v2", &["spec.x"]), |path| {
+            entry("restow Update v2", &[path])
+        });
         assert_eq!(judge(&route, &intended, &intended), Verdict::Exact);
-        assert_eq!(judge(&route, &intended, &[less.clone(), own("spec.y")]), Verdict::Borrowed);
-        assert_eq!(judge(&route, &intended, &[less.clone(), own("spec.z")]), Verdict::Wrong);
+        assert_eq!(
+            judge(&route, &intended, &[less.clone(), own("spec.y")]),
+            Verdict::Borrowed
+        );
+        assert_eq!(
+            judge(&route, &intended, &[less.clone(), own("spec.z")]),
+            Verdict::Wrong
+        );
         assert_eq!(judge(&route, &intended, &[less]), Verdict::Wrong);
         assert_eq!(judge(&route, &intended, &[]), Verdict::Wrong);
     }
 
     #[test]
     fn putting_back_keeps_what_others_wrote_meanwhile() {
-        let intended = [entry("a Apply v2", &["spec.x", "spec.y"]), entry("b Apply v2", &["spec.z"])];
-        let since = [entry("b Apply v2", &["spec.w"]), entry("c Update v2", &["spec.y"])];
-        let current = [&since[..], &[entry("before-first-apply Update v2", &["spec.x"])]].concat();
+        let intended = [
+            entry("a Apply v2", &["spec.x", "spec.y"]),
+            entry("b Apply v2", &["spec.z"]),
+        ];
+        let since = [
+            entry("b Apply v2", &["spec.w"]),
+            entry("c Update v2", &["spec.y"]),
+        ];
+        let current = [
+            &since[..],
+            &[entry("before-first-apply Update v2", &["spec.x"])],
+        ]
+        .concat();
         assert_eq!(
             restore_after_race(&intended, &[], &current),
             [&[entry("a Apply v2", &["spec.x"])], &since[..]].concat()

@@ -51,21 +51,48 @@ pub struct Rewrite {
     pub notices: Vec<Finding>,
 }
 
-pub fn plan(route: &Route, object: &Object, duty: Duty, evidence: &Evidence) -> Result<Plan, Question> {
+pub fn plan(
+    route: &Route,
+    object: &Object,
+    duty: Duty,
+    evidence: &Evidence,
+) -> Result<Plan, Question> {
     let entries = loan::repaid(&object.entries);
     let has_own = object.entries.iter().any(Entry::is_own);
-    let Sorted { stale, kept, mut findings, waits } = sort(route, &entries, duty);
+    let Sorted {
+        stale,
+        kept,
+        mut findings,
+        waits,
+    } = sort(route, &entries, duty);
     if !(duty.restore || has_own || waits || !stale.is_empty()) {
-        return Ok(Plan { rewrite: None, findings });
+        return Ok(Plan {
+            rewrite: None,
+            findings,
+        });
     }
     // While an entry names a version that is gone, any write by anyone erases every entry.
-    let urgent = has_own || stale.iter().any(|entry| route.crd.version(route.version_of(entry)).is_none());
-    let loss = Loss { route, entries: &entries, evidence };
+    let urgent = has_own
+        || stale
+            .iter()
+            .any(|entry| route.crd.version(route.version_of(entry)).is_none());
+    let loss = Loss {
+        route,
+        entries: &entries,
+        evidence,
+    };
     if waits && !urgent {
         if route.crd.webhook.is_none() {
-            findings.extend(loss.findings(&route.target)?.into_iter().filter(|finding| finding.blocks));
+            findings.extend(
+                loss.findings(&route.target)?
+                    .into_iter()
+                    .filter(|finding| finding.blocks),
+            );
         }
-        return Ok(Plan { rewrite: None, findings });
+        return Ok(Plan {
+            rewrite: None,
+            findings,
+        });
     }
 
     let mut rewrite = Rewrite::default();
@@ -74,13 +101,24 @@ pub fn plan(route: &Route, object: &Object, duty: Duty, evidence: &Evidence) -> 
         _ => loss.findings(&route.target)?,
     };
     if !outcomes.iter().any(|finding| finding.blocks) {
-        let converted = convert(route, &stale, &entries, evidence, &mut outcomes, &mut rewrite.moves)?;
+        let converted = convert(
+            route,
+            &stale,
+            &entries,
+            evidence,
+            &mut outcomes,
+            &mut rewrite.moves,
+        )?;
         rewrite.entries = unite(kept.into_iter().cloned().chain(converted));
     }
-    let (blockers, notices): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(|finding| finding.blocks);
+    let (blockers, notices): (Vec<_>, Vec<_>) =
+        outcomes.into_iter().partition(|finding| finding.blocks);
     if !blockers.is_empty() {
         findings.extend(blockers);
-        return Ok(Plan { rewrite: None, findings });
+        return Ok(Plan {
+            rewrite: None,
+            findings,
+        });
     }
     if let ([], [first, ..]) = (&rewrite.entries[..], &stale[..]) {
         // With no entries at all, the next apply would invent an owner of everything.
@@ -88,15 +126,23 @@ pub fn plan(route: &Route, object: &Object, duty: Duty, evidence: &Evidence) -> 
         rewrite.entries.push(in_target(route, first, name));
     }
     rewrite.notices = notices;
-    rewrite.converted = stale.iter().map(|entry| (entry.manager.clone(), route.version_of(entry).to_owned())).collect();
+    rewrite.converted = stale
+        .iter()
+        .map(|entry| (entry.manager.clone(), route.version_of(entry).to_owned()))
+        .collect();
     choose_versions(&mut rewrite, &loss)?;
 
     let size = |entries: &[Entry]| serde_json::json!(entries).to_string().len();
-    if route.may_grow() || (!route.restores_all() && size(&rewrite.entries) > size(&object.entries)) {
-        rewrite.weight = Some(evidence.nearest_view(&route.target)?.bytes).filter(|bytes| *bytes > WEIGH_ABOVE);
+    if route.may_grow() || (!route.restores_all() && size(&rewrite.entries) > size(&object.entries))
+    {
+        rewrite.weight =
+            Some(evidence.nearest_view(&route.target)?.bytes).filter(|bytes| *bytes > WEIGH_ABOVE);
     }
     rewrite.needs_dry_run |= rewrite.weight.is_some() || !route.retyped().is_empty();
-    Ok(Plan { rewrite: Some(rewrite), findings })
+    Ok(Plan {
+        rewrite: Some(rewrite),
+        findings,
+    })
 }
 
 struct Sorted<'e> {
@@ -109,15 +155,24 @@ struct Sorted<'e> {
 }
 
 fn sort<'e>(route: &Route, entries: &'e [Entry], duty: Duty) -> Sorted<'e> {
-    let mut sorted = Sorted { stale: Vec::new(), kept: Vec::new(), findings: Vec::new(), waits: false };
+    let mut sorted = Sorted {
+        stale: Vec::new(),
+        kept: Vec::new(),
+        findings: Vec::new(),
+        waits: false,
+    };
     for entry in entries {
         let version = route.version_of(entry);
         let manager = [entry.manager.clone()];
         if route.options.managed_fields == ManagedFields::Keep || !route.is_retiring(version) {
         } else if route.crd.serves(version) && (duty.is_back)(entry) {
-            sorted.findings.push(Finding::still_written(route, version).by(manager));
+            sorted
+                .findings
+                .push(Finding::still_written(route, version).by(manager));
         } else if route.must_wait_for(version) {
-            sorted.findings.push(Finding::still_served(route, version).by(manager));
+            sorted
+                .findings
+                .push(Finding::still_served(route, version).by(manager));
             sorted.waits = true;
         } else {
             sorted.stale.push(entry);
@@ -129,7 +184,10 @@ fn sort<'e>(route: &Route, entries: &'e [Entry], duty: Duty) -> Sorted<'e> {
 }
 
 fn in_target(route: &Route, entry: &Entry, fields: FieldSet) -> Entry {
-    Entry { api_version: route.crd.api_version(&route.target), ..entry.with_fields(fields) }
+    Entry {
+        api_version: route.crd.api_version(&route.target),
+        ..entry.with_fields(fields)
+    }
 }
 
 fn convert(
@@ -141,14 +199,26 @@ fn convert(
     moves: &mut Moves,
 ) -> Result<Vec<Entry>, Question> {
     let mut by_version: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
-    for entry in stale.iter().filter(|_| route.options.managed_fields == ManagedFields::Convert) {
-        by_version.entry(route.version_of(entry)).or_default().push(entry);
+    for entry in stale
+        .iter()
+        .filter(|_| route.options.managed_fields == ManagedFields::Convert)
+    {
+        by_version
+            .entry(route.version_of(entry))
+            .or_default()
+            .push(entry);
     }
     let (owned, mut converted) = (owned_by(all), Vec::new());
     for (version, entries) in by_version {
         let from = route.crd.version(version).map(|version| &version.schema);
-        let mapping = from.and(route.crd.webhook.as_ref()).map(|_| evidence.mapping(version)).transpose()?;
-        if let Some(unanswered) = mapping.map(|mapping| &mapping.unanswered).filter(|paths| !paths.is_empty()) {
+        let mapping = from
+            .and(route.crd.webhook.as_ref())
+            .map(|_| evidence.mapping(version))
+            .transpose()?;
+        if let Some(unanswered) = mapping
+            .map(|mapping| &mapping.unanswered)
+            .filter(|paths| !paths.is_empty())
+        {
             let managers = entries.iter().map(|entry| entry.manager.clone());
             findings.push(Finding::unmapped(version, unanswered.clone()).by(managers));
             continue;
@@ -165,7 +235,11 @@ fn convert(
                     // Under a webhook, another version's content is laid out differently.
                     let view = match route.crd.webhook {
                         Some(_) => evidence.view(&route.target),
-                        None => evidence.nearest_view(if route.crd.serves(version) { version } else { &route.target }),
+                        None => evidence.nearest_view(if route.crd.serves(version) {
+                            version
+                        } else {
+                            &route.target
+                        }),
                     };
                     let carry = Carry {
                         from,
@@ -175,11 +249,16 @@ fn convert(
                         owned_in_version: &owned_in_version,
                         owned: &owned,
                     };
-                    carry.carry(&entry.fields).map_err(|NeedsContent| Question::View(route.target.clone()))?
+                    carry
+                        .carry(&entry.fields)
+                        .map_err(|NeedsContent| Question::View(route.target.clone()))?
                 }
             };
             if !dropped.is_empty() {
-                findings.push(Finding::paths_dropped(version, &route.target, dropped).by([entry.manager.clone()]));
+                findings.push(
+                    Finding::paths_dropped(version, &route.target, dropped)
+                        .by([entry.manager.clone()]),
+                );
             }
             converted.push(in_target(route, entry, fields));
         }
@@ -190,9 +269,15 @@ fn convert(
 /// The server converts the object to every entry's version on a write, and erases all entries if that fails.
 /// A write through the one version that all entries are in needs no conversion.
 fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
-    let Loss { route, evidence, .. } = loss;
+    let Loss {
+        route, evidence, ..
+    } = loss;
     let (crd, target) = (&route.crd, route.target.as_str());
-    let named: BTreeSet<&str> = rewrite.entries.iter().map(|entry| route.version_of(entry)).collect();
+    let named: BTreeSet<&str> = rewrite
+        .entries
+        .iter()
+        .map(|entry| route.version_of(entry))
+        .collect();
     let mut versions = vec![target];
     for version in named.iter().copied().filter(|version| *version != target) {
         rewrite.needs_dry_run = true;
@@ -203,14 +288,25 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
         }
     }
     for version in versions {
-        let gains_defaults = |home: &&str| route.difference(home, version).is_some_and(|d| d.gains_defaults);
+        let gains_defaults = |home: &&str| {
+            route
+                .difference(home, version)
+                .is_some_and(|d| d.gains_defaults)
+        };
         let view = match crd.webhook {
             Some(_) => Some(evidence.view(version)?),
-            None if loss.homes().iter().any(gains_defaults) => Some(evidence.nearest_view(version)?),
+            None if loss.homes().iter().any(gains_defaults) => {
+                Some(evidence.nearest_view(version)?)
+            }
             None => None,
         };
         let record = view.and_then(|view| {
-            loan::record(&rewrite.entries, &view.content, crd.schema(version), crd.api_version(version))
+            loan::record(
+                &rewrite.entries,
+                &view.content,
+                crd.schema(version),
+                crd.api_version(version),
+            )
         });
         rewrite.through.push((version.to_owned(), record));
     }
@@ -227,17 +323,43 @@ mod tests {
         testing::{entry, list, object, route, text},
     };
 
-    fn plan_for(route: &Route, entries: Vec<Entry>, views: &[(&str, Value)]) -> Result<Plan, Question> {
+    fn plan_for(
+        route: &Route,
+        entries: Vec<Entry>,
+        views: &[(&str, Value)],
+    ) -> Result<Plan, Question> {
         let mut object = Object::default();
         object.entries = entries;
-        let views = views.iter().map(|(name, content)| (name.to_string(), View { content: content.clone(), bytes: 1 }));
-        let evidence = Evidence { views: views.collect(), ..Evidence::default() };
-        plan(route, &object, Duty { restore: route.restores_all(), is_back: &|_| false }, &evidence)
+        let views = views.iter().map(|(name, content)| {
+            (
+                name.to_string(),
+                View {
+                    content: content.clone(),
+                    bytes: 1,
+                },
+            )
+        });
+        let evidence = Evidence {
+            views: views.collect(),
+            ..Evidence::default()
+        };
+        plan(
+            route,
+            &object,
+            Duty {
+                restore: route.restores_all(),
+                is_back: &|_| false,
+            },
+            &evidence,
+        )
     }
 
     fn blockers(plan: Plan) -> Vec<(Reason, Vec<String>)> {
         assert!(plan.rewrite.is_none());
-        plan.findings.into_iter().map(|finding| (finding.reason, Vec::from_iter(finding.paths))).collect()
+        plan.findings
+            .into_iter()
+            .map(|finding| (finding.reason, Vec::from_iter(finding.paths)))
+            .collect()
     }
 
     fn v1_has_more(version: &str) -> Value {
@@ -252,9 +374,20 @@ mod tests {
     #[test]
     fn a_trimmed_crd_leaves_only_stale_entries_due() {
         let route = route(&["v2 storage"], v1_has_more);
-        assert!(plan_for(&route, vec![entry("a Apply v2", &["spec.a"])], &[]).unwrap().rewrite.is_none());
-        let rewrite =
-            plan_for(&route, vec![entry("a Apply v1", &["spec.a", "spec.old"])], &[]).unwrap().rewrite.unwrap();
+        assert!(
+            plan_for(&route, vec![entry("a Apply v2", &["spec.a"])], &[])
+                .unwrap()
+                .rewrite
+                .is_none()
+        );
+        let rewrite = plan_for(
+            &route,
+            vec![entry("a Apply v1", &["spec.a", "spec.old"])],
+            &[],
+        )
+        .unwrap()
+        .rewrite
+        .unwrap();
         assert_eq!(rewrite.entries, [entry("a Apply v2", &["spec.a"])]);
         assert_eq!(Vec::from_iter(&rewrite.notices[0].paths), ["spec.old"]);
     }
@@ -262,28 +395,53 @@ mod tests {
     #[test]
     fn content_is_asked_for_and_then_judged() {
         let route = route(&["v1 stored retire", "v2 storage"], v1_has_more);
-        assert_eq!(plan_for(&route, vec![], &[]).unwrap_err(), Question::View("v1".into()));
+        assert_eq!(
+            plan_for(&route, vec![], &[]).unwrap_err(),
+            Question::View("v1".into())
+        );
         let plan = plan_for(&route, vec![], &[("v1", json!({"spec": {"old": "x"}}))]).unwrap();
-        assert_eq!(blockers(plan), [(Reason::WouldLoseData, vec!["spec.old".into()])]);
+        assert_eq!(
+            blockers(plan),
+            [(Reason::WouldLoseData, vec!["spec.old".into()])]
+        );
     }
 
     #[test]
     fn for_an_unserved_version_entries_are_the_evidence() {
         let route = route(&["v1 stored unserved", "v2 storage"], v1_has_more);
-        let lost = |entries| blockers(plan_for(&route, entries, &[]).unwrap()).remove(0).1;
+        let lost = |entries| {
+            blockers(plan_for(&route, entries, &[]).unwrap())
+                .remove(0)
+                .1
+        };
         assert_eq!(lost(vec![entry("a Apply v1", &["spec.old"])]), ["spec.old"]);
-        assert_eq!(lost(vec![entry("a Apply v1", &["spec.rules"])]), ["spec.rules[].weight"]);
+        assert_eq!(
+            lost(vec![entry("a Apply v1", &["spec.rules"])]),
+            ["spec.rules[].weight"]
+        );
         assert_eq!(lost(vec![]), ["spec.old", "spec.rules[].weight"]);
-        let safe = vec![entry("a Apply v1", &["spec.a"]), entry("b Apply v2", &["spec.rules"])];
+        let safe = vec![
+            entry("a Apply v1", &["spec.a"]),
+            entry("b Apply v2", &["spec.rules"]),
+        ];
         assert!(plan_for(&route, safe, &[]).unwrap().rewrite.is_some());
     }
 
     #[test]
     fn an_entry_in_a_removed_version_does_not_wait_for_one_in_a_served_version() {
         let route = route(&["v1", "v2 storage"], v1_has_more);
-        let entries = vec![entry("a Apply v1", &["spec.a"]), entry("b Apply v1alpha1", &["spec.a"])];
+        let entries = vec![
+            entry("a Apply v1", &["spec.a"]),
+            entry("b Apply v1alpha1", &["spec.a"]),
+        ];
         let plan = plan_for(&route, entries, &[("v1", json!({}))]).unwrap();
         assert_eq!(plan.findings[0].reason, Reason::StillServed);
-        assert_eq!(plan.rewrite.unwrap().entries, [entry("a Apply v1", &["spec.a"]), entry("b Apply v2", &["spec.a"])]);
+        assert_eq!(
+            plan.rewrite.unwrap().entries,
+            [
+                entry("a Apply v1", &["spec.a"]),
+                entry("b Apply v2", &["spec.a"])
+            ]
+        );
     }
 }

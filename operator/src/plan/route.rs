@@ -19,25 +19,48 @@ pub struct Route {
 impl Route {
     pub fn new(crd: Crd, options: Options) -> Self {
         let served = crd.versions.iter().filter(|version| version.served);
-        let target = served.max_by_key(|version| (version.storage, KubeVersion::parse(&version.name).priority()));
-        let target = target.map_or(crd.storage(), |version| &version.name).to_owned();
+        let target = served.max_by_key(|version| {
+            (
+                version.storage,
+                KubeVersion::parse(&version.name).priority(),
+            )
+        });
+        let target = target
+            .map_or(crd.storage(), |version| &version.name)
+            .to_owned();
         let mut differences = BTreeMap::new();
         for (from, old) in crd.versions.iter().enumerate() {
-            for (to, new) in crd.versions.iter().enumerate().filter(|(to, _)| *to != from) {
+            for (to, new) in crd
+                .versions
+                .iter()
+                .enumerate()
+                .filter(|(to, _)| *to != from)
+            {
                 differences.insert((from, to), Difference::between(&old.schema, &new.schema));
             }
         }
-        Self { crd, options, target, differences }
+        Self {
+            crd,
+            options,
+            target,
+            differences,
+        }
     }
 
     /// `None` if the versions are the same, or either is gone.
     pub fn difference(&self, from: &str, to: &str) -> Option<&Difference> {
-        let index = |name| self.crd.versions.iter().position(|version| version.name == name);
+        let index = |name| {
+            self.crd
+                .versions
+                .iter()
+                .position(|version| version.name == name)
+        };
         self.differences.get(&(index(from)?, index(to)?))
     }
 
     pub fn has_gaps(&self, from: &str, to: &str) -> bool {
-        self.difference(from, to).is_some_and(|difference| !difference.gaps.is_empty())
+        self.difference(from, to)
+            .is_some_and(|difference| !difference.gaps.is_empty())
     }
 
     pub fn version_of<'e>(&self, entry: &'e Entry) -> &'e str {
@@ -53,7 +76,10 @@ impl Route {
         let generation = |name| KubeVersion::parse(name).generation();
         let incoming = || {
             !self.is_retired(version)
-                && self.crd.version(version).is_some_and(|version| !version.deprecated)
+                && self
+                    .crd
+                    .version(version)
+                    .is_some_and(|version| !version.deprecated)
                 && generation(version) > generation(self.crd.storage())
         };
         version != self.target && !incoming()
@@ -61,7 +87,8 @@ impl Route {
 
     /// Whether a client that goes on writing `version` would break once its entries are in the target.
     pub fn must_wait_for(&self, version: &str) -> bool {
-        !self.is_retired(version) && (self.crd.webhook.is_some() || self.has_gaps(version, &self.target))
+        !self.is_retired(version)
+            && (self.crd.webhook.is_some() || self.has_gaps(version, &self.target))
     }
 
     /// The API never says which version an object is stored in, so a second stored version makes all due.
@@ -71,32 +98,60 @@ impl Route {
 
     /// What stops a sweep before it starts.
     pub fn obstacle(&self) -> Option<Finding> {
-        let in_use = [self.crd.storage(), &self.target].into_iter().find(|v| self.options.retire.contains(*v));
+        let in_use = [self.crd.storage(), &self.target]
+            .into_iter()
+            .find(|v| self.options.retire.contains(*v));
         match in_use {
-            Some(version) => Some(Finding::retiring_target(version, version == self.crd.storage())),
+            Some(version) => Some(Finding::retiring_target(
+                version,
+                version == self.crd.storage(),
+            )),
             None => (!self.crd.serves(&self.target)).then(Finding::not_served),
         }
     }
 
     /// A notice for each retired version that the CRD lacks. It may be a typing mistake, or removed already.
     pub fn unknown_versions(&self) -> impl Iterator<Item = Finding> {
-        let unknown = self.options.retire.iter().filter(|name| self.crd.version(name).is_none());
-        unknown.map(|name| Finding::notice(Reason::NoSuchVersion, format!("The CRD has no version {name}."), ""))
+        let unknown = self
+            .options
+            .retire
+            .iter()
+            .filter(|name| self.crd.version(name).is_none());
+        unknown.map(|name| {
+            Finding::notice(
+                Reason::NoSuchVersion,
+                format!("The CRD has no version {name}."),
+                "",
+            )
+        })
     }
 
     /// Whether a rewrite can leave an object larger than it was.
     pub fn may_grow(&self) -> bool {
         let grows = |from: &str, to: &str| {
-            from.len() < to.len() || self.difference(from, to).is_some_and(|d| d.gains_defaults || d.regrouped)
+            from.len() < to.len()
+                || self
+                    .difference(from, to)
+                    .is_some_and(|d| d.gains_defaults || d.regrouped)
         };
         let stored = self.crd.stored_versions.iter();
-        self.crd.webhook.is_some() || stored.clone().any(|v| grows(v, &self.target) || grows(v, self.crd.storage()))
+        self.crd.webhook.is_some()
+            || stored
+                .clone()
+                .any(|v| grows(v, &self.target) || grows(v, self.crd.storage()))
     }
 
     /// Paths whose type differs under conversion `None`, which can make the server erase an object's entries.
     pub fn retyped(&self) -> Vec<String> {
-        let stored = self.crd.stored_versions.iter().filter(|_| self.crd.webhook.is_none());
-        stored.filter_map(|version| self.difference(version, &self.target)).flat_map(|d| d.retyped.clone()).collect()
+        let stored = self
+            .crd
+            .stored_versions
+            .iter()
+            .filter(|_| self.crd.webhook.is_none());
+        stored
+            .filter_map(|version| self.difference(version, &self.target))
+            .flat_map(|d| d.retyped.clone())
+            .collect()
     }
 
     /// The versions in which most objects' plans will want content. Empty if metadata will do.
@@ -107,7 +162,10 @@ impl Route {
             None => self.has_gaps(version, storage) || self.has_gaps(version, &self.target),
         };
         let stored = self.crd.stored_versions.iter().map(String::as_str);
-        let mut views: Vec<_> = stored.filter(|version| self.crd.serves(version)).filter(at_risk).collect();
+        let mut views: Vec<_> = stored
+            .filter(|version| self.crd.serves(version))
+            .filter(at_risk)
+            .collect();
         let wants_target = self.crd.webhook.is_some() || (views.is_empty() && self.may_grow());
         if wants_target && !views.contains(&self.target.as_str()) {
             views.push(&self.target);
@@ -124,23 +182,48 @@ mod tests {
 
     #[test]
     fn the_target_is_the_storage_version_or_else_the_best_served_one() {
-        assert_eq!(route(&["v1beta1 storage", "v1"], |_| json!({})).target, "v1beta1");
-        assert_eq!(route(&["v1", "v2beta1", "v2 storage unserved"], |_| json!({})).target, "v1");
+        assert_eq!(
+            route(&["v1beta1 storage", "v1"], |_| json!({})).target,
+            "v1beta1"
+        );
+        assert_eq!(
+            route(&["v1", "v2beta1", "v2 storage unserved"], |_| json!({})).target,
+            "v1"
+        );
     }
 
     #[test]
     fn a_newer_version_in_good_standing_is_not_retiring() {
-        let versions = ["v1alpha1", "v1 storage", "v2alpha1", "v2beta1 deprecated", "v2 unserved", "v3 retire"];
+        let versions = [
+            "v1alpha1",
+            "v1 storage",
+            "v2alpha1",
+            "v2beta1 deprecated",
+            "v2 unserved",
+            "v3 retire",
+        ];
         let route = route(&versions, |_| json!({}));
         let names = ["v1alpha1", "v1", "v2alpha1", "v2beta1", "v2", "v3", "v9"];
-        assert_eq!(names.map(|name| route.is_retiring(name)), [true, false, false, true, true, true, true]);
+        assert_eq!(
+            names.map(|name| route.is_retiring(name)),
+            [true, false, false, true, true, true, true]
+        );
     }
 
     #[test]
     fn content_is_read_only_where_something_can_be_lost() {
-        assert!(route(&["v1 stored", "v2 storage"], |_| json!({"a": text()})).views().is_empty());
-        let shrinking =
-            route(&["v1 stored", "v2 storage"], |v| if v == "v1" { json!({"a": text()}) } else { json!({}) });
+        assert!(
+            route(&["v1 stored", "v2 storage"], |_| json!({"a": text()}))
+                .views()
+                .is_empty()
+        );
+        let shrinking = route(&["v1 stored", "v2 storage"], |v| {
+            if v == "v1" {
+                json!({"a": text()})
+            } else {
+                json!({})
+            }
+        });
         assert_eq!(shrinking.views(), ["v1"]);
         assert!(shrinking.must_wait_for("v1"));
     }

@@ -28,7 +28,8 @@ impl<'a> Upgrade<'a> {
     pub fn leaving(&self) -> BTreeSet<String> {
         let Self { now, next } = *self;
         let loses_its_webhook = |version: &Version| {
-            let needs_it = now.stored_versions.contains(&version.name) || version.schema != *now.schema(now.storage());
+            let needs_it = now.stored_versions.contains(&version.name)
+                || version.schema != *now.schema(now.storage());
             now.webhook.is_some() && next.webhook.is_none() && !version.storage && needs_it
         };
         let leaves = |version: &&Version| match next.version(&version.name) {
@@ -36,21 +37,31 @@ impl<'a> Upgrade<'a> {
             Some(kept) => (version.served && !kept.served) || loses_its_webhook(version),
             None => true,
         };
-        now.versions.iter().filter(leaves).map(|version| version.name.clone()).collect()
+        now.versions
+            .iter()
+            .filter(leaves)
+            .map(|version| version.name.clone())
+            .collect()
     }
 
     /// Whether the release goes on storing this version, and stops serving it.
     pub fn hides(&self, version: &str) -> bool {
         let Self { now, next } = self;
-        [now.storage(), next.storage()] == [version; 2] && now.serves(version) && !next.serves(version)
+        [now.storage(), next.storage()] == [version; 2]
+            && now.serves(version)
+            && !next.serves(version)
     }
 
     /// The fields that the release newly defaults, and that `version` lacks. A write that fills one in cannot be
     /// converted to `version`, so the server erases the entries of any object that has one in it.
     pub fn defaults_unknown_to(&self, version: &str) -> Paths {
         let unknown = |crd: &Crd| {
-            let served = crd.versions.iter().filter(|other| other.served && crd.webhook.is_none());
-            let gaps = served.flat_map(|other| Difference::between(&other.schema, crd.schema(version)).gaps);
+            let served = crd
+                .versions
+                .iter()
+                .filter(|other| other.served && crd.webhook.is_none());
+            let gaps = served
+                .flat_map(|other| Difference::between(&other.schema, crd.schema(version)).gaps);
             Paths::from_iter(gaps.filter(|gap| gap.is_defaulted).map(|gap| gap.path))
         };
         &unknown(self.next) - &unknown(self.now)
@@ -62,12 +73,25 @@ impl<'a> Upgrade<'a> {
         let mut all = Vec::new();
         for from in &now.versions {
             let is_stored = now.stored_versions.contains(&from.name);
-            let itself = next.version(&from.name).filter(|to| is_stored || (from.served && to.served));
-            all.extend(itself.map(|to| Comparison { from, to, today: &from.schema }));
+            let itself = next
+                .version(&from.name)
+                .filter(|to| is_stored || (from.served && to.served));
+            all.extend(itself.map(|to| Comparison {
+                from,
+                to,
+                today: &from.schema,
+            }));
             // Without a webhook, the next write stores each value under its own name, or not at all.
-            let goes_by_name = is_stored && next.webhook.is_none() && (from.storage || now.webhook.is_none());
-            let storage = next.version(next.storage()).filter(|to| goes_by_name && to.name != from.name);
-            all.extend(storage.map(|to| Comparison { from, to, today: now.schema(now.storage()) }));
+            let goes_by_name =
+                is_stored && next.webhook.is_none() && (from.storage || now.webhook.is_none());
+            let storage = next
+                .version(next.storage())
+                .filter(|to| goes_by_name && to.name != from.name);
+            all.extend(storage.map(|to| Comparison {
+                from,
+                to,
+                today: now.schema(now.storage()),
+            }));
         }
         all.retain(|comparison| comparison.to.schema != *comparison.today);
         all
@@ -76,7 +100,8 @@ impl<'a> Upgrade<'a> {
     /// Whether writes will go through a conversion that today's cluster cannot be asked about.
     pub fn stores_through_webhook(&self) -> bool {
         let Self { now, next } = self;
-        next.webhook.is_some() && (next.storage() != now.storage() || (now.webhook.is_none() && !now.is_trimmed()))
+        next.webhook.is_some()
+            && (next.storage() != now.storage() || (now.webhook.is_none() && !now.is_trimmed()))
     }
 }
 
@@ -96,8 +121,14 @@ impl Comparison<'_> {
 
     /// Where values would be lost, if there are any.
     pub fn gaps(&self) -> Paths {
-        let gaps_to =
-            |to| Paths::from_iter(Difference::between(&self.from.schema, to).gaps.into_iter().map(|gap| gap.path));
+        let gaps_to = |to| {
+            Paths::from_iter(
+                Difference::between(&self.from.schema, to)
+                    .gaps
+                    .into_iter()
+                    .map(|gap| gap.path),
+            )
+        };
         &gaps_to(&self.to.schema) - &gaps_to(self.today)
     }
 }
@@ -111,23 +142,59 @@ mod tests {
 
     #[test]
     fn a_version_leaves_when_it_is_dropped_or_no_longer_served() {
-        let now = route(&["v1", "v2", "v3 unserved", "v4 unserved", "v5 storage", "v6"], |_| json!({})).crd;
-        let next = route(&["v2 unserved", "v3 unserved", "v5 storage unserved", "v6"], |_| json!({})).crd;
-        assert_eq!(Vec::from_iter(Upgrade { now: &now, next: &next }.leaving()), ["v1", "v2", "v4"]);
+        let now = route(
+            &["v1", "v2", "v3 unserved", "v4 unserved", "v5 storage", "v6"],
+            |_| json!({}),
+        )
+        .crd;
+        let next = route(
+            &["v2 unserved", "v3 unserved", "v5 storage unserved", "v6"],
+            |_| json!({}),
+        )
+        .crd;
+        assert_eq!(
+            Vec::from_iter(
+                Upgrade {
+                    now: &now,
+                    next: &next
+                }
+                .leaving()
+            ),
+            ["v1", "v2", "v4"]
+        );
     }
 
     #[test]
     fn a_loss_that_threatens_already_is_not_laid_to_the_release() {
         let versions = ["v1 stored", "v2 storage"];
-        let now =
-            route(&versions, |v| if v == "v1" { json!({"a": text(), "b": text()}) } else { json!({"b": text()}) });
+        let now = route(&versions, |v| {
+            if v == "v1" {
+                json!({"a": text(), "b": text()})
+            } else {
+                json!({"b": text()})
+            }
+        });
         let next = route(&versions[1..], |_| json!({}));
         let content = json!({"spec": {"a": "x", "b": "y"}});
 
-        let comparisons = Upgrade { now: &now.crd, next: &next.crd }.comparisons();
+        let comparisons = Upgrade {
+            now: &now.crd,
+            next: &next.crd,
+        }
+        .comparisons();
 
-        let old = comparisons.iter().find(|comparison| comparison.from.name == "v1").unwrap();
+        let old = comparisons
+            .iter()
+            .find(|comparison| comparison.from.name == "v1")
+            .unwrap();
         assert_eq!(Vec::from_iter(old.lost(&content)), ["spec.b"]);
-        assert!(Upgrade { now: &now.crd, next: &now.crd }.comparisons().is_empty());
+        assert!(
+            Upgrade {
+                now: &now.crd,
+                next: &now.crd
+            }
+            .comparisons()
+            .is_empty()
+        );
     }
 }

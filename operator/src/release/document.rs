@@ -43,46 +43,89 @@ impl From<Value> for Document {
 
 /// The items of a typed list take their `apiVersion` and `kind` from it.
 fn collect(mut value: Value, inherited: (&str, &str), found: &mut Vec<Item>) {
-    let text =
-        |pointer, otherwise: &str| value.pointer(pointer).and_then(Value::as_str).unwrap_or(otherwise).to_owned();
+    let text = |pointer, otherwise: &str| {
+        value
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or(otherwise)
+            .to_owned()
+    };
     let (api_version, kind) = (text("/apiVersion", inherited.0), text("/kind", inherited.1));
     let name = text("/metadata/name", "");
-    let item_kind = kind.strip_suffix("List").filter(|_| value["items"].is_array());
-    if let Value::Array(items) = if item_kind.is_some() { &mut value["items"] } else { &mut value } {
-        items.drain(..).for_each(|item| collect(item, (&api_version, item_kind.unwrap_or_default()), found));
+    let item_kind = kind
+        .strip_suffix("List")
+        .filter(|_| value["items"].is_array());
+    if let Value::Array(items) = if item_kind.is_some() {
+        &mut value["items"]
+    } else {
+        &mut value
+    } {
+        items
+            .drain(..)
+            .for_each(|item| collect(item, (&api_version, item_kind.unwrap_or_default()), found));
     } else if kind == "CustomResourceDefinition" {
         let broken = |cause| Item::Broken(format!("the CRD {name:?} {cause}"));
         found.push(crd(value, &api_version).map_or_else(broken, |crd| Item::Crd(Box::new(crd))));
     } else if !kind.is_empty() {
-        found.push(Item::Manifest(Manifest { api_version, kind, name }));
+        found.push(Item::Manifest(Manifest {
+            api_version,
+            kind,
+            name,
+        }));
     }
 }
 
 fn crd(mut value: Value, api_version: &str) -> Result<Upcoming, String> {
     if api_version != CRD_API_VERSION {
-        return Err(format!("has the apiVersion {api_version:?}, and only {CRD_API_VERSION} is supported"));
+        return Err(format!(
+            "has the apiVersion {api_version:?}, and only {CRD_API_VERSION} is supported"
+        ));
     }
     // Generators leave a status of nulls and empty names, and templates leave empty keys.
-    value.as_object_mut().and_then(|fields| fields.remove("status"));
+    value
+        .as_object_mut()
+        .and_then(|fields| fields.remove("status"));
     drop_nulls(&mut value);
     let invalid = |error| format!("is not valid: {error}");
-    let (crd, head) = (Crd::deserialize(&value).map_err(invalid)?, CrdHead::deserialize(&value).map_err(invalid)?);
+    let (crd, head) = (
+        Crd::deserialize(&value).map_err(invalid)?,
+        CrdHead::deserialize(&value).map_err(invalid)?,
+    );
     if crd.name != format!("{}.{}", crd.plural, crd.group) {
         return Err("is not named after its plural and group".to_owned());
     }
-    if crd.versions.iter().filter(|version| version.storage).count() != 1 {
+    if crd
+        .versions
+        .iter()
+        .filter(|version| version.storage)
+        .count()
+        != 1
+    {
         return Err("does not have exactly one storage version".to_owned());
     }
-    if let Some(version) = crd.versions.iter().find(|version| parse_version_name(&version.name).is_err()) {
-        return Err(format!("has {:?}, which is not a version name", version.name));
+    if let Some(version) = crd
+        .versions
+        .iter()
+        .find(|version| parse_version_name(&version.name).is_err())
+    {
+        return Err(format!(
+            "has {:?}, which is not a version name",
+            version.name
+        ));
     }
     // A file that was cut short must not read as a schema that keeps everything.
     let mut versions = value["spec"]["versions"].as_array().into_iter().flatten();
-    if let Some(version) = versions.find(|version| version.pointer("/schema/openAPIV3Schema").is_none()) {
+    if let Some(version) =
+        versions.find(|version| version.pointer("/schema/openAPIV3Schema").is_none())
+    {
         return Err(format!("has no schema for {}", version["name"]));
     }
     value["spec"].sort_all_objects();
-    Ok(Upcoming { crd, head: head.slimmed(), digest: Sha256::digest(value["spec"].to_string()).to_vec() })
+    Ok(Upcoming {
+        crd,
+        head: head.slimmed(),
+        digest: Sha256::digest(value["spec"].to_string()).to_vec(),
+    })
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -15,9 +15,19 @@ use crate::plan::{Finding, Object, Reason, View};
 const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Writes `ROOT/CRD/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`, and returns once it is on disk.
-pub async fn save(root: &Path, crd: &str, object: &Object, version: &str, view: &View) -> Result<(), Finding> {
+pub async fn save(
+    root: &Path,
+    crd: &str,
+    object: &Object,
+    version: &str,
+    view: &View,
+) -> Result<(), Finding> {
     let name = object.name();
-    let namespace = if name.namespace.is_empty() { "_cluster" } else { &name.namespace };
+    let namespace = if name.namespace.is_empty() {
+        "_cluster"
+    } else {
+        &name.namespace
+    };
     let file = format!("{}.{}.{version}.json", object.uid, object.resource_version);
     let mut path = root.to_owned();
     path.extend([crd, namespace, &name.name, &file].map(|part| match part {
@@ -29,7 +39,11 @@ pub async fn save(root: &Path, crd: &str, object: &Object, version: &str, view: 
     written.map_err(io::Error::from).flatten().map_err(|error| {
         Finding::blocker(
             Reason::BackupFailed,
-            format!("A backup could not be written in {}: {}. The sweep was stopped.", root.display(), error.kind()),
+            format!(
+                "A backup could not be written in {}: {}. The sweep was stopped.",
+                root.display(),
+                error.kind()
+            ),
             "Make room there or choose another directory, then run restow again.",
         )
     })
@@ -38,8 +52,14 @@ pub async fn save(root: &Path, crd: &str, object: &Object, version: &str, view: 
 fn write_new(path: PathBuf, json: &str) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().unwrap_or(&path);
-    let missing = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let missing = directory
+        .ancestors()
+        .take_while(|ancestor| !ancestor.exists())
+        .count();
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory)?;
     let mut file = NamedTempFile::new_in(directory)?;
     file.write_all(json.as_bytes())?;
     file.as_file().sync_all()?;
@@ -49,5 +69,8 @@ fn write_new(path: PathBuf, json: &str) -> io::Result<()> {
         _ => {}
     }
     // A concurrent save may have made the CRD's or the namespace's directory and not synced it yet.
-    directory.ancestors().take(missing.max(3) + 1).try_for_each(|ancestor| File::open(ancestor)?.sync_all())
+    directory
+        .ancestors()
+        .take(missing.max(3) + 1)
+        .try_for_each(|ancestor| File::open(ancestor)?.sync_all())
 }

@@ -30,7 +30,12 @@ impl Census {
         self.total += 1;
         self.unread += i64::from(entries.is_none());
         for entry in entries.unwrap_or_default() {
-            self.entries.add(&entry.manager, route.version_of(entry), 1, entry.time.as_deref());
+            self.entries.add(
+                &entry.manager,
+                route.version_of(entry),
+                1,
+                entry.time.as_deref(),
+            );
         }
     }
 }
@@ -41,7 +46,10 @@ pub struct Managers(BTreeMap<(String, String), (i64, Option<String>)>);
 
 impl Managers {
     pub fn add(&mut self, manager: &str, version: &str, entries: i64, time: Option<&str>) {
-        let (count, latest) = self.0.entry((version.to_owned(), manager.to_owned())).or_default();
+        let (count, latest) = self
+            .0
+            .entry((version.to_owned(), manager.to_owned()))
+            .or_default();
         *count += entries;
         if time > latest.as_deref() {
             *latest = time.map(str::to_owned);
@@ -49,17 +57,20 @@ impl Managers {
     }
 
     pub fn contains(&self, manager: &str, version: &str) -> bool {
-        self.0.contains_key(&(version.to_owned(), manager.to_owned()))
+        self.0
+            .contains_key(&(version.to_owned(), manager.to_owned()))
     }
 
     pub fn list(&self) -> Vec<ManagerEntries> {
-        let row =
-            |((version, manager), (entries, latest)): (&(String, String), &(i64, Option<String>))| ManagerEntries {
-                manager: manager.clone(),
-                version: version.clone(),
-                entries: *entries,
-                last_change: latest.clone(),
-            };
+        let row = |((version, manager), (entries, latest)): (
+            &(String, String),
+            &(i64, Option<String>),
+        )| ManagerEntries {
+            manager: manager.clone(),
+            version: version.clone(),
+            entries: *entries,
+            last_change: latest.clone(),
+        };
         self.0.iter().map(row).collect()
     }
 }
@@ -77,15 +88,24 @@ struct Tally {
 
 impl Causes {
     /// Adds all findings about one object, or about none.
-    pub fn add<'f>(&mut self, object: Option<&ObjectName>, findings: impl IntoIterator<Item = &'f Finding>) {
+    pub fn add<'f>(
+        &mut self,
+        object: Option<&ObjectName>,
+        findings: impl IntoIterator<Item = &'f Finding>,
+    ) {
         let mut counted = BTreeSet::new();
         for finding in findings {
-            let cause = Finding { managers: BTreeSet::new(), ..finding.clone() };
+            let cause = Finding {
+                managers: BTreeSet::new(),
+                ..finding.clone()
+            };
             let tally = self.0.entry(cause.clone()).or_default();
             tally.managers.extend(finding.managers.iter().cloned());
             if let Some(name) = object.filter(|_| counted.insert(cause)) {
                 tally.count += 1;
-                tally.objects.extend((tally.objects.len() < MAX_NAMES).then(|| name.clone()));
+                tally
+                    .objects
+                    .extend((tally.objects.len() < MAX_NAMES).then(|| name.clone()));
             }
         }
     }
@@ -95,9 +115,15 @@ impl Causes {
     }
 
     pub fn list(&self, blocks: bool) -> impl Iterator<Item = Cause> {
-        self.0.iter().filter(move |(cause, _)| cause.blocks == blocks).map(|(cause, tally)| {
-            let names = tally.objects.iter().map(ObjectName::to_string).collect();
-            cause.clone().by(tally.managers.clone()).into_cause(tally.count, names)
-        })
+        self.0
+            .iter()
+            .filter(move |(cause, _)| cause.blocks == blocks)
+            .map(|(cause, tally)| {
+                let names = tally.objects.iter().map(ObjectName::to_string).collect();
+                cause
+                    .clone()
+                    .by(tally.managers.clone())
+                    .into_cause(tally.count, names)
+            })
     }
 }

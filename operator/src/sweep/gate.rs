@@ -47,6 +47,9 @@ mod tests {
             waited
         };
         let waits = join_all((0..=STARTING_AT_ONCE).map(|_| gate.pass(work))).await;
-        assert_eq!(waits[STARTING_AT_ONCE - 1..], [Duration::ZERO, STARTING_FOR]);
+        assert_eq!(
+            waits[STARTING_AT_ONCE - 1..],
+            [Duration::ZERO, STARTING_FOR]
+        );
     }
 }

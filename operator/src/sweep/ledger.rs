@@ -51,16 +51,36 @@ pub struct Ledger {
 
 /// Stored versions count, because adding one by hand does not move the generation.
 pub fn fingerprint(route: &Route, stored_versions: &[String], mode: Mode) -> String {
-    let Options { retire, managed_fields, allow_loss, force, no_trim: _, settle } = &route.options;
+    let Options {
+        retire,
+        managed_fields,
+        allow_loss,
+        force,
+        no_trim: _,
+        settle,
+    } = &route.options;
     let crd = (&route.crd.uid, route.crd.generation, stored_versions);
-    let options = (mode == Mode::Write, retire, managed_fields, allow_loss, force, settle);
-    format!("{:x}", Sha256::digest(serde_json::json!([CHECKPOINT_FORMAT, crd, options]).to_string()))
+    let options = (
+        mode == Mode::Write,
+        retire,
+        managed_fields,
+        allow_loss,
+        force,
+        settle,
+    );
+    format!(
+        "{:x}",
+        Sha256::digest(serde_json::json!([CHECKPOINT_FORMAT, crd, options]).to_string())
+    )
 }
 
 impl Ledger {
     pub fn new(fingerprint: String, checkpoint: Option<Checkpoint>) -> Self {
         let Some(saved) = checkpoint.filter(|saved| saved.fingerprint == fingerprint) else {
-            return Self { fingerprint, ..Self::default() };
+            return Self {
+                fingerprint,
+                ..Self::default()
+            };
         };
         let mut ledger = Self {
             fingerprint,
@@ -71,7 +91,11 @@ impl Ledger {
             seen: saved.seen,
             estimated_total: saved.seen,
             rewritten: saved.rewritten,
-            held: saved.held.iter().map(|name| (ObjectName::parse(name), Rc::default())).collect(),
+            held: saved
+                .held
+                .iter()
+                .map(|name| (ObjectName::parse(name), Rc::default()))
+                .collect(),
             ..Self::default()
         };
         for row in &saved.converted {
@@ -90,7 +114,12 @@ impl Ledger {
             seen: self.seen,
             rewritten: self.rewritten,
             held: self.held.keys().map(ObjectName::to_string).collect(),
-            converted: self.converted.list().into_iter().take(MAX_CHECKPOINT_NAMES).collect(),
+            converted: self
+                .converted
+                .list()
+                .into_iter()
+                .take(MAX_CHECKPOINT_NAMES)
+                .collect(),
         })
     }
 
@@ -101,7 +130,11 @@ impl Ledger {
 
     pub fn hold(&mut self, name: ObjectName, findings: Vec<Finding>) {
         let findings: Rc<[Finding]> = findings.into();
-        let shared = self.shared_findings.get(&findings).cloned().unwrap_or(findings);
+        let shared = self
+            .shared_findings
+            .get(&findings)
+            .cloned()
+            .unwrap_or(findings);
         self.shared_findings.insert(shared.clone());
         self.held.insert(name, shared);
     }
@@ -111,9 +144,16 @@ impl Ledger {
     }
 
     pub fn blockers(&self) -> impl Iterator<Item = &Finding> {
-        let listed = self.census.iter().flat_map(|census| census.findings.findings());
+        let listed = self
+            .census
+            .iter()
+            .flat_map(|census| census.findings.findings());
         let held = self.held.values().flat_map(|findings| findings.iter());
-        self.obstacles.iter().chain(held).chain(listed).filter(|finding| finding.blocks)
+        self.obstacles
+            .iter()
+            .chain(held)
+            .chain(listed)
+            .filter(|finding| finding.blocks)
     }
 
     /// The proof that the trim needs.

@@ -38,7 +38,10 @@ pub struct Pass<'a> {
 }
 
 enum Turn {
-    Planned { findings: Vec<Finding>, rewrite: Option<Rewrite> },
+    Planned {
+        findings: Vec<Finding>,
+        rewrite: Option<Rewrite>,
+    },
     NotChecked,
     Deleted,
     Stopped,
@@ -59,22 +62,42 @@ impl Pass<'_> {
         let (token, rewritten, mut unseen) = {
             let mut ledger = self.ledger.borrow_mut();
             ledger.seen_on_page = 0;
-            let token = if purpose == Purpose::First { ledger.next_page.clone() } else { String::new() };
-            (token, ledger.rewritten, BTreeSet::from_iter(ledger.held.keys().cloned()))
+            let token = if purpose == Purpose::First {
+                ledger.next_page.clone()
+            } else {
+                String::new()
+            };
+            (
+                token,
+                ledger.rewritten,
+                BTreeSet::from_iter(ledger.held.keys().cloned()),
+            )
         };
         let is_whole = token.is_empty();
-        let mut last = self.ledger.borrow().last_listed.clone().filter(|_| !is_whole);
+        let mut last = self
+            .ledger
+            .borrow()
+            .last_listed
+            .clone()
+            .filter(|_| !is_whole);
         let mut views = route.views();
         if job.backup.is_some() && views.is_empty() {
-            views
-                .extend(route.crd.stored_versions.iter().map(String::as_str).find(|version| route.crd.serves(version)));
+            views.extend(
+                route
+                    .crd
+                    .stored_versions
+                    .iter()
+                    .map(String::as_str)
+                    .find(|version| route.crd.serves(version)),
+            );
         }
         let most_are_due = match purpose {
             Purpose::First => route.restores_all(),
             Purpose::Rescan => unseen.len() > super::round::FEW,
             Purpose::Verify => false,
         };
-        views.retain(|_| most_are_due && (job.mode != Mode::Observe || route.crd.webhook.is_none()));
+        views
+            .retain(|_| most_are_due && (job.mode != Mode::Observe || route.crd.webhook.is_none()));
 
         let mut pager = Pager::new(self.writer.assessor.objects.clone(), route, views, token);
         let census = RefCell::new(Census::default());
@@ -86,19 +109,23 @@ impl Pass<'_> {
                 Err(Failure::Stopped) => return Err(Failure::Stopped),
                 Err(failure) => {
                     let mut ledger = self.ledger.borrow_mut();
-                    ledger.obstacles.push(list_blocker(route, &failure, last.as_ref()));
+                    ledger
+                        .obstacles
+                        .push(list_blocker(route, &failure, last.as_ref()));
                     ledger.census = None;
                     return Ok(());
                 }
             };
             if purpose == Purpose::First {
                 let mut ledger = self.ledger.borrow_mut();
-                ledger.estimated_total = ledger.seen + page.items.len() as i64 + page.remaining.unwrap_or_default();
+                ledger.estimated_total =
+                    ledger.seen + page.items.len() as i64 + page.remaining.unwrap_or_default();
             }
-            let turns = stream::iter(&page.items).for_each_concurrent(job.concurrency, |(name, json)| {
-                unseen.remove(name);
-                self.listed(purpose, name, json, &page, &census)
-            });
+            let turns =
+                stream::iter(&page.items).for_each_concurrent(job.concurrency, |(name, json)| {
+                    unseen.remove(name);
+                    self.listed(purpose, name, json, &page, &census)
+                });
             (fetched, ()) = join(pager.next(), turns).await;
             if self.stop.is_cancelled() {
                 return Err(Failure::Stopped);
@@ -125,13 +152,24 @@ impl Pass<'_> {
     /// Gives the held objects another turn, without a list.
     pub async fn retry_held(&self) -> Result<(), Failure> {
         let names = Vec::from_iter(self.ledger.borrow().held.keys().cloned());
-        let duty = Duty { restore: true, is_back: &|_| false };
+        let duty = Duty {
+            restore: true,
+            is_back: &|_| false,
+        };
         let retry = async |name: &ObjectName| {
-            let turn = self.take_turn(name, self.writer.assessor.read(name).await, duty).await;
+            let turn = self
+                .take_turn(name, self.writer.assessor.read(name).await, duty)
+                .await;
             self.book(name, turn, &mut Census::default(), false);
         };
-        stream::iter(&names).for_each_concurrent(self.writer.job.concurrency, retry).await;
-        if self.stop.is_cancelled() { Err(Failure::Stopped) } else { Ok(()) }
+        stream::iter(&names)
+            .for_each_concurrent(self.writer.job.concurrency, retry)
+            .await;
+        if self.stop.is_cancelled() {
+            Err(Failure::Stopped)
+        } else {
+            Ok(())
+        }
     }
 
     async fn listed(
@@ -147,29 +185,74 @@ impl Pass<'_> {
         }
         let route = self.route();
         let subject = Subject::parse(json.get().as_bytes(), page.view, Some(page));
-        let listed = subject.as_ref().ok().map(|subject| subject.object.entries.clone());
-        let mut entries = listed.or_else(|| Object::parse(json.get().as_bytes()).ok().map(|object| object.entries));
-        let in_doubt = self.ledger.borrow().held.get(name).map(|findings| findings.is_empty());
+        let listed = subject
+            .as_ref()
+            .ok()
+            .map(|subject| subject.object.entries.clone());
+        let mut entries = listed.or_else(|| {
+            Object::parse(json.get().as_bytes())
+                .ok()
+                .map(|object| object.entries)
+        });
+        let in_doubt = self
+            .ledger
+            .borrow()
+            .held
+            .get(name)
+            .map(|findings| findings.is_empty());
         if in_doubt != Some(false) || purpose == Purpose::Rescan {
             let is_back = |entry: &Entry| match purpose {
                 _ if in_doubt.is_some() => false,
                 Purpose::First => false,
-                Purpose::Rescan => self.ledger.borrow().left_alone.contains(&entry.manager, route.version_of(entry)),
+                Purpose::Rescan => self
+                    .ledger
+                    .borrow()
+                    .left_alone
+                    .contains(&entry.manager, route.version_of(entry)),
                 Purpose::Verify => true,
             };
             let restore = in_doubt.is_some() || (purpose == Purpose::First && route.restores_all());
-            let turn = self.take_turn(name, subject.map_err(Setback::from), Duty { restore, is_back: &is_back }).await;
-            if let (Turn::Planned { rewrite: Some(rewrite), .. }, true) = (&turn, self.writes()) {
+            let turn = self
+                .take_turn(
+                    name,
+                    subject.map_err(Setback::from),
+                    Duty {
+                        restore,
+                        is_back: &is_back,
+                    },
+                )
+                .await;
+            if let (
+                Turn::Planned {
+                    rewrite: Some(rewrite),
+                    ..
+                },
+                true,
+            ) = (&turn, self.writes())
+            {
                 entries = Some(rewrite.entries.clone());
             }
-            self.book(name, turn, &mut census.borrow_mut(), purpose == Purpose::Verify);
+            self.book(
+                name,
+                turn,
+                &mut census.borrow_mut(),
+                purpose == Purpose::Verify,
+            );
         }
         census.borrow_mut().count(route, name, entries.as_deref());
         self.ledger.borrow_mut().seen_on_page += i64::from(purpose == Purpose::First);
     }
 
-    async fn take_turn(&self, name: &ObjectName, mut subject: Result<Subject<'_>, Setback>, duty: Duty<'_>) -> Turn {
-        let blocked = |finding| Turn::Planned { findings: vec![finding], rewrite: None };
+    async fn take_turn(
+        &self,
+        name: &ObjectName,
+        mut subject: Result<Subject<'_>, Setback>,
+        duty: Duty<'_>,
+    ) -> Turn {
+        let blocked = |finding| Turn::Planned {
+            findings: vec![finding],
+            rewrite: None,
+        };
         for _ in 0..CONFLICT_TRIES {
             let attempt = match subject {
                 Ok(subject) => self.attempt(subject, duty).await,
@@ -182,7 +265,9 @@ impl Pass<'_> {
                 Err(Setback::Blocked(finding)) => return blocked(finding),
                 Err(Setback::Failed(Failure::Deleted)) => return Turn::Deleted,
                 Err(Setback::Failed(Failure::Stopped)) => return Turn::Stopped,
-                Err(Setback::Failed(failure)) => return blocked(failure.blocker(self.route(), &self.route().target)),
+                Err(Setback::Failed(failure)) => {
+                    return blocked(failure.blocker(self.route(), &self.route().target));
+                }
             }
         }
         blocked(Finding::contended())
@@ -190,17 +275,33 @@ impl Pass<'_> {
 
     async fn attempt(&self, mut subject: Subject<'_>, duty: Duty<'_>) -> Result<Turn, Setback> {
         let planned = self.writer.assessor.plan(&mut subject, duty).await;
-        let is_due = matches!(planned, Ok(Plan { rewrite: Some(_), .. }) | Err(Setback::NeedsDryRun));
+        let is_due = matches!(
+            planned,
+            Ok(Plan {
+                rewrite: Some(_),
+                ..
+            }) | Err(Setback::NeedsDryRun)
+        );
         // In the other modes a patch finds this out.
         if is_due && self.writer.job.mode == Mode::Observe {
-            self.writer.assessor.confirm_namespace(subject.object.name().namespace).await?;
+            self.writer
+                .assessor
+                .confirm_namespace(subject.object.name().namespace)
+                .await?;
         }
         let mut plan = planned?;
-        if let Some(rewrite) = plan.rewrite.as_ref().filter(|_| self.writer.job.mode != Mode::Observe) {
+        if let Some(rewrite) = plan
+            .rewrite
+            .as_ref()
+            .filter(|_| self.writer.job.mode != Mode::Observe)
+        {
             let findings = self.writer.write(&mut subject, rewrite).await?;
             plan.findings.extend(findings);
         }
-        Ok(Turn::Planned { findings: plan.findings, rewrite: plan.rewrite })
+        Ok(Turn::Planned {
+            findings: plan.findings,
+            rewrite: plan.rewrite,
+        })
     }
 
     fn book(&self, name: &ObjectName, turn: Turn, census: &mut Census, is_last_list: bool) {
@@ -214,31 +315,54 @@ impl Pass<'_> {
             }
             Turn::Deleted if !self.writes() => return,
             // A 404 is believed only once a list confirms it.
-            Turn::Deleted => return ledger.hold(name.clone(), Vec::from_iter(is_last_list.then(Finding::contended))),
+            Turn::Deleted => {
+                return ledger.hold(
+                    name.clone(),
+                    Vec::from_iter(is_last_list.then(Finding::contended)),
+                );
+            }
         };
-        let (returned, findings): (Vec<_>, Vec<_>) =
-            findings.into_iter().partition(|f| f.reason == Reason::StillWritten);
-        let (blockers, notices): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.blocks);
+        let (returned, findings): (Vec<_>, Vec<_>) = findings
+            .into_iter()
+            .partition(|f| f.reason == Reason::StillWritten);
+        let (blockers, notices): (Vec<_>, Vec<_>) =
+            findings.into_iter().partition(|finding| finding.blocks);
         census.findings.add(Some(name), &returned);
-        ledger.notices.add(Some(name), notices.iter().chain(rewrite.iter().flat_map(|rewrite| &rewrite.notices)));
+        ledger.notices.add(
+            Some(name),
+            notices
+                .iter()
+                .chain(rewrite.iter().flat_map(|rewrite| &rewrite.notices)),
+        );
         let is_new = ledger.held.remove(name).is_none() && !ledger.complete;
         if let Some(rewrite) = &rewrite {
             ledger.rewritten += i64::from(self.writes());
             census.due += i64::from(!self.writes() && blockers.is_empty());
-            rewrite.converted.iter().for_each(|(manager, version)| ledger.count_converted(manager, version, 1));
-            rewrite.moves.0.iter().for_each(|((manager, version), moves)| ledger.moves.add(manager, version, moves));
+            rewrite
+                .converted
+                .iter()
+                .for_each(|(manager, version)| ledger.count_converted(manager, version, 1));
+            rewrite
+                .moves
+                .0
+                .iter()
+                .for_each(|((manager, version), moves)| ledger.moves.add(manager, version, moves));
         }
 
         let is_passing = blockers.iter().any(|finding| finding.reason.is_passing());
         if !is_passing && (is_new || rewrite.is_some()) {
             self.progress_at.set(Instant::now());
         }
-        let out_of_patience =
-            is_passing && self.progress_at.get().elapsed() > self.writer.assessor.objects.cluster.patience();
-        if (out_of_patience && !ledger.complete) || blockers.iter().any(|finding| finding.reason.halts()) {
+        let out_of_patience = is_passing
+            && self.progress_at.get().elapsed() > self.writer.assessor.objects.cluster.patience();
+        if (out_of_patience && !ledger.complete)
+            || blockers.iter().any(|finding| finding.reason.halts())
+        {
             self.stop.cancel();
         }
-        ledger.halted |= blockers.iter().any(|finding| finding.reason == Reason::EntriesDamaged);
+        ledger.halted |= blockers
+            .iter()
+            .any(|finding| finding.reason == Reason::EntriesDamaged);
         if !blockers.is_empty() {
             ledger.hold(name.clone(), blockers);
         }

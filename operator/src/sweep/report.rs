@@ -36,31 +36,64 @@ impl Snapshot {
         causes.filter(|cause| Reason::BREAKAGE.iter().any(|reason| reason.is_of(cause)))
     }
 
-    pub(super) fn of(route: &Route, stored_versions: &[String], ledger: &Ledger, state: State) -> Self {
+    pub(super) fn of(
+        route: &Route,
+        stored_versions: &[String],
+        ledger: &Ledger,
+        state: State,
+    ) -> Self {
         let crd = &route.crd;
-        let entries = ledger.census.as_ref().map(|census| census.entries.list()).unwrap_or_default();
-        let is_counted = ledger.census.as_ref().is_some_and(|census| census.unread == 0);
+        let entries = ledger
+            .census
+            .as_ref()
+            .map(|census| census.entries.list())
+            .unwrap_or_default();
+        let is_counted = ledger
+            .census
+            .as_ref()
+            .is_some_and(|census| census.unread == 0);
         let defined = crd.versions.iter().map(|version| &version.name);
-        let undefined: BTreeSet<_> = entries.iter().map(|row| &row.version).chain(&route.options.retire).collect();
-        let versions = defined.chain(undefined.into_iter().filter(|name| crd.version(name).is_none())).map(|name| {
-            let named_by = entries.iter().filter(|row| row.version == *name).map(|row| row.entries).sum();
-            let stored = stored_versions.contains(name);
-            VersionReport {
-                name: name.clone(),
-                defined: crd.version(name).is_some(),
-                served: crd.serves(name),
-                deprecated: crd.version(name).is_some_and(|version| version.deprecated),
-                stored,
-                entries: named_by,
-                removable: is_counted && !stored && named_by == 0 && *name != route.target,
-            }
-        });
+        let undefined: BTreeSet<_> = entries
+            .iter()
+            .map(|row| &row.version)
+            .chain(&route.options.retire)
+            .collect();
+        let versions = defined
+            .chain(
+                undefined
+                    .into_iter()
+                    .filter(|name| crd.version(name).is_none()),
+            )
+            .map(|name| {
+                let named_by = entries
+                    .iter()
+                    .filter(|row| row.version == *name)
+                    .map(|row| row.entries)
+                    .sum();
+                let stored = stored_versions.contains(name);
+                VersionReport {
+                    name: name.clone(),
+                    defined: crd.version(name).is_some(),
+                    served: crd.serves(name),
+                    deprecated: crd.version(name).is_some_and(|version| version.deprecated),
+                    stored,
+                    entries: named_by,
+                    removable: is_counted && !stored && named_by == 0 && *name != route.target,
+                }
+            });
 
-        let mut causes = ledger.census.as_ref().map(|census| census.findings.clone()).unwrap_or_default();
+        let mut causes = ledger
+            .census
+            .as_ref()
+            .map(|census| census.findings.clone())
+            .unwrap_or_default();
         causes.add(None, &ledger.obstacles);
         causes.add(None, &removed_versions(route, &entries));
         causes.add(None, &Vec::from_iter(route.unknown_versions()));
-        ledger.held.iter().for_each(|(name, findings)| causes.add(Some(name), findings.iter()));
+        ledger
+            .held
+            .iter()
+            .for_each(|(name, findings)| causes.add(Some(name), findings.iter()));
         let both: [&Causes; 2] = [&causes, &ledger.notices];
         let report = Report {
             crd_generation: crd.generation,
@@ -68,11 +101,17 @@ impl Snapshot {
             storage_version: crd.storage().to_owned(),
             target_version: route.target.clone(),
             stored_versions: stored_versions.to_vec(),
-            trimmed: stored_versions.iter().all(|version| version == crd.storage()),
+            trimmed: stored_versions
+                .iter()
+                .all(|version| version == crd.storage()),
             versions: versions.collect(),
             objects: counts(ledger),
             converted_managers: ledger.converted.list(),
-            stale_managers: entries.iter().filter(|row| route.is_retiring(&row.version)).cloned().collect(),
+            stale_managers: entries
+                .iter()
+                .filter(|row| route.is_retiring(&row.version))
+                .cloned()
+                .collect(),
             blockers: causes.list(true).collect(),
             notices: both.iter().flat_map(|causes| causes.list(false)).collect(),
         };
@@ -85,20 +124,32 @@ impl Snapshot {
             is_counted,
             moves: ledger.moves.clone(),
             waiting_for: String::new(),
-            has_passing_blocker: ledger.has_doubts() || ledger.blockers().any(|finding| finding.reason.is_passing()),
+            has_passing_blocker: ledger.has_doubts()
+                || ledger.blockers().any(|finding| finding.reason.is_passing()),
         }
     }
 }
 
 fn counts(ledger: &Ledger) -> ObjectCounts {
     let seen = ledger.seen + ledger.seen_on_page;
-    let total = ledger.census.as_ref().map_or(ledger.estimated_total.max(seen), |census| census.total);
-    let unseen = if ledger.complete { 0 } else { (total - seen).max(0) };
+    let total = ledger
+        .census
+        .as_ref()
+        .map_or(ledger.estimated_total.max(seen), |census| census.total);
+    let unseen = if ledger.complete {
+        0
+    } else {
+        (total - seen).max(0)
+    };
     let due = ledger.census.as_ref().map_or(0, |census| census.due);
     ObjectCounts {
         total,
         rewritten: ledger.rewritten,
-        blocked: ledger.held.values().filter(|findings| !findings.is_empty()).count() as i64,
+        blocked: ledger
+            .held
+            .values()
+            .filter(|findings| !findings.is_empty())
+            .count() as i64,
         remaining: unseen + due + ledger.held.len() as i64,
     }
 }
@@ -110,8 +161,15 @@ fn removed_versions(route: &Route, entries: &[ManagerEntries]) -> Vec<Finding> {
              erases all their entries.",
             row.version
         );
-        let remedy = format!("Run `restow migrate {}`, and clear any blocker that it reports.", route.crd.name);
+        let remedy = format!(
+            "Run `restow migrate {}`, and clear any blocker that it reports.",
+            route.crd.name
+        );
         Finding::notice(Reason::RemovedVersion, message, remedy).by([row.manager.clone()])
     };
-    entries.iter().filter(|row| route.crd.version(&row.version).is_none()).map(notice).collect()
+    entries
+        .iter()
+        .filter(|row| route.crd.version(&row.version).is_none())
+        .map(notice)
+        .collect()
 }

@@ -60,7 +60,13 @@ enum End {
 impl Sweep {
     pub fn new(job: Job, checkpoint: Option<Checkpoint>) -> Self {
         let now = Instant::now();
-        Self { job, ledger: RefCell::default(), checkpoint, settled_at: now, progress_at: Cell::new(now) }
+        Self {
+            job,
+            ledger: RefCell::default(),
+            checkpoint,
+            settled_at: now,
+            progress_at: Cell::new(now),
+        }
     }
 
     pub fn job(&self) -> &Job {
@@ -93,7 +99,8 @@ impl Sweep {
                 Ok(End::Finished { trimmed: false }) | Err(Failure::Stopped) => {}
                 Err(ref failure) => ledger.obstacles.push(failure.general_blocker()),
             }
-            let is_due = !route.crd.is_trimmed() || ledger.census.as_ref().is_some_and(|census| census.due > 0);
+            let is_due = !route.crd.is_trimmed()
+                || ledger.census.as_ref().is_some_and(|census| census.due > 0);
             let state = match end {
                 Err(Failure::Stopped) if stop.is_cancelled() => State::Stopped,
                 Ok(_) if ledger.is_clear() && self.job.mode != Mode::Write && is_due => State::Due,
@@ -141,10 +148,19 @@ impl Sweep {
         let (waiting_for, crd_changed) = (RefCell::new(String::new()), Cell::new(false));
         let publish = || {
             let waiting_for = waiting_for.borrow().clone();
-            let state = if waiting_for.is_empty() { State::Sweeping } else { State::Settling };
+            let state = if waiting_for.is_empty() {
+                State::Sweeping
+            } else {
+                State::Settling
+            };
             progress(Snapshot {
                 waiting_for,
-                ..Snapshot::of(route, &route.crd.stored_versions, &self.ledger.borrow(), state)
+                ..Snapshot::of(
+                    route,
+                    &route.crd.stored_versions,
+                    &self.ledger.borrow(),
+                    state,
+                )
             });
         };
         let report = async {
@@ -156,9 +172,13 @@ impl Sweep {
         let watch_pin = async {
             while !stop.is_cancelled() {
                 // A long wait to settle needs no close watch: the pin is checked again before the first write.
-                let pause = PIN_CHECK_EVERY.max(self.settled_at.saturating_duration_since(Instant::now()) / 8);
+                let pause = PIN_CHECK_EVERY
+                    .max(self.settled_at.saturating_duration_since(Instant::now()) / 8);
                 if cluster.unless_stopped(sleep(pause)).await.is_ok()
-                    && matches!(cluster.without_retries().crd_is_unchanged(&route.crd).await, Ok(false))
+                    && matches!(
+                        cluster.without_retries().crd_is_unchanged(&route.crd).await,
+                        Ok(false)
+                    )
                 {
                     crd_changed.set(true);
                     stop.cancel();
@@ -172,7 +192,11 @@ impl Sweep {
             () = watch_pin => Err(Failure::Stopped),
             () = report => Err(Failure::Stopped),
         };
-        if crd_changed.get() && !self.ledger.borrow().halted { Ok(End::CrdChanged) } else { end }
+        if crd_changed.get() && !self.ledger.borrow().halted {
+            Ok(End::CrdChanged)
+        } else {
+            end
+        }
     }
 
     async fn steps(
@@ -188,8 +212,15 @@ impl Sweep {
         // With one stored version there has been no switch to wait out, and a repair is urgent.
         let must_settle = writes && route.restores_all() && !self.ledger.borrow().complete;
         if obstacle.is_none() && (must_settle || !route.crd.established) {
-            let settled_at = if must_settle { self.settled_at } else { Instant::now() };
-            obstacle = settle(cluster, route, settled_at, |what| drop(waiting_for.replace(what))).await?;
+            let settled_at = if must_settle {
+                self.settled_at
+            } else {
+                Instant::now()
+            };
+            obstacle = settle(cluster, route, settled_at, |what| {
+                drop(waiting_for.replace(what))
+            })
+            .await?;
             if !waiting_for.take().is_empty() && obstacle.is_none() {
                 self.progress_at.set(Instant::now());
             }
@@ -199,14 +230,27 @@ impl Sweep {
         }
         if obstacle.is_some() || self.ledger.borrow().halted {
             let mut ledger = self.ledger.borrow_mut();
-            let is_explained = ledger.blockers().any(|finding| finding.reason == Reason::EntriesDamaged);
-            ledger.obstacles.extend(obstacle.or_else(|| (!is_explained).then(Finding::halted)));
+            let is_explained = ledger
+                .blockers()
+                .any(|finding| finding.reason == Reason::EntriesDamaged);
+            ledger
+                .obstacles
+                .extend(obstacle.or_else(|| (!is_explained).then(Finding::halted)));
             return Ok(End::Finished { trimmed: false });
         }
 
         let assessor = Assessor::new(cluster, route, self.job.mode != Mode::Observe);
-        let writer = Writer { assessor: &assessor, job: &self.job, trials: RefCell::default() };
-        let pass = Pass { writer: &writer, ledger: &self.ledger, stop, progress_at: &self.progress_at };
+        let writer = Writer {
+            assessor: &assessor,
+            job: &self.job,
+            trials: RefCell::default(),
+        };
+        let pass = Pass {
+            writer: &writer,
+            ledger: &self.ledger,
+            stop,
+            progress_at: &self.progress_at,
+        };
         let (complete, held, rewritten) = {
             let ledger = self.ledger.borrow();
             (ledger.complete, ledger.held.len(), ledger.rewritten)
@@ -220,31 +264,56 @@ impl Sweep {
         let must_verify = {
             let ledger = self.ledger.borrow();
             let outdated = by_name && (ledger.held.len() < held || ledger.rewritten > rewritten);
-            ledger.obstacles.is_empty() && (ledger.census.is_none() || ledger.has_doubts() || outdated)
+            ledger.obstacles.is_empty()
+                && (ledger.census.is_none() || ledger.has_doubts() || outdated)
         };
         if writes && must_verify {
             self.ledger.borrow_mut().census = None;
             pass.list(Purpose::Verify).await?;
         }
-        if writes && self.ledger.borrow().is_clear() && !route.crd.is_trimmed() && !route.options.no_trim {
+        if writes
+            && self.ledger.borrow().is_clear()
+            && !route.crd.is_trimmed()
+            && !route.options.no_trim
+        {
             return trim(cluster, route, waiting_for).await;
         }
-        let sample = self.ledger.borrow().census.as_ref().and_then(|census| census.sample.clone());
-        let is_named = self.ledger.borrow().blockers().any(|finding| finding.reason == Reason::WebhookFailed);
+        let sample = self
+            .ledger
+            .borrow()
+            .census
+            .as_ref()
+            .and_then(|census| census.sample.clone());
+        let is_named = self
+            .ledger
+            .borrow()
+            .blockers()
+            .any(|finding| finding.reason == Reason::WebhookFailed);
         if let Some(name) = sample.filter(|_| !is_named && (!writes || route.crd.is_trimmed())) {
             let notice = assessor.dead_webhook(&name).await;
             self.ledger.borrow_mut().obstacles.extend(notice);
         }
         let is_unchanged = cluster.crd_is_unchanged(&route.crd).await?;
-        Ok(if is_unchanged { End::Finished { trimmed: false } } else { End::CrdChanged })
+        Ok(if is_unchanged {
+            End::Finished { trimmed: false }
+        } else {
+            End::CrdChanged
+        })
     }
 }
 
-async fn trim(cluster: &Cluster, route: &Route, waiting_for: &RefCell<String>) -> Result<End, Failure> {
+async fn trim(
+    cluster: &Cluster,
+    route: &Route,
+    waiting_for: &RefCell<String>,
+) -> Result<End, Failure> {
     let (pinned, mut conflicts) = (&route.crd, 0);
     loop {
         let (now, _) = cluster.crd(&pinned.name).await?;
-        let has_new_stored = now.stored_versions.iter().any(|version| !pinned.stored_versions.contains(version));
+        let has_new_stored = now
+            .stored_versions
+            .iter()
+            .any(|version| !pinned.stored_versions.contains(version));
         if now.uid != pinned.uid || now.generation != pinned.generation || has_new_stored {
             return Ok(End::CrdChanged);
         }

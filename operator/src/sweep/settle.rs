@@ -17,8 +17,13 @@ const POLL: Duration = Duration::from_millis(500);
 /// `server_time` is the server's clock at `first_seen`, so that the two clocks are never compared.
 pub fn settled_at(route: &Route, server_time: SystemTime, first_seen: Instant) -> Instant {
     // An entry's time is rounded down to the second.
-    let changed = route.crd.spec_changed.map(|time| SystemTime::from(time) + Duration::from_secs(1));
-    let age = changed.and_then(|changed| server_time.duration_since(changed).ok()).unwrap_or_default();
+    let changed = route
+        .crd
+        .spec_changed
+        .map(|time| SystemTime::from(time) + Duration::from_secs(1));
+    let age = changed
+        .and_then(|changed| server_time.duration_since(changed).ok())
+        .unwrap_or_default();
     first_seen + route.options.settle.saturating_sub(age)
 }
 
@@ -31,7 +36,10 @@ pub async fn settle(
 ) -> Result<Option<Finding>, Failure> {
     let crd = &route.crd;
     if settled_at > Instant::now() {
-        waiting_for(format!("the CRD's last change to be {} old", humantime::format_duration(route.options.settle)));
+        waiting_for(format!(
+            "the CRD's last change to be {} old",
+            humantime::format_duration(route.options.settle)
+        ));
         cluster.unless_stopped(sleep_until(settled_at)).await?;
     }
     let mut storage_migrating = crd.storage_migrating;
@@ -45,7 +53,10 @@ pub async fn settle(
         if Instant::now() > give_up {
             return Ok(Some(Finding::blocker(
                 Reason::NotSettled,
-                format!("Discovery does not show {} as the storage version.", crd.storage()),
+                format!(
+                    "Discovery does not show {} as the storage version.",
+                    crd.storage()
+                ),
                 "Check that the CRD is Established and that every API server is healthy.",
             )));
         }

@@ -16,7 +16,9 @@ pub struct Definition(Value);
 impl Definition {
     /// Two versions, v1 and v2, whose spec has the usual fields and these besides.
     pub fn between(only_v1: Value, only_v2: Value) -> Self {
-        Self::empty().version("v1", with(Self::usual_spec(), only_v1)).version("v2", with(Self::usual_spec(), only_v2))
+        Self::empty()
+            .version("v1", with(Self::usual_spec(), only_v1))
+            .version("v2", with(Self::usual_spec(), only_v2))
     }
 
     /// Two versions with one schema.
@@ -67,8 +69,11 @@ impl Definition {
     }
 
     pub fn converted_by(self, webhook: &Webhook) -> Self {
-        let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": webhook.client_config()});
-        self.edited(|crd| crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook}))
+        let webhook =
+            json!({"conversionReviewVersions": ["v1"], "clientConfig": webhook.client_config()});
+        self.edited(|crd| {
+            crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook})
+        })
     }
 
     pub fn edited(mut self, edit: impl FnOnce(&mut Value)) -> Self {

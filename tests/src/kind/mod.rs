@@ -32,7 +32,12 @@ fn versions(crd: &mut Value) -> &mut Vec<Value> {
 
 impl Kind {
     pub fn install(plane: &Arc<ControlPlane>, crd: Value) -> Self {
-        let text = |pointer| crd.pointer(pointer).and_then(Value::as_str).expect(pointer).to_owned();
+        let text = |pointer| {
+            crd.pointer(pointer)
+                .and_then(Value::as_str)
+                .expect(pointer)
+                .to_owned()
+        };
         let kind = Self {
             plane: plane.clone(),
             name: text("/metadata/name"),
@@ -55,18 +60,33 @@ impl Kind {
     fn mark(&self, crd: &mut Value) {
         let mark = format!("Change{}", self.plane.next_number());
         for version in versions(crd) {
-            version["additionalPrinterColumns"] = json!([{"name": mark, "type": "string", "jsonPath": ".kind"}]);
+            version["additionalPrinterColumns"] =
+                json!([{"name": mark, "type": "string", "jsonPath": ".kind"}]);
         }
     }
 
     /// Whether this server shows the CRD's last mark.
     fn shows(&self, api: &Api, crd: &Value) -> bool {
-        let served = crd["spec"]["versions"].as_array().and_then(|all| all.iter().find(|v| v["served"] == true));
+        let served = crd["spec"]["versions"]
+            .as_array()
+            .and_then(|all| all.iter().find(|v| v["served"] == true));
         let Some(served) = served else { return true };
-        let scope = if self.namespaced { "/namespaces/none" } else { "" };
-        let path =
-            format!("/apis/{}{scope}/{}?limit=1", self.api_version(served["name"].as_str().unwrap()), self.plural);
-        let reply = api.exchange("GET", &path, &[("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1")], "");
+        let scope = if self.namespaced {
+            "/namespaces/none"
+        } else {
+            ""
+        };
+        let path = format!(
+            "/apis/{}{scope}/{}?limit=1",
+            self.api_version(served["name"].as_str().unwrap()),
+            self.plural
+        );
+        let reply = api.exchange(
+            "GET",
+            &path,
+            &[("Accept", "application/json;as=Table;g=meta.k8s.io;v=v1")],
+            "",
+        );
         reply.body["columnDefinitions"][1]["name"] == served["additionalPrinterColumns"][0]["name"]
     }
 
@@ -88,9 +108,9 @@ impl Kind {
         let mut crd = self.crd();
         (crd["metadata"], crd["status"]) = (json!({"name": self.name}), json!({}));
         versions(&mut crd).retain(|version| kept.iter().any(|name| version["name"] == *name));
-        versions(&mut crd)
-            .iter_mut()
-            .for_each(|version| version["storage"] = json!(version["name"] == kept[kept.len() - 1]));
+        versions(&mut crd).iter_mut().for_each(|version| {
+            version["storage"] = json!(version["name"] == kept[kept.len() - 1])
+        });
         crd
     }
 
@@ -104,7 +124,10 @@ impl Kind {
             let mut crd = self.crd();
             edit(&mut crd);
             self.mark(&mut crd);
-            let reply = self.plane.api.send("PUT", &self.crd_path(), "application/json", &crd);
+            let reply = self
+                .plane
+                .api
+                .send("PUT", &self.crd_path(), "application/json", &crd);
             if reply.is_ok() {
                 until(|| self.shows(&self.plane.api, &crd));
             }
@@ -115,11 +138,22 @@ impl Kind {
     }
 
     pub fn edit_version(&self, name: &str, edit: impl Fn(&mut Value)) {
-        self.try_edit(|crd| versions(crd).iter_mut().filter(|version| version["name"] == name).for_each(&edit)).ok();
+        self.try_edit(|crd| {
+            versions(crd)
+                .iter_mut()
+                .filter(|version| version["name"] == name)
+                .for_each(&edit)
+        })
+        .ok();
     }
 
     pub fn store_as(&self, name: &str) {
-        self.try_edit(|crd| versions(crd).iter_mut().for_each(|v| v["storage"] = json!(v["name"] == name))).ok();
+        self.try_edit(|crd| {
+            versions(crd)
+                .iter_mut()
+                .for_each(|v| v["storage"] = json!(v["name"] == name))
+        })
+        .ok();
     }
 
     pub fn serve(&self, name: &str, served: bool) {
@@ -131,32 +165,49 @@ impl Kind {
     }
 
     pub fn stored_versions(&self) -> Vec<String> {
-        serde_json::from_value(self.crd()["status"]["storedVersions"].take()).expect("stored versions")
+        serde_json::from_value(self.crd()["status"]["storedVersions"].take())
+            .expect("stored versions")
     }
 
     /// As someone would by hand. The server takes it on trust.
     pub fn set_stored_versions(&self, versions: &[&str]) {
         self.plane
             .api
-            .merge(&format!("{}/status", self.crd_path()), &json!({"status": {"storedVersions": versions}}))
+            .merge(
+                &format!("{}/status", self.crd_path()),
+                &json!({"status": {"storedVersions": versions}}),
+            )
             .ok();
     }
 
     /// Makes the CRD's entries say that its spec last changed long ago.
     pub fn backdate(&self) {
         let mut entries = self.crd()["metadata"]["managedFields"].take();
-        entries.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["time"] = json!("2020-01-01T00:00:00Z"));
+        entries
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|entry| entry["time"] = json!("2020-01-01T00:00:00Z"));
         // The server ignores a write that changes nothing but times, and dates the writer's own entry anew.
         let metadata = json!({"managedFields": entries, "labels": {"backdated": "true"}});
         self.plane
             .api
-            .merge(&format!("{}?fieldManager=backdater", self.crd_path()), &json!({"metadata": metadata}))
+            .merge(
+                &format!("{}?fieldManager=backdater", self.crd_path()),
+                &json!({"metadata": metadata}),
+            )
             .ok();
     }
 
     /// `None` removes the annotation.
     pub fn annotate(&self, name: &str, value: Option<&str>) {
-        self.plane.api.merge(&self.crd_path(), &json!({"metadata": {"annotations": {name: value}}})).ok();
+        self.plane
+            .api
+            .merge(
+                &self.crd_path(),
+                &json!({"metadata": {"annotations": {name: value}}}),
+            )
+            .ok();
     }
 
     /// Deletes the CRD and its objects, and makes it again with this storage version.
@@ -165,7 +216,9 @@ impl Kind {
         self.plane.api.delete(&self.crd_path()).ok();
         until(|| self.plane.api.get(&self.crd_path()).code == 404);
         crd["metadata"] = json!({"name": self.name});
-        versions(&mut crd).iter_mut().for_each(|version| version["storage"] = json!(version["name"] == storage));
+        versions(&mut crd)
+            .iter_mut()
+            .for_each(|version| version["storage"] = json!(version["name"] == storage));
         self.create(crd);
     }
 }

@@ -14,29 +14,57 @@ impl Kind {
     /// Those with whom a stranger's apply conflicts when it changes one value, for each value in turn.
     pub fn owners(&self, version: &str, name: &str) -> Owners {
         let mut object = self.get(version, name);
-        object["metadata"].as_object_mut().expect("metadata").retain(|key, _| key == "labels" || key == "annotations");
+        object["metadata"]
+            .as_object_mut()
+            .expect("metadata")
+            .retain(|key, _| key == "labels" || key == "annotations");
         let crd = self.crd();
-        let defined = crd["spec"]["versions"].as_array().and_then(|all| all.iter().find(|v| v["name"] == version));
+        let defined = crd["spec"]["versions"]
+            .as_array()
+            .and_then(|all| all.iter().find(|v| v["name"] == version));
         let mut changes = Vec::new();
         for part in ["metadata", "spec", "status"] {
-            let schema = &defined.expect("the version")["schema"]["openAPIV3Schema"]["properties"][part];
+            let schema =
+                &defined.expect("the version")["schema"]["openAPIV3Schema"]["properties"][part];
             collect_changes(&object[part], schema, format!("/{part}"), &mut changes);
         }
         let mut owners = Owners::new();
         for (pointer, value) in changes {
             let mut changed = object.clone();
             *changed.pointer_mut(&pointer).expect("a value") = value;
-            let side = if pointer.starts_with("/status/") { " status" } else { "" };
+            let side = if pointer.starts_with("/status/") {
+                " status"
+            } else {
+                ""
+            };
             let reply = self.apply(&format!("stranger {version} dry-run{side}"), name, changed);
-            assert!(reply.is_ok() || [409, 422].contains(&reply.code), "{pointer} of {name}: {reply:?}");
-            for cause in reply.body["details"]["causes"].as_array().into_iter().flatten().filter(|_| reply.code == 409)
+            assert!(
+                reply.is_ok() || [409, 422].contains(&reply.code),
+                "{pointer} of {name}: {reply:?}"
+            );
+            for cause in reply.body["details"]["causes"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|_| reply.code == 409)
             {
                 // An annotation in which a webhook stashes the value is no ownership of the value.
-                if cause["field"].as_str().is_some_and(|field| field.ends_with("/stash")) {
+                if cause["field"]
+                    .as_str()
+                    .is_some_and(|field| field.ends_with("/stash"))
+                {
                     continue;
                 }
-                let quoted = cause["message"].as_str().unwrap_or_default().split('"').skip(1).step_by(2);
-                owners.entry(pointer.clone()).or_default().insert(Vec::from_iter(quoted).join(" "));
+                let quoted = cause["message"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .split('"')
+                    .skip(1)
+                    .step_by(2);
+                owners
+                    .entry(pointer.clone())
+                    .or_default()
+                    .insert(Vec::from_iter(quoted).join(" "));
             }
         }
         owners
@@ -50,14 +78,28 @@ impl Kind {
 }
 
 /// Another value for each scalar, in the same format.
-fn collect_changes(value: &Value, schema: &Value, pointer: String, changes: &mut Vec<(String, Value)>) {
-    let other_choice = schema["enum"].as_array().and_then(|members| members.iter().find(|member| *member != value));
+fn collect_changes(
+    value: &Value,
+    schema: &Value,
+    pointer: String,
+    changes: &mut Vec<(String, Value)>,
+) {
+    let other_choice = schema["enum"]
+        .as_array()
+        .and_then(|members| members.iter().find(|member| *member != value));
     let changed = match value {
         Value::Null => return,
         Value::Object(fields) => {
             for (name, field) in fields {
-                let schema = schema["properties"].get(name).unwrap_or(&schema["additionalProperties"]);
-                collect_changes(field, schema, format!("{pointer}/{}", name.replace('/', "~1")), changes);
+                let schema = schema["properties"]
+                    .get(name)
+                    .unwrap_or(&schema["additionalProperties"]);
+                collect_changes(
+                    field,
+                    schema,
+                    format!("{pointer}/{}", name.replace('/', "~1")),
+                    changes,
+                );
             }
             return;
         }
@@ -65,15 +107,27 @@ fn collect_changes(value: &Value, schema: &Value, pointer: String, changes: &mut
             for (index, item) in items.iter().enumerate() {
                 // Another key makes another item.
                 let mut item = item.clone();
-                strings(&schema["x-kubernetes-list-map-keys"]).into_iter().for_each(|key| item[key] = Value::Null);
-                collect_changes(&item, &schema["items"], format!("{pointer}/{index}"), changes);
+                strings(&schema["x-kubernetes-list-map-keys"])
+                    .into_iter()
+                    .for_each(|key| item[key] = Value::Null);
+                collect_changes(
+                    &item,
+                    &schema["items"],
+                    format!("{pointer}/{index}"),
+                    changes,
+                );
             }
             return;
         }
         _ if other_choice.is_some() => other_choice.cloned().unwrap_or_default(),
         Value::Bool(flag) => json!(!flag),
         Value::Number(number) => json!(number.as_i64().unwrap_or_default() ^ 64),
-        Value::String(text) => json!(text.split(':').map(|part| format!("7{part}")).collect::<Vec<_>>().join(":")),
+        Value::String(text) => json!(
+            text.split(':')
+                .map(|part| format!("7{part}"))
+                .collect::<Vec<_>>()
+                .join(":")
+        ),
     };
     changes.push((pointer, changed));
 }

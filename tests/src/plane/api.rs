@@ -34,7 +34,12 @@ impl Reply {
 
     #[track_caller]
     pub fn ok(self) -> Value {
-        assert!(self.is_ok(), "the server answered {}: {}", self.code, self.body);
+        assert!(
+            self.is_ok(),
+            "the server answered {}: {}",
+            self.code,
+            self.body
+        );
         self.body
     }
 
@@ -53,12 +58,24 @@ impl Api {
             .max_idle_connections(32)
             .max_idle_connections_per_host(32)
             .timeout_global(Some(Duration::from_secs(60)));
-        Self { agent: config.build().into(), url, token: token.to_owned() }
+        Self {
+            agent: config.build().into(),
+            url,
+            token: token.to_owned(),
+        }
     }
 
     /// Sends a request once.
-    pub fn exchange(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Reply {
-        let mut request = http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+    pub fn exchange(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Reply {
+        let mut request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}{path}", self.url));
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
@@ -67,16 +84,29 @@ impl Api {
         }
         let request = request.body(body).expect("a request");
         let answer = self.agent.run(request).and_then(|response| {
-            Ok((response.status().as_u16(), response.into_body().into_with_config().read_to_string()?))
+            Ok((
+                response.status().as_u16(),
+                response.into_body().into_with_config().read_to_string()?,
+            ))
         });
         let (code, text) = answer.unwrap_or_else(|error| (0, error.to_string()));
-        Reply { code, body: serde_json::from_str(&text).unwrap_or(Value::String(text)) }
+        Reply {
+            code,
+            body: serde_json::from_str(&text).unwrap_or(Value::String(text)),
+        }
     }
 
     /// A kind's storage answers 429 while it starts.
     pub fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Reply {
-        let body = if body.is_null() { String::new() } else { body.to_string() };
-        eventually(|| self.exchange(method, path, &[("Content-Type", content_type)], &body), |reply| reply.code != 429)
+        let body = if body.is_null() {
+            String::new()
+        } else {
+            body.to_string()
+        };
+        eventually(
+            || self.exchange(method, path, &[("Content-Type", content_type)], &body),
+            |reply| reply.code != 429,
+        )
     }
 
     pub fn get(&self, path: &str) -> Reply {
@@ -101,18 +131,36 @@ impl Api {
 
     /// Creates or changes a resource of any kind with a regular plural.
     pub fn put(&self, manifest: &Value) -> Reply {
-        self.apply(&format!("{}?fieldManager=admin&force=true", Self::path_of(manifest)), manifest)
+        self.apply(
+            &format!("{}?fieldManager=admin&force=true", Self::path_of(manifest)),
+            manifest,
+        )
     }
 
     pub fn path_of(manifest: &Value) -> String {
-        let text = |pointer| manifest.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        let text = |pointer| {
+            manifest
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
         let kind = text("/kind").to_lowercase();
-        let plural = kind.strip_suffix('y').map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
-        let root = if text("/apiVersion").contains('/') { "apis" } else { "api" };
+        let plural = kind
+            .strip_suffix('y')
+            .map_or(format!("{kind}s"), |stem| format!("{stem}ies"));
+        let root = if text("/apiVersion").contains('/') {
+            "apis"
+        } else {
+            "api"
+        };
         let scope = match text("/metadata/namespace") {
             "" => String::new(),
             namespace => format!("/namespaces/{namespace}"),
         };
-        format!("/{root}/{}{scope}/{plural}/{}", text("/apiVersion"), text("/metadata/name"))
+        format!(
+            "/{root}/{}{scope}/{plural}/{}",
+            text("/apiVersion"),
+            text("/metadata/name")
+        )
     }
 }

@@ -14,23 +14,39 @@ use sha2::{Digest, Sha512};
 
 const DEFAULT_VERSION: &str = "1.34";
 const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
-const RELEASE: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1";
+const RELEASE: &str =
+    "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1";
 
 /// The folder that holds the three programs.
 pub fn servers() -> Result<PathBuf> {
     static FOUND: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    FOUND.get_or_init(|| find().map_err(|error| format!("{error:#}"))).clone().map_err(anyhow::Error::msg)
+    FOUND
+        .get_or_init(|| find().map_err(|error| format!("{error:#}")))
+        .clone()
+        .map_err(anyhow::Error::msg)
 }
 
 fn find() -> Result<PathBuf> {
-    if let Some(folder) = env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()).map(PathBuf::from) {
-        if let Some(missing) = PROGRAMS.iter().find(|program| !folder.join(program).is_file()) {
-            bail!("KUBEBUILDER_ASSETS is {}, which has no {missing}", folder.display());
+    if let Some(folder) = env::var_os("KUBEBUILDER_ASSETS")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+    {
+        if let Some(missing) = PROGRAMS
+            .iter()
+            .find(|program| !folder.join(program).is_file())
+        {
+            bail!(
+                "KUBEBUILDER_ASSETS is {}, which has no {missing}",
+                folder.display()
+            );
         }
         return Ok(std::path::absolute(folder)?);
     }
     let version = env::var("RESTOW_KUBERNETES").unwrap_or(DEFAULT_VERSION.to_owned());
-    ensure!(version.split('.').all(|part| part.parse::<u8>().is_ok()), "RESTOW_KUBERNETES must be like 1.29");
+    ensure!(
+        version.split('.').all(|part| part.parse::<u8>().is_ok()),
+        "RESTOW_KUBERNETES must be like 1.29"
+    );
     let cache = crate::repository().join("target/servers");
     fs::create_dir_all(&cache)?;
     let lock = fs::File::create(cache.join("lock"))?;
@@ -38,7 +54,10 @@ fn find() -> Result<PathBuf> {
     let (prefix, done) = (cache.join(&version), cache.join(format!("{version}.done")));
     if !(done.exists() && prefix.exists()) {
         // Past the test runner's capture, since this can take a minute.
-        writeln!(stderr(), "Fetching etcd and Kubernetes {version} into target/servers")?;
+        writeln!(
+            stderr(),
+            "Fetching etcd and Kubernetes {version} into target/servers"
+        )?;
         let _ = fs::remove_dir_all(&prefix);
         if let Err(conda) = install_with_conda(&version, &prefix) {
             let _ = fs::remove_dir_all(&prefix);
@@ -52,12 +71,28 @@ fn find() -> Result<PathBuf> {
 }
 
 fn install_with_conda(version: &str, prefix: &Path) -> Result<()> {
-    let packages = [format!("kubernetes-server={version}"), format!("kubernetes-client={version}"), "etcd".to_owned()];
+    let packages = [
+        format!("kubernetes-server={version}"),
+        format!("kubernetes-client={version}"),
+        "etcd".to_owned(),
+    ];
     for client in ["micromamba", "mamba", "conda"] {
         let mut create = Command::new(client);
-        create.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+        create.args([
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ]);
         if let Ok(output) = create.arg(prefix).args(&packages).output() {
-            ensure!(output.status.success(), "{client} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+            ensure!(
+                output.status.success(),
+                "{client} failed: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            );
             return Ok(());
         }
     }
@@ -65,7 +100,10 @@ fn install_with_conda(version: &str, prefix: &Path) -> Result<()> {
 }
 
 fn download(version: &str, folder: &Path) -> Result<()> {
-    ensure!(version == DEFAULT_VERSION, "only Kubernetes {DEFAULT_VERSION} can be fetched without one");
+    ensure!(
+        version == DEFAULT_VERSION,
+        "only Kubernetes {DEFAULT_VERSION} can be fetched without one"
+    );
     let (platform, sha512) = match (env::consts::OS, env::consts::ARCH) {
         ("linux", "x86_64") => (
             "linux-amd64",
@@ -85,15 +123,24 @@ fn download(version: &str, folder: &Path) -> Result<()> {
         ),
         (os, arch) => bail!("there is no archive for {os} on {arch}"),
     };
-    unpack(&format!("{RELEASE}/envtest-v1.34.1-{platform}.tar.gz"), sha512, folder)
+    unpack(
+        &format!("{RELEASE}/envtest-v1.34.1-{platform}.tar.gz"),
+        sha512,
+        folder,
+    )
 }
 
 /// Nothing is unpacked unless the checksum is right.
 fn unpack(url: &str, sha512: &str, folder: &Path) -> Result<()> {
     super::identity::install_tls_provider();
-    let response = ureq::get(url).call().with_context(|| format!("cannot download {url}"))?;
+    let response = ureq::get(url)
+        .call()
+        .with_context(|| format!("cannot download {url}"))?;
     let archive = response.into_body().into_with_config().read_to_vec()?;
-    ensure!(format!("{:x}", Sha512::digest(&archive)) == sha512, "{url} has the wrong checksum");
+    ensure!(
+        format!("{:x}", Sha512::digest(&archive)) == sha512,
+        "{url} has the wrong checksum"
+    );
     fs::create_dir_all(folder)?;
     for entry in tar::Archive::new(GzDecoder::new(&archive[..])).entries()? {
         let mut entry = entry?;
@@ -121,17 +168,42 @@ mod tests {
         let mut header = tar::Header::new_gnu();
         header.set_size(2);
         header.set_mode(0o755);
-        builder.append_data(&mut header, "controller-tools/envtest/etcd", &b"#!"[..]).unwrap();
+        builder
+            .append_data(&mut header, "controller-tools/envtest/etcd", &b"#!"[..])
+            .unwrap();
         let archive = builder.into_inner().unwrap().finish().unwrap();
         let sha512 = format!("{:x}", Sha512::digest(&archive));
-        let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = RUNTIME
+            .block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))
+            .unwrap();
         let url = format!("http://{}/", listener.local_addr().unwrap());
-        RUNTIME.spawn(axum::serve(listener, Router::new().route("/", get(async move || archive))).into_future());
+        RUNTIME.spawn(
+            axum::serve(
+                listener,
+                Router::new().route("/", get(async move || archive)),
+            )
+            .into_future(),
+        );
         let folder = tempfile::tempdir().unwrap();
 
-        assert!(unpack(&url, "0", folder.path()).unwrap_err().to_string().contains("wrong checksum"));
+        assert!(
+            unpack(&url, "0", folder.path())
+                .unwrap_err()
+                .to_string()
+                .contains("wrong checksum")
+        );
         assert!(!folder.path().join("etcd").exists());
         unpack(&url, &sha512, folder.path()).unwrap();
-        assert_ne!(folder.path().join("etcd").metadata().unwrap().permissions().mode() & 0o100, 0);
+        assert_ne!(
+            folder
+                .path()
+                .join("etcd")
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o100,
+            0
+        );
     }
 }

@@ -26,7 +26,9 @@ impl Request {
 
     /// A patch to an object of a scenario's kind, dry runs included.
     pub fn is_patch(&self) -> bool {
-        self.verb == "patch" && !self.uri.contains(".k8s.io/") && !self.uri.starts_with("/apis/restow.dev/")
+        self.verb == "patch"
+            && !self.uri.contains(".k8s.io/")
+            && !self.uri.starts_with("/apis/restow.dev/")
     }
 
     pub fn is_rewrite(&self) -> bool {
@@ -50,13 +52,19 @@ pub fn policy(with_bodies: bool) -> Value {
 
 pub fn requests(log: &str, user: &str) -> Vec<Request> {
     let name = format!(r#""username":"{user}""#);
-    let events = log.lines().filter(|line| line.contains(&name)).filter_map(|line| serde_json::from_str(line).ok());
+    let events = log
+        .lines()
+        .filter(|line| line.contains(&name))
+        .filter_map(|line| serde_json::from_str(line).ok());
     let request = |mut event: Value| Request {
         verb: event["verb"].as_str().unwrap_or_default().to_owned(),
         uri: event["requestURI"].as_str().unwrap_or_default().to_owned(),
         user_agent: event["userAgent"].as_str().unwrap_or_default().to_owned(),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default() as u16,
-        time: event["requestReceivedTimestamp"].as_str().and_then(|time| time.parse().ok()).unwrap_or_default(),
+        time: event["requestReceivedTimestamp"]
+            .as_str()
+            .and_then(|time| time.parse().ok())
+            .unwrap_or_default(),
         body: event["requestObject"].take(),
     };
     events.map(request).collect()

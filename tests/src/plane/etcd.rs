@@ -18,12 +18,19 @@ fn encode(text: &str) -> String {
 }
 
 fn decode(json: &Value) -> String {
-    String::from_utf8_lossy(&BASE64_STANDARD.decode(json.as_str().unwrap_or_default()).expect("base64")).into_owned()
+    String::from_utf8_lossy(
+        &BASE64_STANDARD
+            .decode(json.as_str().unwrap_or_default())
+            .expect("base64"),
+    )
+    .into_owned()
 }
 
 /// The gateway writes 64-bit numbers as strings.
 fn number(json: &Value) -> i64 {
-    json.as_str().and_then(|text| text.parse().ok()).expect("a number")
+    json.as_str()
+        .and_then(|text| text.parse().ok())
+        .expect("a number")
 }
 
 /// No key that the API server makes holds a byte this high.
@@ -41,9 +48,10 @@ impl Etcd {
     pub fn read_at(&self, prefix: &str, revision: i64) -> BTreeMap<String, String> {
         let (mut found, mut from, mut limit) = (BTreeMap::new(), prefix.to_owned(), PAGE);
         loop {
-            let range =
-                json!({"key": encode(&from), "range_end": end_of(prefix), "limit": limit, "revision": revision});
-            let reply = self.0.exchange("POST", "/v3/kv/range", &[], &range.to_string());
+            let range = json!({"key": encode(&from), "range_end": end_of(prefix), "limit": limit, "revision": revision});
+            let reply = self
+                .0
+                .exchange("POST", "/v3/kv/range", &[], &range.to_string());
             // The gateway answers 429 where a reply would be too large.
             if !reply.is_ok() && limit > 1 {
                 limit = limit.div_ceil(8);
@@ -62,23 +70,41 @@ impl Etcd {
     }
 
     pub fn revision(&self) -> i64 {
-        number(&self.0.post("/v3/kv/range", &json!({"key": encode("/")})).ok()["header"]["revision"])
+        number(
+            &self
+                .0
+                .post("/v3/kv/range", &json!({"key": encode("/")}))
+                .ok()["header"]["revision"],
+        )
     }
 
     /// Each value that a key got after a revision, with its own revision, the latest first.
     pub fn history(&self, key: &str, since: i64) -> Vec<(i64, String)> {
         let at = |revision: i64| {
-            let reply = self.0.post("/v3/kv/range", &json!({"key": encode(key), "revision": revision})).ok();
+            let reply = self
+                .0
+                .post(
+                    "/v3/kv/range",
+                    &json!({"key": encode(key), "revision": revision}),
+                )
+                .ok();
             let pair = reply["kvs"].get(0)?;
-            Some((number(&pair["mod_revision"]), decode(&pair["value"]))).filter(|(written, _)| *written > since)
+            Some((number(&pair["mod_revision"]), decode(&pair["value"])))
+                .filter(|(written, _)| *written > since)
         };
         std::iter::successors(at(0), |(written, _)| at(written - 1)).collect()
     }
 
     /// Forgets what came before a revision, so that older continue tokens expire.
     pub fn compact(&self, revision: i64) {
-        let reply = self.0.post("/v3/kv/compaction", &json!({"revision": revision, "physical": true}));
-        assert!(reply.is_ok() || reply.message().contains("has been compacted"), "{reply:?}");
+        let reply = self.0.post(
+            "/v3/kv/compaction",
+            &json!({"revision": revision, "physical": true}),
+        );
+        assert!(
+            reply.is_ok() || reply.message().contains("has been compacted"),
+            "{reply:?}"
+        );
     }
 
     pub fn write(&self, pairs: impl IntoIterator<Item = (String, String)>) {
@@ -98,6 +124,8 @@ impl Etcd {
     /// For clean-up, so it does not mind a server that is gone.
     pub fn erase(&self, prefix: &str) {
         let range = json!({"key": encode(prefix), "range_end": end_of(prefix)});
-        let _ = self.0.exchange("POST", "/v3/kv/deleterange", &[], &range.to_string());
+        let _ = self
+            .0
+            .exchange("POST", "/v3/kv/deleterange", &[], &range.to_string());
     }
 }

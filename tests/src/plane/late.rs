@@ -36,7 +36,10 @@ impl LateServer {
                 let _ = TcpStream::connect(&etcd).map(|etcd| relay(server, etcd, deaf.clone()));
             }
         });
-        Self { server: Server::api_server(&folder, &url, &plane.secret, &[]).unwrap(), is_deaf }
+        Self {
+            server: Server::api_server(&folder, &url, &plane.secret, &[]).unwrap(),
+            is_deaf,
+        }
     }
 
     /// An administrator.
@@ -50,12 +53,23 @@ impl LateServer {
 }
 
 fn relay(server: TcpStream, etcd: TcpStream, is_deaf: Arc<AtomicBool>) {
-    let (server, etcd, carries_crds) = (Arc::new(server), Arc::new(etcd), Arc::new(AtomicBool::new(false)));
+    let (server, etcd, carries_crds) = (
+        Arc::new(server),
+        Arc::new(etcd),
+        Arc::new(AtomicBool::new(false)),
+    );
     let seen = carries_crds.clone();
     copy(server.clone(), etcd.clone(), move |bytes| {
-        seen.fetch_or(bytes.windows(CRD_KEYS.len()).any(|window| window == CRD_KEYS), Relaxed);
+        seen.fetch_or(
+            bytes
+                .windows(CRD_KEYS.len())
+                .any(|window| window == CRD_KEYS),
+            Relaxed,
+        );
     });
-    copy(etcd, server, move |_| until(|| !(carries_crds.load(Relaxed) && is_deaf.load(Relaxed))));
+    copy(etcd, server, move |_| {
+        until(|| !(carries_crds.load(Relaxed) && is_deaf.load(Relaxed)))
+    });
 }
 
 fn copy(from: Arc<TcpStream>, to: Arc<TcpStream>, before_each: impl Fn(&[u8]) + Send + 'static) {

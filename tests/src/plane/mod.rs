@@ -85,13 +85,19 @@ impl ControlPlane {
         let secret = format!("{:x}", rand::random::<u128>());
         let mut tokens = format!("{secret},admin,admin,system:masters\n");
         for number in 0..USERS {
-            tokens += &format!("{secret}-migrator-{number},migrator-{number},m{number},\"{AUDITED},migrators\"\n");
+            tokens += &format!(
+                "{secret}-migrator-{number},migrator-{number},m{number},\"{AUDITED},migrators\"\n"
+            );
             tokens += &format!("{secret}-guest-{number},guest-{number},g{number},{AUDITED}\n");
         }
         fs::write(folder.path().join("tokens.csv"), tokens)?;
-        fs::write(folder.path().join("audit.json"), audit::policy(!setup.light_audit).to_string())?;
+        fs::write(
+            folder.path().join("audit.json"),
+            audit::policy(!setup.light_audit).to_string(),
+        )?;
         let etcd_server = Server::etcd(folder.path())?;
-        let api_server = Server::api_server(folder.path(), &etcd_server.api.url, &secret, setup.flags)?;
+        let api_server =
+            Server::api_server(folder.path(), &etcd_server.api.url, &secret, setup.flags)?;
         let api = api_server.api.clone();
         let plane = Self {
             api,
@@ -112,7 +118,9 @@ impl ControlPlane {
     /// It lives while any scenario holds it, so the last one to finish ends it.
     fn reuse(slot: &Mutex<Weak<Self>>) -> Arc<Self> {
         let mut slot = locked(slot);
-        let plane = slot.upgrade().unwrap_or_else(|| Self::start(Setup::default()).unwrap_or_else(|e| panic!("{e:#}")));
+        let plane = slot
+            .upgrade()
+            .unwrap_or_else(|| Self::start(Setup::default()).unwrap_or_else(|e| panic!("{e:#}")));
         *slot = Arc::downgrade(&plane);
         plane
     }
@@ -140,7 +148,10 @@ impl ControlPlane {
 
     fn user(&self, role: &str) -> User {
         let name = format!("{role}-{}", self.next_number() % USERS);
-        User { token: format!("{}-{name}", self.secret), name }
+        User {
+            token: format!("{}-{name}", self.secret),
+            name,
+        }
     }
 
     /// A new user who may do anything.
@@ -157,7 +168,10 @@ impl ControlPlane {
     pub fn service_account(&self, namespace: &str, name: &str) -> User {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{name}/token");
         let token = self.api.post(&path, &json!({"spec": {}})).ok()["status"]["token"].take();
-        User { name: format!("system:serviceaccount:{namespace}:{name}"), token: token.as_str().unwrap().to_owned() }
+        User {
+            name: format!("system:serviceaccount:{namespace}:{name}"),
+            token: token.as_str().unwrap().to_owned(),
+        }
     }
 
     /// Gives the user these RBAC rules, and returns once the last one is in force.
@@ -165,11 +179,21 @@ impl ControlPlane {
         self.bind(&user.name, "User", &user.name);
         let role = json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": user.name}, "rules": rules});
         self.api.put(&role).ok();
-        let (api, last) = (Api::new(self.api.url.clone(), &user.token), &rules[rules.len() - 1]);
+        let (api, last) = (
+            Api::new(self.api.url.clone(), &user.token),
+            &rules[rules.len() - 1],
+        );
         let review = json!({"spec": {"namespace": "default"}});
         until(|| {
-            let granted = api.post("/apis/authorization.k8s.io/v1/selfsubjectrulesreviews", &review).ok();
-            granted["status"]["resourceRules"].as_array().is_some_and(|rules| rules.contains(last))
+            let granted = api
+                .post(
+                    "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews",
+                    &review,
+                )
+                .ok();
+            granted["status"]["resourceRules"]
+                .as_array()
+                .is_some_and(|rules| rules.contains(last))
         });
     }
 
@@ -185,12 +209,18 @@ impl ControlPlane {
     }
 
     pub fn requests(&self, user: &User) -> Vec<Request> {
-        audit::requests(&fs::read_to_string(self.folder.path().join("audit.log")).unwrap_or_default(), &user.name)
+        audit::requests(
+            &fs::read_to_string(self.folder.path().join("audit.log")).unwrap_or_default(),
+            &user.name,
+        )
     }
 
     /// A new empty folder that goes with the control plane.
     pub fn scratch(&self) -> PathBuf {
-        let folder = self.folder.path().join(format!("scratch-{}", self.next_number()));
+        let folder = self
+            .folder
+            .path()
+            .join(format!("scratch-{}", self.next_number()));
         fs::create_dir(&folder).expect("a scratch folder");
         folder
     }
@@ -208,13 +238,18 @@ impl ControlPlane {
     }
 
     pub fn create_namespace(&self, name: &str) {
-        self.api.put(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})).ok();
+        self.api
+            .put(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
+            .ok();
     }
 
     /// The minor version of Kubernetes.
     pub fn minor(&self) -> u32 {
         let version = self.api.get("/version").ok();
-        version["gitVersion"].as_str().and_then(|text| text.split('.').nth(1)?.parse().ok()).expect("a version")
+        version["gitVersion"]
+            .as_str()
+            .and_then(|text| text.split('.').nth(1)?.parse().ok())
+            .expect("a version")
     }
 
     pub fn restart_api_server(&self) {

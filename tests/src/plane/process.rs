@@ -20,12 +20,26 @@ pub struct Process {
 impl Process {
     /// Standard error is appended to `log`.
     pub fn spawn(command: &mut Command, log: &Path) -> io::Result<Self> {
-        let child = command.stderr(File::options().create(true).append(true).open(log)?).spawn()?;
+        let child = command
+            .stderr(File::options().create(true).append(true).open(log)?)
+            .spawn()?;
         let mut watchdog = Command::new("sh");
-        watchdog.args(["-c", r#"read -r _ || kill -9 "$0""#, &child.id().to_string()]);
+        watchdog.args([
+            "-c",
+            r#"read -r _ || kill -9 "$0""#,
+            &child.id().to_string(),
+        ]);
         // In a group of its own, Ctrl-C does not reach it.
-        watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
-        Ok(Self { child, watchdog: Some(watchdog.spawn()?), log: log.to_owned() })
+        watchdog
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
+        Ok(Self {
+            child,
+            watchdog: Some(watchdog.spawn()?),
+            log: log.to_owned(),
+        })
     }
 
     pub fn id(&self) -> u32 {
@@ -37,7 +51,11 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        assert!(self.watchdog.is_some(), "the process has ended: {}", self.log());
+        assert!(
+            self.watchdog.is_some(),
+            "the process has ended: {}",
+            self.log()
+        );
         kill_process(Pid::from_child(&self.child), signal).expect("a signal to a child");
     }
 

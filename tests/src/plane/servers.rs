@@ -16,7 +16,9 @@ use super::{Api, Process, assets, identity::IDENTITY};
 /// Below the range that the kernel hands out, so that no connection takes it while a server starts or restarts.
 pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("an endless iterator")
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("an endless iterator")
 }
 
 pub struct Server {
@@ -28,13 +30,29 @@ pub struct Server {
 }
 
 impl Server {
-    fn start(program: &str, flags: &[String], folder: &Path, api: Api, health: &'static str) -> Result<Self> {
+    fn start(
+        program: &str,
+        flags: &[String],
+        folder: &Path,
+        api: Api,
+        health: &'static str,
+    ) -> Result<Self> {
         let mut command = Command::new(assets::servers()?.join(program));
         // etcd reads its flags from the environment too, and the API server would use a proxy named there.
         command.env_clear().env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        command.args(flags).current_dir(folder).stdin(Stdio::null()).stdout(Stdio::null());
+        command
+            .args(flags)
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
         let log = folder.join(format!("{program}.log"));
-        let mut server = Self { process: Process::spawn(&mut command, &log)?, command, api, health, log };
+        let mut server = Self {
+            process: Process::spawn(&mut command, &log)?,
+            command,
+            api,
+            health,
+            log,
+        };
         server.wait_until_healthy()?;
         Ok(server)
     }
@@ -75,9 +93,23 @@ impl Server {
             "--audit-log-path=audit.log",
             "--audit-log-maxsize=10000",
         ];
-        let mut flags = vec![format!("--secure-port={port}"), format!("--etcd-servers={etcd}")];
-        flags.extend(fixed.iter().chain(more_flags).map(|flag| (*flag).to_owned()));
-        Self::start("kube-apiserver", &flags, folder, Api::new(format!("https://127.0.0.1:{port}"), token), "/readyz")
+        let mut flags = vec![
+            format!("--secure-port={port}"),
+            format!("--etcd-servers={etcd}"),
+        ];
+        flags.extend(
+            fixed
+                .iter()
+                .chain(more_flags)
+                .map(|flag| (*flag).to_owned()),
+        );
+        Self::start(
+            "kube-apiserver",
+            &flags,
+            folder,
+            Api::new(format!("https://127.0.0.1:{port}"), token),
+            "/readyz",
+        )
     }
 
     /// Kills it, and starts it again on the same port.
@@ -90,10 +122,14 @@ impl Server {
     fn wait_until_healthy(&mut self) -> Result<()> {
         let started = Instant::now();
         while !self.api.exchange("GET", self.health, &[], "").is_ok() {
-            if self.process.exit_status().is_some() || started.elapsed() > Duration::from_secs(120) {
+            if self.process.exit_status().is_some() || started.elapsed() > Duration::from_secs(120)
+            {
                 let log = self.process.log();
                 let tail = &log[log.floor_char_boundary(log.len().saturating_sub(2000))..];
-                bail!("{} did not start. Its log ends:\n{tail}", self.command.get_program().display());
+                bail!(
+                    "{} did not start. Its log ends:\n{tail}",
+                    self.command.get_program().display()
+                );
             }
             sleep(Duration::from_millis(100));
         }

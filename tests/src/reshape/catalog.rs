@@ -12,7 +12,9 @@ type Done = Result<(), String>;
 
 /// Removes the value at a dotted path, and a parent that this empties.
 fn take(fields: &mut Fields, path: &str) -> Option<Value> {
-    let Some((parent, name)) = path.split_once('.') else { return fields.remove(path) };
+    let Some((parent, name)) = path.split_once('.') else {
+        return fields.remove(path);
+    };
     let inner = fields.get_mut(parent)?.as_object_mut()?;
     let value = inner.remove(name);
     if inner.is_empty() {
@@ -29,19 +31,33 @@ fn put(fields: &mut Fields, path: &str, value: Value) {
 }
 
 /// Moves a value and converts it. `None` means that it cannot be parsed.
-fn carry(fields: &mut Fields, from: &str, to: &str, convert: impl Fn(&Value) -> Option<Value>) -> Done {
+fn carry(
+    fields: &mut Fields,
+    from: &str,
+    to: &str,
+    convert: impl Fn(&Value) -> Option<Value>,
+) -> Done {
     if let Some(value) = take(fields, from) {
-        put(fields, to, convert(&value).ok_or_else(|| format!("cannot parse {from}: {value}"))?);
+        put(
+            fields,
+            to,
+            convert(&value).ok_or_else(|| format!("cannot parse {from}: {value}"))?,
+        );
     }
     Ok(())
 }
 
 fn rename(fields: &mut Fields, pairs: &[(&str, &str)]) -> Done {
-    pairs.iter().try_for_each(|(from, to)| carry(fields, from, to, |value| Some(value.clone())))
+    pairs
+        .iter()
+        .try_for_each(|(from, to)| carry(fields, from, to, |value| Some(value.clone())))
 }
 
 fn respell(value: &Value, pairs: &[(&str, &str)]) -> Option<Value> {
-    pairs.iter().find(|(from, _)| value == from).map(|(_, to)| json!(to))
+    pairs
+        .iter()
+        .find(|(from, _)| value == from)
+        .map(|(_, to)| json!(to))
 }
 
 fn each(list: &Value, convert: impl Fn(&Value) -> Value) -> Option<Value> {
@@ -49,35 +65,60 @@ fn each(list: &Value, convert: impl Fn(&Value) -> Value) -> Option<Value> {
 }
 
 fn seconds(duration: &Value) -> Option<Value> {
-    let (number, unit) = duration.as_str()?.split_at_checked(duration.as_str()?.len().checked_sub(1)?)?;
-    Some(json!(number.parse::<i64>().ok()? * [("s", 1), ("m", 60)].iter().find(|(name, _)| *name == unit)?.1))
+    let (number, unit) = duration
+        .as_str()?
+        .split_at_checked(duration.as_str()?.len().checked_sub(1)?)?;
+    Some(json!(
+        number.parse::<i64>().ok()?
+            * [("s", 1), ("m", 60)]
+                .iter()
+                .find(|(name, _)| *name == unit)?
+                .1
+    ))
 }
 
 fn split(fields: &mut Fields, whole: &str, parts: [&str; 2]) -> Done {
-    let Some(value) = take(fields, whole) else { return Ok(()) };
-    let halves =
-        value.as_str().and_then(|text| text.split_once(':')).ok_or(format!("cannot parse {whole}: {value}"))?;
-    for (name, half) in parts.into_iter().zip([halves.0, halves.1]).filter(|(_, half)| !half.is_empty()) {
+    let Some(value) = take(fields, whole) else {
+        return Ok(());
+    };
+    let halves = value
+        .as_str()
+        .and_then(|text| text.split_once(':'))
+        .ok_or(format!("cannot parse {whole}: {value}"))?;
+    for (name, half) in parts
+        .into_iter()
+        .zip([halves.0, halves.1])
+        .filter(|(_, half)| !half.is_empty())
+    {
         put(fields, name, json!(half));
     }
     Ok(())
 }
 
 fn join(fields: &mut Fields, parts: [&str; 2], whole: &str) -> Done {
-    let halves = parts.map(|name| take(fields, name).and_then(|half| half.as_str().map(str::to_owned)));
+    let halves =
+        parts.map(|name| take(fields, name).and_then(|half| half.as_str().map(str::to_owned)));
     if halves.iter().any(Option::is_some) {
-        put(fields, whole, json!(halves.map(Option::unwrap_or_default).join(":")));
+        put(
+            fields,
+            whole,
+            json!(halves.map(Option::unwrap_or_default).join(":")),
+        );
     }
     Ok(())
 }
 
 fn stash(fields: &mut Fields, annotations: &mut Fields, name: &str) -> Done {
-    annotations.extend(take(fields, name).map(|value| (STASH.to_owned(), json!(json!({name: value}).to_string()))));
+    annotations.extend(
+        take(fields, name).map(|value| (STASH.to_owned(), json!(json!({name: value}).to_string()))),
+    );
     Ok(())
 }
 
 fn unstash(fields: &mut Fields, annotations: &mut Fields, name: &str) -> Done {
-    let Some(text) = annotations.get(STASH).and_then(Value::as_str) else { return Ok(()) };
+    let Some(text) = annotations.get(STASH).and_then(Value::as_str) else {
+        return Ok(());
+    };
     let mut stashed: Fields = serde_json::from_str(text).map_err(|error| error.to_string())?;
     if let Some(value) = stashed.remove(name) {
         put(fields, name, value);
@@ -105,35 +146,94 @@ fn moves() -> Vec<Change> {
             name: "move under a parent",
             old: json!({"cpu": integer(), "memory": integer()}),
             new: json!({"resources": object(json!({"cpu": integer(), "memory": integer()}))}),
-            up: |fields, _| rename(fields, &[("cpu", "resources.cpu"), ("memory", "resources.memory")]),
-            down: |fields, _| rename(fields, &[("resources.cpu", "cpu"), ("resources.memory", "memory")]),
+            up: |fields, _| {
+                rename(
+                    fields,
+                    &[("cpu", "resources.cpu"), ("memory", "resources.memory")],
+                )
+            },
+            down: |fields, _| {
+                rename(
+                    fields,
+                    &[("resources.cpu", "cpu"), ("resources.memory", "memory")],
+                )
+            },
             sample: |n| vec![json!({"cpu": n + 1}), json!({"memory": n + 2})],
         },
         Change {
             name: "scatter a subtree",
             old: json!({"auth": object(json!({"user": text(), "realm": text()}))}),
             new: json!({"user": text(), "security": object(json!({"realm": text()}))}),
-            up: |fields, _| rename(fields, &[("auth.user", "user"), ("auth.realm", "security.realm")]),
-            down: |fields, _| rename(fields, &[("user", "auth.user"), ("security.realm", "auth.realm")]),
-            sample: |n| vec![json!({"auth": {"user": format!("u{n}")}}), json!({"auth": {"realm": format!("r{n}")}})],
+            up: |fields, _| {
+                rename(
+                    fields,
+                    &[("auth.user", "user"), ("auth.realm", "security.realm")],
+                )
+            },
+            down: |fields, _| {
+                rename(
+                    fields,
+                    &[("user", "auth.user"), ("security.realm", "auth.realm")],
+                )
+            },
+            sample: |n| {
+                vec![
+                    json!({"auth": {"user": format!("u{n}")}}),
+                    json!({"auth": {"realm": format!("r{n}")}}),
+                ]
+            },
         },
         Change {
             name: "swap two fields with equal values",
             old: json!({"left": text(), "right": text()}),
             new: json!({"left": text(), "right": text()}),
-            up: |fields, _| rename(fields, &[("left", "spare"), ("right", "left"), ("spare", "right")]),
-            down: |fields, _| rename(fields, &[("left", "spare"), ("right", "left"), ("spare", "right")]),
-            sample: |n| vec![json!({"left": format!("same{n}")}), json!({"right": format!("same{n}")})],
+            up: |fields, _| {
+                rename(
+                    fields,
+                    &[("left", "spare"), ("right", "left"), ("spare", "right")],
+                )
+            },
+            down: |fields, _| {
+                rename(
+                    fields,
+                    &[("left", "spare"), ("right", "left"), ("spare", "right")],
+                )
+            },
+            sample: |n| {
+                vec![
+                    json!({"left": format!("same{n}")}),
+                    json!({"right": format!("same{n}")}),
+                ]
+            },
         },
         Change {
             name: "reuse a path",
             old: json!({"conditions": conditions, "next": object(json!({"conditions": conditions}))}),
             new: json!({"conditions": conditions, "former": object(json!({"conditions": conditions}))}),
-            up: |fields, _| rename(fields, &[("conditions", "former.conditions"), ("next.conditions", "conditions")]),
-            down: |fields, _| rename(fields, &[("conditions", "next.conditions"), ("former.conditions", "conditions")]),
+            up: |fields, _| {
+                rename(
+                    fields,
+                    &[
+                        ("conditions", "former.conditions"),
+                        ("next.conditions", "conditions"),
+                    ],
+                )
+            },
+            down: |fields, _| {
+                rename(
+                    fields,
+                    &[
+                        ("conditions", "next.conditions"),
+                        ("former.conditions", "conditions"),
+                    ],
+                )
+            },
             sample: |n| {
                 let ready = json!([{"type": "Ready", "state": format!("s{n}")}]);
-                vec![json!({"conditions": ready}), json!({"next": {"conditions": ready}})]
+                vec![
+                    json!({"conditions": ready}),
+                    json!({"next": {"conditions": ready}}),
+                ]
             },
         },
         Change {
@@ -141,7 +241,12 @@ fn moves() -> Vec<Change> {
             old: json!({"title": text()}),
             new: json!({"title": text(), "heading": text()}),
             up: |fields, _| {
-                fields.extend(fields.get("title").cloned().map(|title| ("heading".to_owned(), title)));
+                fields.extend(
+                    fields
+                        .get("title")
+                        .cloned()
+                        .map(|title| ("heading".to_owned(), title)),
+                );
                 Ok(())
             },
             down: |fields, _| {
@@ -163,16 +268,33 @@ fn lists() -> Vec<Change> {
             old: json!({"host": text()}),
             new: json!({"hosts": list(text())}),
             up: |fields, _| carry(fields, "host", "hosts", |host| Some(json!([host]))),
-            down: |fields, _| carry(fields, "hosts", "host", |hosts| Some(hosts.get(0).cloned().unwrap_or(json!("")))),
+            down: |fields, _| {
+                carry(fields, "hosts", "host", |hosts| {
+                    Some(hosts.get(0).cloned().unwrap_or(json!("")))
+                })
+            },
             sample: |n| vec![json!({"host": format!("h{n}")})],
         },
         Change {
             name: "strings to keyed list",
             old: json!({"tags": set(text())}),
             new: json!({"marks": keyed("name", json!({"name": text()}))}),
-            up: |fields, _| carry(fields, "tags", "marks", |tags| each(tags, |tag| json!({"name": tag}))),
-            down: |fields, _| carry(fields, "marks", "tags", |marks| each(marks, |mark| mark["name"].clone())),
-            sample: |n| vec![json!({"tags": [format!("a{n}")]}), json!({"tags": [format!("b{n}")]})],
+            up: |fields, _| {
+                carry(fields, "tags", "marks", |tags| {
+                    each(tags, |tag| json!({"name": tag}))
+                })
+            },
+            down: |fields, _| {
+                carry(fields, "marks", "tags", |marks| {
+                    each(marks, |mark| mark["name"].clone())
+                })
+            },
+            sample: |n| {
+                vec![
+                    json!({"tags": [format!("a{n}")]}),
+                    json!({"tags": [format!("b{n}")]}),
+                ]
+            },
         },
         Change {
             name: "map to keyed list",
@@ -180,14 +302,27 @@ fn lists() -> Vec<Change> {
             new: json!({"vars": keyed("name", json!({"name": text(), "value": text()}))}),
             up: |fields, _| {
                 let item = |(name, value): (&String, &Value)| json!({"name": name, "value": value});
-                carry(fields, "env", "vars", |env| Some(env.as_object()?.iter().map(item).collect()))
+                carry(fields, "env", "vars", |env| {
+                    Some(env.as_object()?.iter().map(item).collect())
+                })
             },
             down: |fields, _| {
-                let pair =
-                    |var: &Value| Some((var["name"].as_str()?.to_owned(), json!(var["value"].as_str().unwrap_or(""))));
-                carry(fields, "vars", "env", |vars| vars.as_array()?.iter().map(pair).collect())
+                let pair = |var: &Value| {
+                    Some((
+                        var["name"].as_str()?.to_owned(),
+                        json!(var["value"].as_str().unwrap_or("")),
+                    ))
+                };
+                carry(fields, "vars", "env", |vars| {
+                    vars.as_array()?.iter().map(pair).collect()
+                })
             },
-            sample: |n| vec![json!({"env": {format!("A{n}"): "on"}}), json!({"env": {format!("B{n}"): "on"}})],
+            sample: |n| {
+                vec![
+                    json!({"env": {format!("A{n}"): "on"}}),
+                    json!({"env": {format!("B{n}"): "on"}}),
+                ]
+            },
         },
         Change {
             name: "atomic list to keyed",
@@ -195,7 +330,11 @@ fn lists() -> Vec<Change> {
             new: json!({"ports": keyed("name", port)}),
             up: |_, _| Ok(()),
             down: |_, _| Ok(()),
-            sample: |n| vec![json!({"ports": [{"name": format!("p{n}"), "port": 80}, {"name": "z", "port": n + 1}]})],
+            sample: |n| {
+                vec![
+                    json!({"ports": [{"name": format!("p{n}"), "port": 80}, {"name": "z", "port": n + 1}]}),
+                ]
+            },
         },
         Change {
             name: "another key",
@@ -212,7 +351,11 @@ fn lists() -> Vec<Change> {
             name: "names to objects, both ways",
             old: json!({"names": list(text()), "refs": refs}),
             new: json!({"refs": refs}),
-            up: |fields, _| carry(fields, "names", "refs", |names| each(names, |name| json!({"name": name}))),
+            up: |fields, _| {
+                carry(fields, "names", "refs", |names| {
+                    each(names, |name| json!({"name": name}))
+                })
+            },
             down: |_, _| Ok(()),
             sample: |n| vec![json!({"refs": [{"name": format!("n{n}")}]})],
         },
@@ -226,15 +369,27 @@ fn values() -> Vec<Change> {
             old: json!({"timeout": text()}),
             new: json!({"timeoutSeconds": integer()}),
             up: |fields, _| carry(fields, "timeout", "timeoutSeconds", seconds),
-            down: |fields, _| carry(fields, "timeoutSeconds", "timeout", |seconds| Some(json!(format!("{seconds}s")))),
+            down: |fields, _| {
+                carry(fields, "timeoutSeconds", "timeout", |seconds| {
+                    Some(json!(format!("{seconds}s")))
+                })
+            },
             sample: |n| vec![json!({"timeout": format!("{}s", n + 1)})],
         },
         Change {
             name: "negate",
             old: json!({"enabled": boolean()}),
             new: json!({"disabled": boolean()}),
-            up: |fields, _| carry(fields, "enabled", "disabled", |flag| Some(json!(!flag.as_bool()?))),
-            down: |fields, _| carry(fields, "disabled", "enabled", |flag| Some(json!(!flag.as_bool()?))),
+            up: |fields, _| {
+                carry(fields, "enabled", "disabled", |flag| {
+                    Some(json!(!flag.as_bool()?))
+                })
+            },
+            down: |fields, _| {
+                carry(fields, "disabled", "enabled", |flag| {
+                    Some(json!(!flag.as_bool()?))
+                })
+            },
             sample: |n| vec![json!({"enabled": n % 2 == 0})],
         },
         Change {
@@ -246,7 +401,11 @@ fn values() -> Vec<Change> {
                     respell(v, &[("gold", "High"), ("silver", "Low"), ("bronze", "Low")])
                 })
             },
-            down: |fields, _| carry(fields, "class", "tier", |v| respell(v, &[("High", "gold"), ("Low", "silver")])),
+            down: |fields, _| {
+                carry(fields, "class", "tier", |v| {
+                    respell(v, &[("High", "gold"), ("Low", "silver")])
+                })
+            },
             sample: |n| vec![json!({"tier": if n % 3 == 0 { "gold" } else { "silver" }})],
         },
         Change {
@@ -263,7 +422,12 @@ fn values() -> Vec<Change> {
             new: json!({"reference": text()}),
             up: |fields, _| join(fields, ["image", "tag"], "reference"),
             down: |fields, _| split(fields, "reference", ["image", "tag"]),
-            sample: |n| vec![json!({"image": format!("app{n}")}), json!({"tag": format!("v{n}")})],
+            sample: |n| {
+                vec![
+                    json!({"image": format!("app{n}")}),
+                    json!({"tag": format!("v{n}")}),
+                ]
+            },
         },
         Change {
             name: "keep a field only with its sibling",
@@ -314,11 +478,16 @@ fn annotations() -> Vec<Change> {
             old: json!({"note": text()}),
             new: json!({}),
             up: |fields, annotations| {
-                annotations.extend(take(fields, "note").map(|note| ("example.com/note".to_owned(), note)));
+                annotations
+                    .extend(take(fields, "note").map(|note| ("example.com/note".to_owned(), note)));
                 Ok(())
             },
             down: |fields, annotations| {
-                fields.extend(annotations.remove("example.com/note").map(|note| ("note".to_owned(), note)));
+                fields.extend(
+                    annotations
+                        .remove("example.com/note")
+                        .map(|note| ("note".to_owned(), note)),
+                );
                 Ok(())
             },
             sample: |n| vec![json!({"note": format!("n{n}")})],
@@ -328,11 +497,16 @@ fn annotations() -> Vec<Change> {
             old: json!({}),
             new: json!({"zone": text(), "extra": text()}),
             up: |fields, annotations| {
-                fields.extend(annotations.remove("example.com/zone").map(|zone| ("zone".to_owned(), zone)));
+                fields.extend(
+                    annotations
+                        .remove("example.com/zone")
+                        .map(|zone| ("zone".to_owned(), zone)),
+                );
                 unstash(fields, annotations, "extra")
             },
             down: |fields, annotations| {
-                annotations.extend(take(fields, "zone").map(|zone| ("example.com/zone".to_owned(), zone)));
+                annotations
+                    .extend(take(fields, "zone").map(|zone| ("example.com/zone".to_owned(), zone)));
                 stash(fields, annotations, "extra")
             },
             sample: |_| Vec::new(),

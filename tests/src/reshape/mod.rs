@@ -49,29 +49,54 @@ pub struct Conversion {
 impl Conversion {
     /// A strict conversion with every change, in spec and in status.
     pub fn everything() -> Self {
-        let in_status = catalog().into_iter().filter(|change| !change.uses_annotations());
-        let changes = catalog().into_iter().map(|c| (Section::Spec, c)).chain(in_status.map(|c| (Section::Status, c)));
-        Self { changes: changes.collect(), strict: true }
+        let in_status = catalog()
+            .into_iter()
+            .filter(|change| !change.uses_annotations());
+        let changes = catalog()
+            .into_iter()
+            .map(|c| (Section::Spec, c))
+            .chain(in_status.map(|c| (Section::Status, c)));
+        Self {
+            changes: changes.collect(),
+            strict: true,
+        }
     }
 
     pub fn convert(&self, object: &mut Value, to: &str) -> Result<(), String> {
         if self.strict && object["spec"]["id"].is_null() {
             return Err("spec.id is missing".to_owned());
         }
-        let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
-        let (from_name, to_name) = if to == "v2" { ("inner", "outer") } else { ("outer", "inner") };
+        let mut annotations = object["metadata"]["annotations"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        let (from_name, to_name) = if to == "v2" {
+            ("inner", "outer")
+        } else {
+            ("outer", "inner")
+        };
         if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
-            spec.extend(spec.clone().remove(from_name).map(|nested| (to_name.to_owned(), nested)));
+            spec.extend(
+                spec.clone()
+                    .remove(from_name)
+                    .map(|nested| (to_name.to_owned(), nested)),
+            );
             spec.remove(from_name);
         }
         for (section, change) in &self.changes {
             let places: Vec<&mut Value> = match section {
                 Section::Spec => object.get_mut("spec").into_iter().collect(),
                 Section::Status => object.get_mut("status").into_iter().collect(),
-                Section::Nested => object.pointer_mut(&format!("/spec/{to_name}")).into_iter().collect(),
-                Section::Items => {
-                    object.pointer_mut("/spec/parts").and_then(Value::as_array_mut).into_iter().flatten().collect()
-                }
+                Section::Nested => object
+                    .pointer_mut(&format!("/spec/{to_name}"))
+                    .into_iter()
+                    .collect(),
+                Section::Items => object
+                    .pointer_mut("/spec/parts")
+                    .and_then(Value::as_array_mut)
+                    .into_iter()
+                    .flatten()
+                    .collect(),
             };
             for fields in places.into_iter().filter_map(Value::as_object_mut) {
                 (if to == "v2" { change.up } else { change.down })(fields, &mut annotations)?;
@@ -89,13 +114,25 @@ impl Conversion {
     pub fn definition(&self, webhook: &Webhook) -> Definition {
         let version = |definition: Definition, name: &str, nested: &str| {
             let fields = |wanted: Section| {
-                let changes = self.changes.iter().filter(|(section, _)| *section == wanted);
-                let side = changes.map(|(_, change)| if name == "v1" { &change.old } else { &change.new });
+                let changes = self
+                    .changes
+                    .iter()
+                    .filter(|(section, _)| *section == wanted);
+                let side = changes.map(|(_, change)| {
+                    if name == "v1" {
+                        &change.old
+                    } else {
+                        &change.new
+                    }
+                });
                 side.cloned().fold(json!({"id": text()}), with)
             };
-            let sections =
-                json!({nested: object(fields(Section::Nested)), "parts": keyed("id", fields(Section::Items))});
-            definition.version_with_status(name, with(fields(Section::Spec), sections), fields(Section::Status))
+            let sections = json!({nested: object(fields(Section::Nested)), "parts": keyed("id", fields(Section::Items))});
+            definition.version_with_status(
+                name,
+                with(fields(Section::Spec), sections),
+                fields(Section::Status),
+            )
         };
         version(version(Definition::empty(), "v1", "inner"), "v2", "outer").converted_by(webhook)
     }
@@ -111,12 +148,14 @@ impl Change {
 pub fn merge(manifest: &mut Value, piece: &Value) {
     match (manifest, piece) {
         (Value::Object(fields), Value::Object(more)) => {
-            more.iter().for_each(|(name, field)| merge(fields.entry(name).or_insert(Value::Null), field));
+            more.iter()
+                .for_each(|(name, field)| merge(fields.entry(name).or_insert(Value::Null), field));
         }
         (Value::Array(items), Value::Array(more)) => {
             for item in more {
-                let is_same =
-                    |known: &&mut Value| *known == item || (item["id"].is_string() && known["id"] == item["id"]);
+                let is_same = |known: &&mut Value| {
+                    *known == item || (item["id"].is_string() && known["id"] == item["id"])
+                };
                 match items.iter_mut().find(is_same) {
                     Some(known) if known.is_object() && known != item => merge(known, item),
                     Some(_) => {}

@@ -4,14 +4,23 @@ use crate::prelude::*;
 
 /// The indexes of the entries that have a subresource.
 fn with_subresource(request: &Value) -> Vec<usize> {
-    let entries = request["object"]["metadata"]["managedFields"].as_array().into_iter().flatten().enumerate();
-    entries.filter(|(_, entry)| entry.get("subresource").is_some()).map(|(index, _)| index).collect()
+    let entries = request["object"]["metadata"]["managedFields"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .enumerate();
+    entries
+        .filter(|(_, entry)| entry.get("subresource").is_some())
+        .map(|(index, _)| index)
+        .collect()
 }
 
 /// Only `z`, which comes last, has a status entry.
 fn widgets_with_one_status_entry() -> Kind {
     let widgets = Definition::alike().install();
-    widgets.apply("alice v1", "a", json!({"spec": {"color": "red"}})).ok();
+    widgets
+        .apply("alice v1", "a", json!({"spec": {"color": "red"}}))
+        .ok();
     widgets.make_usual("v1", "z");
     widgets.store_as("v2");
     widgets
@@ -20,10 +29,14 @@ fn widgets_with_one_status_entry() -> Kind {
 #[test]
 fn a_webhook_that_refuses_the_subresource_key_is_named() {
     let widgets = widgets_with_one_status_entry();
-    let _webhook = Webhook::admission(&widgets, "a", |request| match with_subresource(request)[..] {
-        [] => Admission::Allow,
-        _ => Admission::Deny("unknown field subresource in hunter2".into()),
-    });
+    let _webhook = Webhook::admission(
+        &widgets,
+        "a",
+        |request| match with_subresource(request)[..] {
+            [] => Admission::Allow,
+            _ => Admission::Deny("unknown field subresource in hunter2".into()),
+        },
+    );
     let untouched = widgets.stored("z");
 
     let blocker = migrate(&widgets, "").blocked_by("Denied");
@@ -53,9 +66,13 @@ fn a_webhook_that_strips_the_subresource_key_costs_no_entry() {
 #[test]
 fn what_an_admission_webhook_changes_is_reported() {
     let widgets = due_widgets(3);
-    let _webhook = Webhook::admission(&widgets, "w0000", |request| match request["name"].as_str() {
-        Some("w0001") => Admission::Patch(json!([{"op": "add", "path": "/spec/replicas", "value": 7}])),
-        _ => Admission::Allow,
+    let _webhook = Webhook::admission(&widgets, "w0000", |request| {
+        match request["name"].as_str() {
+            Some("w0001") => {
+                Admission::Patch(json!([{"op": "add", "path": "/spec/replicas", "value": 7}]))
+            }
+            _ => Admission::Allow,
+        }
     });
 
     let notice = migrate(&widgets, "").exits(0).cause("ChangedByAdmission");
@@ -66,14 +83,17 @@ fn what_an_admission_webhook_changes_is_reported() {
 
 #[test]
 fn what_the_target_refuses_is_quoted_and_does_not_go_in_another_way() {
-    let rule = json!({"x-kubernetes-validations": [{"rule": "self == oldSelf && self.size() < 5"}]});
+    let rule =
+        json!({"x-kubernetes-validations": [{"rule": "self == oldSelf && self.size() < 5"}]});
     let widgets = Definition::between(
         json!({"code": text()}),
         json!({"code": with(text(), with(rule, json!({"maxLength": 99})))}),
     )
     .install();
     widgets.make_many("v1", 2);
-    widgets.apply("carol v1", "w0000", json!({"spec": {"code": "hunter2"}})).ok();
+    widgets
+        .apply("carol v1", "w0000", json!({"spec": {"code": "hunter2"}}))
+        .ok();
     widgets.store_as("v2");
 
     for flags in ["", "--managed-fields keep"] {
@@ -87,22 +107,48 @@ fn what_the_target_refuses_is_quoted_and_does_not_go_in_another_way() {
 
 #[test]
 fn no_value_or_map_key_gets_out_through_a_rule() {
-    let ruled = |rule| with(text(), json!({"maxLength": 99, "x-kubernetes-validations": [rule]}));
+    let ruled = |rule| {
+        with(
+            text(),
+            json!({"maxLength": 99, "x-kubernetes-validations": [rule]}),
+        )
+    };
     let small_map = |values| with(map(values), json!({"maxProperties": 9}));
     let computed = json!({"rule": "self == oldSelf && self == 'x'", "messageExpression": "self"});
-    let failing = json!({"rule": "self == oldSelf && duration(self) > duration('0s') && {'a': true}[self]"});
-    let required = with(object(json!({"need": text()})), json!({"required": ["need"]}));
+    let failing =
+        json!({"rule": "self == oldSelf && duration(self) > duration('0s') && {'a': true}[self]"});
+    let required = with(
+        object(json!({"need": text()})),
+        json!({"required": ["need"]}),
+    );
     let old = json!({"a": map(text()), "b": text(), "c": map(object(json!({"need": text()})))});
     let new = json!({"a": small_map(ruled(computed)), "b": ruled(failing), "c": map(required)});
     let widgets = Definition::between(old, new).install();
-    widgets.apply("alice v1", "computed", json!({"spec": {"a": {"hunter1": "hunter2"}}})).ok();
-    widgets.apply("alice v1", "failing", json!({"spec": {"b": "hunter3"}})).ok();
-    widgets.apply("alice v1", "keyed", json!({"spec": {"c": {"hunter.4": {}}}})).ok();
+    widgets
+        .apply(
+            "alice v1",
+            "computed",
+            json!({"spec": {"a": {"hunter1": "hunter2"}}}),
+        )
+        .ok();
+    widgets
+        .apply("alice v1", "failing", json!({"spec": {"b": "hunter3"}}))
+        .ok();
+    widgets
+        .apply(
+            "alice v1",
+            "keyed",
+            json!({"spec": {"c": {"hunter.4": {}}}}),
+        )
+        .ok();
     widgets.store_as("v2");
 
     let output = migrate(&widgets, "").exits(1).stdout;
 
-    assert_mentions(&output, &["spec.a.*", "self == 'x'", "spec.b", "duration(self)"]);
+    assert_mentions(
+        &output,
+        &["spec.a.*", "self == 'x'", "spec.b", "duration(self)"],
+    );
     assert!(!output.contains("hunter"), "{output}");
 }
 
@@ -113,18 +159,24 @@ fn a_policy_that_refuses_is_named_and_can_exempt_restow() {
         return skip("admission policies need Kubernetes 1.30");
     }
     let api_version = "admissionregistration.k8s.io/v1";
-    let rule =
-        json!({"apiGroups": [widgets.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
+    let rule = json!({"apiGroups": [widgets.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
     let mut policy = json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "frozen"},
         "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}});
     widgets.plane.api.put(&policy).ok();
     let binding = json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "frozen"},
         "spec": {"policyName": "frozen", "validationActions": ["Deny"]}});
     widgets.plane.api.put(&binding).ok();
-    until(|| !widgets.update("admin v2 dry-run", "w0000", json!({})).is_ok());
+    until(|| {
+        !widgets
+            .update("admin v2 dry-run", "w0000", json!({}))
+            .is_ok()
+    });
     let restow = restow(&widgets);
 
-    assert_mentions(&restow.run(&migration(&widgets, "")).blocked_by("Denied")["message"], &["policy", "frozen"]);
+    assert_mentions(
+        &restow.run(&migration(&widgets, "")).blocked_by("Denied")["message"],
+        &["policy", "frozen"],
+    );
     widgets.assert_held_in("v1", &["w0000"]);
 
     let expression = format!("request.userInfo.username != '{}'", restow.user.name);

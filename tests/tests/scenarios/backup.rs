@@ -9,8 +9,17 @@ use std::{
 use crate::prelude::*;
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    let children = fs::read_dir(folder).into_iter().flatten().map(|child| child.unwrap().path());
-    let mut found = Vec::from_iter(children.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }));
+    let children = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .map(|child| child.unwrap().path());
+    let mut found = Vec::from_iter(children.flat_map(|path| {
+        if path.is_dir() {
+            files(&path)
+        } else {
+            vec![path]
+        }
+    }));
     found.sort();
     found
 }
@@ -18,17 +27,33 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn each_object_is_on_disk_before_its_patch_and_nothing_is_overwritten() {
     let widgets = due_widgets(1);
-    let (folder, object) = (widgets.plane.scratch().join("backup"), widgets.get("v1", "w0000"));
+    let (folder, object) = (
+        widgets.plane.scratch().join("backup"),
+        widgets.get("v1", "w0000"),
+    );
     let (flags, seen) = (format!("--backup {}", folder.display()), folder.clone());
 
-    migrate_with(&widgets, &flags, (1, Request::is_rewrite), move |_| assert_eq!(files(&seen).len(), 1)).done();
+    migrate_with(&widgets, &flags, (1, Request::is_rewrite), move |_| {
+        assert_eq!(files(&seen).len(), 1)
+    })
+    .done();
 
     let first = files(&folder).remove(0);
     migrate(&widgets, &format!("{flags} --force")).done();
     assert_eq!(files(&folder).len(), 2);
-    assert_eq!(serde_json::from_slice::<Value>(&fs::read(&first).unwrap()).unwrap(), object);
-    for path in first.ancestors().take_while(|path| path.starts_with(&folder)) {
-        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0, "{path:?} is not private");
+    assert_eq!(
+        serde_json::from_slice::<Value>(&fs::read(&first).unwrap()).unwrap(),
+        object
+    );
+    for path in first
+        .ancestors()
+        .take_while(|path| path.starts_with(&folder))
+    {
+        assert_eq!(
+            path.metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{path:?} is not private"
+        );
     }
 }
 
@@ -46,29 +71,57 @@ fn a_backup_that_cannot_be_written_stops_the_sweep_before_the_write() {
 
     assert_mentions(outcome.stdout, &["BackupFailed", "saved"]);
     assert_eq!(restow.count(Request::is_rewrite), 0);
-    assert_eq!(files(&restow.folder.join("saved")), [""; 0].map(PathBuf::from));
+    assert_eq!(
+        files(&restow.folder.join("saved")),
+        [""; 0].map(PathBuf::from)
+    );
     widgets.assert_held_in("v1", &["w0000", "w0001", "w0002"]);
 }
 
 #[test]
 fn the_documented_commands_put_an_object_and_its_entries_back() {
     let widgets = Definition::empty()
-        .version_with_status("v1", json!({"color": text(), "legacy": text()}), json!({"note": text()}))
+        .version_with_status(
+            "v1",
+            json!({"color": text(), "legacy": text()}),
+            json!({"note": text()}),
+        )
         .version("v2", json!({"color": text()}))
         .install();
-    widgets.apply("alice v1", "a", json!({"spec": {"color": "red", "legacy": "x"}})).ok();
-    widgets.update("controller v1 status", "a", json!({"status": {"note": "y"}})).ok();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"color": "red", "legacy": "x"}}),
+        )
+        .ok();
+    widgets
+        .update(
+            "controller v1 status",
+            "a",
+            json!({"status": {"note": "y"}}),
+        )
+        .ok();
     let original = widgets.stored("a");
     widgets.store_as("v2");
     let restow = restow(&widgets);
     restow
-        .run(&migration(&widgets, "--retire v1 --allow-loss spec.legacy --allow-loss status.note --backup saved"))
+        .run(&migration(
+            &widgets,
+            "--retire v1 --allow-loss spec.legacy --allow-loss status.note --backup saved",
+        ))
         .done();
     assert_eq!(widgets.stored("a")["spec"], json!({"color": "red"}));
 
     widgets.store_as("v1");
     let file = files(&restow.folder.join("saved")).remove(0);
-    restow.script(&format!("FILE={}\n{}", file.display(), documented("backups.md", "sh")[1])).ok();
+    restow
+        .script(&format!(
+            "FILE={}\n{}",
+            file.display(),
+            documented("backups.md", "sh")[1]
+        ))
+        .ok();
 
     let restored = widgets.stored("a");
     for part in ["/spec", "/status", "/metadata/managedFields"] {

@@ -8,8 +8,15 @@ fn recognised(widgets: &Kind, reason: &str) -> Value {
     let _operator = operate(&restow, "--patience 1s");
     let record = widgets.record_when(reason);
     let problem = check(widgets, "").blocked_by(reason);
-    let reported = [&record["blockers"], &record["notices"]].into_iter().flat_map(|causes| causes.as_array().unwrap());
-    assert!(reported.into_iter().any(|cause| cause["remedy"] == problem["remedy"]), "{problem} in {record}");
+    let reported = [&record["blockers"], &record["notices"]]
+        .into_iter()
+        .flat_map(|causes| causes.as_array().unwrap());
+    assert!(
+        reported
+            .into_iter()
+            .any(|cause| cause["remedy"] == problem["remedy"]),
+        "{problem} in {record}"
+    );
     assert_eq!(restow.count(Request::is_patch), 0);
     problem
 }
@@ -21,7 +28,10 @@ fn entries_that_name_a_removed_version() {
     let owners = widgets.owners("v2", "w0000");
     migrate(&widgets, "--managed-fields keep").done();
     widgets.remove("v1").ok();
-    assert_eq!(widgets.apply("alice v2 dry-run", "w0000", json!({})).code, 500);
+    assert_eq!(
+        widgets.apply("alice v2 dry-run", "w0000", json!({})).code,
+        500
+    );
 
     let problem = recognised(&widgets, "RemovedVersion");
 
@@ -34,7 +44,10 @@ fn entries_that_name_a_removed_version() {
 fn a_kind_that_cannot_be_listed_after_a_trim_by_hand() {
     let plane = operator_plane();
     let widgets = due_widgets_on(&plane, 2);
-    let (before, mut old) = (widgets.essence(), widgets.crd()["spec"]["versions"][0].take());
+    let (before, mut old) = (
+        widgets.essence(),
+        widgets.crd()["spec"]["versions"][0].take(),
+    );
     widgets.set_stored_versions(&["v2"]);
     widgets.remove("v1").ok();
     assert!(!widgets.list("v2").is_ok());
@@ -43,8 +56,19 @@ fn a_kind_that_cannot_be_listed_after_a_trim_by_hand() {
 
     assert_mentions(&problem["remedy"], &["Put v1 back", "original schema"]);
     old["served"] = json!(false);
-    widgets.try_edit(|crd| crd["spec"]["versions"].as_array_mut().unwrap().push(old.clone())).ok();
-    carry_out(&restow(&widgets), &commands_in(&problem["remedy"]).join("\n")).ok();
+    widgets
+        .try_edit(|crd| {
+            crd["spec"]["versions"]
+                .as_array_mut()
+                .unwrap()
+                .push(old.clone())
+        })
+        .ok();
+    carry_out(
+        &restow(&widgets),
+        &commands_in(&problem["remedy"]).join("\n"),
+    )
+    .ok();
     widgets.remove("v1").ok();
     widgets.assert_migrated_to("v2");
     assert_eq!(widgets.essence(), before);
@@ -53,21 +77,32 @@ fn a_kind_that_cannot_be_listed_after_a_trim_by_hand() {
 
 fn lose_the_webhooks_service(widgets: &Kind) {
     let service = json!({"service": {"namespace": "default", "name": "gone"}});
-    widgets.try_edit(|crd| crd["spec"]["conversion"]["webhook"]["clientConfig"] = service.clone()).ok();
+    widgets
+        .try_edit(|crd| crd["spec"]["conversion"]["webhook"]["clientConfig"] = service.clone())
+        .ok();
 }
 
 #[test]
 fn a_conversion_webhook_whose_service_is_gone_and_comes_back() {
     let (plane, webhook) = (operator_plane(), Webhook::conversion(|_, _| Ok(())));
-    let widgets = Definition::alike().converted_by(&webhook).install_on(&plane);
+    let widgets = Definition::alike()
+        .converted_by(&webhook)
+        .install_on(&plane);
     widgets.make_usual("v1", "a");
     widgets.store_as("v2");
     lose_the_webhooks_service(&widgets);
 
     let problem = recognised(&widgets, "WebhookFailed");
 
-    assert_mentions(&problem, &["default/gone", "Bring the webhook and its service back"]);
-    widgets.try_edit(|crd| crd["spec"]["conversion"]["webhook"]["clientConfig"] = webhook.client_config()).ok();
+    assert_mentions(
+        &problem,
+        &["default/gone", "Bring the webhook and its service back"],
+    );
+    widgets
+        .try_edit(|crd| {
+            crd["spec"]["conversion"]["webhook"]["clientConfig"] = webhook.client_config()
+        })
+        .ok();
     migrate(&widgets, "--retire v1").done();
     widgets.assert_migrated_to("v2");
     check(&widgets, "").done();
@@ -76,7 +111,9 @@ fn a_conversion_webhook_whose_service_is_gone_and_comes_back() {
 #[test]
 fn a_conversion_webhook_that_is_gone_and_no_longer_needed() {
     let (plane, webhook) = (operator_plane(), Webhook::conversion(|_, _| Ok(())));
-    let widgets = Definition::alike().converted_by(&webhook).install_on(&plane);
+    let widgets = Definition::alike()
+        .converted_by(&webhook)
+        .install_on(&plane);
     widgets.make_usual("v1", "a");
     lose_the_webhooks_service(&widgets);
     assert!(!widgets.list("v2").is_ok());
@@ -86,7 +123,9 @@ fn a_conversion_webhook_that_is_gone_and_no_longer_needed() {
     assert_mentions(&problem["remedy"], &["remove them and spec.conversion"]);
     check(&widgets, "--remove v2").done();
     widgets.remove("v2").ok();
-    widgets.try_edit(|crd| crd["spec"]["conversion"] = Value::Null).ok();
+    widgets
+        .try_edit(|crd| crd["spec"]["conversion"] = Value::Null)
+        .ok();
     check(&widgets, "").done();
 }
 
@@ -98,7 +137,12 @@ fn objects_left_in_a_deleted_namespace() {
     widgets.make_usual("v1", "doomed/a");
     widgets.store_as("v2");
     plane.etcd.erase("/registry/namespaces/doomed");
-    until(|| widgets.update("admin v2 dry-run", "doomed/a", json!({})).code == 404);
+    until(|| {
+        widgets
+            .update("admin v2 dry-run", "doomed/a", json!({}))
+            .code
+            == 404
+    });
 
     let problem = recognised(&widgets, "NamespaceGone");
 

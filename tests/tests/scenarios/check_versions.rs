@@ -5,19 +5,31 @@ use crate::prelude::*;
 /// A user who may read the kind and its CRD, and nothing else.
 fn reader(kind: &Kind) -> Restow {
     let user = kind.plane.guest();
-    let rule = |group: &str| json!({"apiGroups": [group], "resources": ["*"], "verbs": ["get", "list"]});
-    kind.plane.grant(&user, &[rule("apiextensions.k8s.io"), rule(&kind.group)]);
+    let rule =
+        |group: &str| json!({"apiGroups": [group], "resources": ["*"], "verbs": ["get", "list"]});
+    kind.plane
+        .grant(&user, &[rule("apiextensions.k8s.io"), rule(&kind.group)]);
     restow_as(&kind.plane, user)
 }
 
 /// One object with a value in `spec.legacy`, which the webhook drops.
 fn lossy_widgets() -> (Kind, Webhook) {
     let webhook = Webhook::conversion(|object, _| {
-        object["spec"].as_object_mut().map(|spec| spec.remove("legacy"));
+        object["spec"]
+            .as_object_mut()
+            .map(|spec| spec.remove("legacy"));
         Ok(())
     });
-    let widgets = Definition::between(json!({"legacy": text()}), json!({})).converted_by(&webhook).install();
-    widgets.apply("alice v1", "a", json!({"spec": {"legacy": "hunter2", "color": "red"}})).ok();
+    let widgets = Definition::between(json!({"legacy": text()}), json!({}))
+        .converted_by(&webhook)
+        .install();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"legacy": "hunter2", "color": "red"}}),
+        )
+        .ok();
     widgets.store_as("v2");
     (widgets, webhook)
 }
@@ -25,8 +37,11 @@ fn lossy_widgets() -> (Kind, Webhook) {
 #[test]
 fn the_overview_has_one_line_for_each_crd_that_needs_attention() {
     let plane = ControlPlane::exclusive();
-    let (due, at_risk, done) =
-        (due_widgets_on(&plane, 2), widgets_with_data_at_risk(&plane), due_widgets_on(&plane, 1));
+    let (due, at_risk, done) = (
+        due_widgets_on(&plane, 2),
+        widgets_with_data_at_risk(&plane),
+        due_widgets_on(&plane, 1),
+    );
     migrate(&done, "").done();
     let (restow, before) = (restow(&due), (due.snapshot(), at_risk.snapshot()));
 
@@ -38,12 +53,22 @@ fn the_overview_has_one_line_for_each_crd_that_needs_attention() {
         lines[0]
     };
     assert_mentions(line_of(&due), &["v1, v2", "alice (v1, 2)", "bob (v1, 2)"]);
-    assert_mentions(line_of(&at_risk), &["spec.legacy (1 object)", "--retire v1"]);
-    assert!(!text.contains(&done.name) && !text.contains("hunter2"), "{text}");
+    assert_mentions(
+        line_of(&at_risk),
+        &["spec.legacy (1 object)", "--retire v1"],
+    );
+    assert!(
+        !text.contains(&done.name) && !text.contains("hunter2"),
+        "{text}"
+    );
     assert_eq!((due.snapshot(), at_risk.snapshot()), before);
     assert_eq!(restow.count(|request| request.verb == "patch"), 0);
 
-    carry_out(&restow, &line_of(&due)[line_of(&due).find("restow migrate").unwrap()..]).ok();
+    carry_out(
+        &restow,
+        &line_of(&due)[line_of(&due).find("restow migrate").unwrap()..],
+    )
+    .ok();
     due.assert_migrated_to("v2");
     check(&due, "").done();
 }
@@ -51,7 +76,8 @@ fn the_overview_has_one_line_for_each_crd_that_needs_attention() {
 #[test]
 fn a_version_is_removable_once_it_is_neither_stored_nor_named() {
     let widgets = due_widgets(2);
-    let problems = || reasons(&check(&widgets, "--remove v1").exits(1).report()["problems"]).join(" ");
+    let problems =
+        || reasons(&check(&widgets, "--remove v1").exits(1).report()["problems"]).join(" ");
     assert_eq!(problems(), "StillStored StillNamed");
 
     migrate(&widgets, "--managed-fields keep").done();
@@ -59,10 +85,24 @@ fn a_version_is_removable_once_it_is_neither_stored_nor_named() {
 
     migrate(&widgets, "").done();
     let text = check(&widgets, "--remove v1 -o text").ok();
-    assert_mentions(text, &["removable: v1", "only read leave no trace", "apiserver_request_total"]);
+    assert_mentions(
+        text,
+        &[
+            "removable: v1",
+            "only read leave no trace",
+            "apiserver_request_total",
+        ],
+    );
     widgets.remove("v1").ok();
-    widgets.apply("alice v2", "w0000", json!({"spec": {"color": "blue"}})).ok();
-    assert_mentions(check(&widgets, "--remove v1").exits(0).cause("NoSuchVersion"), &["no version v1"]);
+    widgets
+        .apply("alice v2", "w0000", json!({"spec": {"color": "blue"}}))
+        .ok();
+    assert_mentions(
+        check(&widgets, "--remove v1")
+            .exits(0)
+            .cause("NoSuchVersion"),
+        &["no version v1"],
+    );
 }
 
 #[test]
@@ -72,10 +112,20 @@ fn the_steps_for_the_storage_version_make_it_removable() {
 
     let report = check(&widgets, "--remove v1").exits(1).report();
 
-    assert_eq!(reasons(&report["problems"]), ["RetiringTarget", "StillNamed"]);
+    assert_eq!(
+        reasons(&report["problems"]),
+        ["RetiringTarget", "StillNamed"]
+    );
     let restow = restow(&widgets);
-    for command in report["steps"].as_array().unwrap().iter().filter_map(|step| step["command"].as_str()) {
-        restow.script(&command.replace("restow migrate ", "restow migrate --settle 2s ")).ok();
+    for command in report["steps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|step| step["command"].as_str())
+    {
+        restow
+            .script(&command.replace("restow migrate ", "restow migrate --settle 2s "))
+            .ok();
     }
     widgets.assert_migrated_to("v2");
     check(&widgets, "--remove v1").done();
@@ -86,10 +136,15 @@ fn dry_runs_find_what_a_webhook_would_drop() {
     let (widgets, _webhook) = lossy_widgets();
     let (restow, before) = (restow(&widgets), widgets.snapshot());
 
-    let blocker = restow.run(&checking(&format!("{} --remove v1", widgets.name))).blocked_by("WouldLoseData");
+    let blocker = restow
+        .run(&checking(&format!("{} --remove v1", widgets.name)))
+        .blocked_by("WouldLoseData");
 
     assert_eq!(strings(&blocker["paths"]), ["spec.legacy"]);
-    assert_eq!((widgets.snapshot(), restow.count(Request::is_rewrite)), (before, 0));
+    assert_eq!(
+        (widgets.snapshot(), restow.count(Request::is_rewrite)),
+        (before, 0)
+    );
 }
 
 #[test]
@@ -101,7 +156,10 @@ fn what_read_only_rights_cannot_check_is_listed() {
 
     assert_eq!(reasons(&report["notChecked"]), ["NotChecked"]);
     assert_eq!(restow.count(Request::is_patch), 0);
-    assert_mentions(restow.run(&format!("check {}", widgets.name)).stdout, &["not checked"]);
+    assert_mentions(
+        restow.run(&format!("check {}", widgets.name)).stdout,
+        &["not checked"],
+    );
 }
 
 #[test]
@@ -109,9 +167,15 @@ fn a_kind_that_may_not_be_listed_never_counts_as_safe() {
     let (widgets, other) = (due_widgets(1), Definition::alike().install());
     migrate(&widgets, "").done();
 
-    let report = reader(&other).run(&checking(&format!("{} --remove v1", widgets.name))).exits(2).report();
+    let report = reader(&other)
+        .run(&checking(&format!("{} --remove v1", widgets.name)))
+        .exits(2)
+        .report();
 
-    assert_eq!((report["verdict"].as_str(), reasons(&report["notChecked"])), (Some("Unknown"), vec!["Forbidden"]));
+    assert_eq!(
+        (report["verdict"].as_str(), reasons(&report["notChecked"])),
+        (Some("Unknown"), vec!["Forbidden"])
+    );
 }
 
 #[test]
@@ -123,7 +187,10 @@ fn deep_finds_the_version_in_owner_references() {
     let own_through = |version| {
         let owner = json!({"apiVersion": widgets.api_version(version), "kind": "Widget", "name": "w0000", "uid": uid});
         let metadata = json!({"name": "child", "namespace": "default", "ownerReferences": [owner]});
-        plane.api.put(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})).ok();
+        plane
+            .api
+            .put(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
+            .ok();
     };
     own_through("v1");
 
@@ -131,8 +198,14 @@ fn deep_finds_the_version_in_owner_references() {
     let problem = check(&widgets, "--remove v1 --deep").blocked_by("StillReferenced");
 
     assert_eq!(strings(&problem["objects"]), ["configmaps default/child"]);
-    let unlisted = reader(&widgets).run(&checking(&format!("{} --remove v1 --deep", widgets.name))).exits(2).json();
-    assert!(strings(&unlisted["notChecked"][0]["objects"]).contains(&"configmaps"), "{unlisted}");
+    let unlisted = reader(&widgets)
+        .run(&checking(&format!("{} --remove v1 --deep", widgets.name)))
+        .exits(2)
+        .json();
+    assert!(
+        strings(&unlisted["notChecked"][0]["objects"]).contains(&"configmaps"),
+        "{unlisted}"
+    );
     own_through("v2");
     check(&widgets, "--remove v1 --deep").done();
 }
@@ -142,8 +215,16 @@ fn wait_polls_until_the_answer_is_safe_or_the_time_is_up() {
     let widgets = due_widgets(1);
     check(&widgets, "--remove v1 --wait 1s").blocked_by("StillStored");
 
-    let waiting = restow(&widgets).spawn(&checking(&format!("{} --remove v1 --wait 1m", widgets.name)));
-    until(|| waiting.process.log().contains("waiting until the answer is safe"));
+    let waiting = restow(&widgets).spawn(&checking(&format!(
+        "{} --remove v1 --wait 1m",
+        widgets.name
+    )));
+    until(|| {
+        waiting
+            .process
+            .log()
+            .contains("waiting until the answer is safe")
+    });
     migrate(&widgets, "").done();
 
     assert_eq!(waiting.wait().done()["verdict"], "Safe");
@@ -153,10 +234,20 @@ fn wait_polls_until_the_answer_is_safe_or_the_time_is_up() {
 fn wait_does_not_end_on_an_answer_that_has_gone_stale() {
     let (early, late) = (due_widgets(1), due_widgets(1));
     migrate(&early, "").done();
-    let waiting = restow(&early).spawn(&checking(&format!("{} {} --remove v1 --wait 4s", early.name, late.name)));
-    until(|| waiting.process.log().contains("waiting until the answer is safe"));
+    let waiting = restow(&early).spawn(&checking(&format!(
+        "{} {} --remove v1 --wait 4s",
+        early.name, late.name
+    )));
+    until(|| {
+        waiting
+            .process
+            .log()
+            .contains("waiting until the answer is safe")
+    });
 
-    early.apply("alice v1", "w0000", json!({"spec": {"color": "blue"}})).ok();
+    early
+        .apply("alice v1", "w0000", json!({"spec": {"color": "blue"}}))
+        .ok();
     migrate(&late, "").done();
 
     assert_mentions(waiting.wait().exits(1).stdout, &["StillNamed"]);
@@ -168,28 +259,52 @@ fn names_are_taken_as_kubectl_takes_them() {
     let widgets = due_widgets_on(&plane, 1);
     let restow = restow(&widgets);
 
-    for name in ["widgets", "Widget", "WG", &format!("widget.{}", widgets.group)] {
-        assert_eq!(restow.run(&checking(name)).exits(1).report()["name"], widgets.name);
+    for name in [
+        "widgets",
+        "Widget",
+        "WG",
+        &format!("widget.{}", widgets.group),
+    ] {
+        assert_eq!(
+            restow.run(&checking(name)).exits(1).report()["name"],
+            widgets.name
+        );
     }
     let other = Definition::alike().install_on(&plane);
-    assert_mentions(restow.run("check wg").could_not_run(), &["ambiguous", &widgets.name, &other.name]);
+    assert_mentions(
+        restow.run("check wg").could_not_run(),
+        &["ambiguous", &widgets.name, &other.name],
+    );
 }
 
 #[test]
 fn it_works_as_a_kubectl_plugin_with_completions() {
     let widgets = due_widgets(1);
     let restow = restow(&widgets);
-    restow.script("ln -s restow bin/kubectl-restow; ln -s restow bin/kubectl_complete-restow").ok();
+    restow
+        .script("ln -s restow bin/kubectl-restow; ln -s restow bin/kubectl_complete-restow")
+        .ok();
 
-    restow.script(&format!("kubectl restow {}", migration(&widgets, ""))).done();
+    restow
+        .script(&format!("kubectl restow {}", migration(&widgets, "")))
+        .done();
 
     widgets.assert_migrated_to("v2");
-    assert_mentions(restow.script("kubectl restow check --help").ok(), &["Usage: kubectl restow check"]);
+    assert_mentions(
+        restow.script("kubectl restow check --help").ok(),
+        &["Usage: kubectl restow check"],
+    );
     let bash = "source <(restow completions bash); COMP_WORDS=(restow check --rem); COMP_CWORD=2; \
                 _restow restow --rem check; echo $COMPREPLY";
-    assert_eq!(restow.script(&format!("bash -c '{bash}'")).ok(), "--remove\n");
+    assert_eq!(
+        restow.script(&format!("bash -c '{bash}'")).ok(),
+        "--remove\n"
+    );
     if widgets.plane.minor() < 26 {
         return skip("kubectl completes plugins from 1.26");
     }
-    assert_mentions(restow.script("kubectl __complete restow check --rem").ok(), &["--remove\n"]);
+    assert_mentions(
+        restow.script("kubectl __complete restow check --rem").ok(),
+        &["--remove\n"],
+    );
 }

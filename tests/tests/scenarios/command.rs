@@ -9,19 +9,34 @@ fn the_table_tells_trimmed_from_removable() {
     let widgets = due_widgets(2);
     let row = |flags| {
         let text = migrate(&widgets, flags).ok();
-        (Vec::from_iter(text.lines().nth(1).unwrap().split_whitespace().skip(1)).join(" "), text)
+        (
+            Vec::from_iter(text.lines().nth(1).unwrap().split_whitespace().skip(1)).join(" "),
+            text,
+        )
     };
 
-    assert_eq!(row("-o text --managed-fields keep").0, "Done 2 2 0 yes - v1");
+    assert_eq!(
+        row("-o text --managed-fields keep").0,
+        "Done 2 2 0 yes - v1"
+    );
     let (cells, text) = row("-o text");
     assert_eq!(cells, "Done 2 2 0 yes v1 -");
-    assert_mentions(text, &["TRIMMED  REMOVABLE", "alice (v1, 2)", "may still write a served version"]);
+    assert_mentions(
+        text,
+        &[
+            "TRIMMED  REMOVABLE",
+            "alice (v1, 2)",
+            "may still write a served version",
+        ],
+    );
 }
 
 #[test]
 fn names_from_the_cluster_cannot_drive_the_terminal() {
     let widgets = due_widgets(1);
-    widgets.tamper("w0000", |object| object["metadata"]["managedFields"][0]["manager"] = json!("a\u{1b}[2J\nb"));
+    widgets.tamper("w0000", |object| {
+        object["metadata"]["managedFields"][0]["manager"] = json!("a\u{1b}[2J\nb")
+    });
 
     for flags in ["-o text", "-o text --remove v1"] {
         let text = check(&widgets, flags).exits(1).stdout;
@@ -36,11 +51,19 @@ fn a_dry_run_changes_nothing_and_does_not_wait() {
     let widgets = due_widgets(2);
     let (restow, before) = (restow(&widgets), widgets.snapshot());
 
-    let report = restow.run(&migration(&widgets, "--dry-run --settle 1h")).done();
+    let report = restow
+        .run(&migration(&widgets, "--dry-run --settle 1h"))
+        .done();
 
     assert_eq!(widgets.snapshot(), before);
-    assert_eq!(restow.count(|request| request.verb == "patch" && !request.is_dry_run()), 0);
-    assert_eq!((&report["state"], &report["objects"]["remaining"]), (&json!("Due"), &json!(2)));
+    assert_eq!(
+        restow.count(|request| request.verb == "patch" && !request.is_dry_run()),
+        0
+    );
+    assert_eq!(
+        (&report["state"], &report["objects"]["remaining"]),
+        (&json!("Due"), &json!(2))
+    );
 }
 
 #[test]
@@ -50,13 +73,30 @@ fn crds_are_selected_by_name_glob_label_or_all() {
     let restow = restow(&kinds[0]);
     let trimmed_after = |selection: &str| {
         restow.run(&format!("migrate {selection} --settle 0s")).ok();
-        kinds.each_ref().map(|kind| kind.stored_versions() == ["v2"])
+        kinds
+            .each_ref()
+            .map(|kind| kind.stored_versions() == ["v2"])
     };
-    plane.api.merge(&kinds[2].crd_path(), &json!({"metadata": {"labels": {"team": "a"}}})).ok();
+    plane
+        .api
+        .merge(
+            &kinds[2].crd_path(),
+            &json!({"metadata": {"labels": {"team": "a"}}}),
+        )
+        .ok();
 
-    assert_mentions(restow.run("migrate wg").could_not_run(), &["ambiguous", &kinds[0].name, &kinds[3].name]);
-    assert_eq!(trimmed_after(&format!("Widget.{}", kinds[0].group)), [true, false, false, false]);
-    assert_eq!(trimmed_after(&format!("'*.{}'", kinds[1].group)), [true, true, false, false]);
+    assert_mentions(
+        restow.run("migrate wg").could_not_run(),
+        &["ambiguous", &kinds[0].name, &kinds[3].name],
+    );
+    assert_eq!(
+        trimmed_after(&format!("Widget.{}", kinds[0].group)),
+        [true, false, false, false]
+    );
+    assert_eq!(
+        trimmed_after(&format!("'*.{}'", kinds[1].group)),
+        [true, true, false, false]
+    );
     assert_eq!(trimmed_after("-l team=a"), [true, true, true, false]);
     assert_eq!(trimmed_after("--all"), [true; 4]);
 }
@@ -69,14 +109,38 @@ fn what_keeps_it_from_running_is_said_in_one_line() {
     let unreachable = restow_as(&widgets.plane, widgets.plane.migrator()).via(&nobody_listens);
     drop(nobody_listens);
 
-    assert_mentions(restow.run("migrate gadgets.example.com").could_not_run(), &["no CRD matches", "gadgets"]);
-    assert_mentions(restow.run(&migration(&widgets, "--retire V1")).could_not_run(), &["not a version name"]);
-    assert_mentions(restow.run("migrate --all --retire v1").could_not_run(), &["--all", "--retire"]);
+    assert_mentions(
+        restow.run("migrate gadgets.example.com").could_not_run(),
+        &["no CRD matches", "gadgets"],
+    );
+    assert_mentions(
+        restow
+            .run(&migration(&widgets, "--retire V1"))
+            .could_not_run(),
+        &["not a version name"],
+    );
+    assert_mentions(
+        restow.run("migrate --all --retire v1").could_not_run(),
+        &["--all", "--retire"],
+    );
     assert_mentions(restow.run("migrate").could_not_run(), &["CRD", "--all"]);
-    assert_mentions(restow.run("migrate a.b --kubeconfig absent").could_not_run(), &["kubeconfig", "absent"]);
-    assert_mentions(restow.run("migrate a.b --context absent").could_not_run(), &["context", "absent"]);
-    assert_mentions(unreachable.run(&migration(&widgets, "")).could_not_run(), &["cannot reach the API server"]);
-    restow.run("migrate gadgets.example.com --ignore-missing").ok();
+    assert_mentions(
+        restow
+            .run("migrate a.b --kubeconfig absent")
+            .could_not_run(),
+        &["kubeconfig", "absent"],
+    );
+    assert_mentions(
+        restow.run("migrate a.b --context absent").could_not_run(),
+        &["context", "absent"],
+    );
+    assert_mentions(
+        unreachable.run(&migration(&widgets, "")).could_not_run(),
+        &["cannot reach the API server"],
+    );
+    restow
+        .run("migrate gadgets.example.com --ignore-missing")
+        .ok();
     widgets.assert_held_in("v1", &["w0000"]);
 }
 
@@ -88,10 +152,19 @@ fn a_mistyped_version_is_noted_and_the_remedy_reaches_the_same_cluster() {
     let restow = restow(&widgets);
     restow.script("mv kubeconfig elsewhere").ok();
 
-    let outcome = restow.run(&migration(&widgets, "--retire v1beta --kubeconfig elsewhere")).exits(1);
+    let outcome = restow
+        .run(&migration(
+            &widgets,
+            "--retire v1beta --kubeconfig elsewhere",
+        ))
+        .exits(1);
 
     assert_mentions(outcome.cause("NoSuchVersion"), &["no version v1beta"]);
-    carry_out(&restow, commands_in(&outcome.cause("StillServed")["remedy"])[0]).ok();
+    carry_out(
+        &restow,
+        commands_in(&outcome.cause("StillServed")["remedy"])[0],
+    )
+    .ok();
     widgets.assert_migrated_to("v2");
 }
 
@@ -113,7 +186,10 @@ fn rights_are_checked_before_the_first_write() {
     let mut rules = vec![on_kind, on_crd("customresourcedefinitions", "get")];
     widgets.plane.grant(&guest.user, &rules);
 
-    assert_mentions(guest.run(&migration(&widgets, "")).could_not_run(), &["no rights", "patch", "/status"]);
+    assert_mentions(
+        guest.run(&migration(&widgets, "")).could_not_run(),
+        &["no rights", "patch", "/status"],
+    );
     assert_eq!(guest.count(Request::is_patch), 0);
 
     rules.push(on_crd("customresourcedefinitions/status", "patch"));

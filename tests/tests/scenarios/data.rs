@@ -5,23 +5,52 @@ use crate::prelude::*;
 /// v2 lacks `spec.legacy`, `spec.rules[].weight` and `status.note`. Each object but `safe` holds one of them.
 fn shrinking_widgets() -> Kind {
     let rules = |more| list(object(with(json!({"name": text()}), more)));
-    let old = json!({"color": text(), "legacy": text(), "rules": rules(json!({"weight": integer()}))});
+    let old =
+        json!({"color": text(), "legacy": text(), "rules": rules(json!({"weight": integer()}))});
     let widgets = Definition::empty()
         .version_with_status("v1", old, json!({"note": text()}))
         .version("v2", json!({"color": text(), "rules": rules(json!({}))}))
         .install();
-    widgets.apply("alice v1", "safe", json!({"spec": {"color": "red"}})).ok();
-    widgets.apply("alice v1", "in-spec", json!({"spec": {"color": "red", "legacy": "hunter2"}})).ok();
-    widgets.apply("alice v1", "in-list", json!({"spec": {"rules": [{"name": "a", "weight": 0}]}})).ok();
-    widgets.apply("alice v1", "in-status", json!({"spec": {"color": "red"}})).ok();
-    widgets.update("controller v1 status", "in-status", json!({"status": {"note": "hunter2"}})).ok();
+    widgets
+        .apply("alice v1", "safe", json!({"spec": {"color": "red"}}))
+        .ok();
+    widgets
+        .apply(
+            "alice v1",
+            "in-spec",
+            json!({"spec": {"color": "red", "legacy": "hunter2"}}),
+        )
+        .ok();
+    widgets
+        .apply(
+            "alice v1",
+            "in-list",
+            json!({"spec": {"rules": [{"name": "a", "weight": 0}]}}),
+        )
+        .ok();
+    widgets
+        .apply("alice v1", "in-status", json!({"spec": {"color": "red"}}))
+        .ok();
+    widgets
+        .update(
+            "controller v1 status",
+            "in-status",
+            json!({"status": {"note": "hunter2"}}),
+        )
+        .ok();
     widgets.store_as("v2");
     widgets
 }
 
 fn losses(report: &Value) -> Vec<(&str, &str)> {
-    let blockers = report["blockers"].as_array().unwrap().iter().filter(|cause| cause["reason"] == "WouldLoseData");
-    let mut losses = Vec::from_iter(blockers.map(|cause| (strings(&cause["objects"])[0], strings(&cause["paths"])[0])));
+    let blockers = report["blockers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|cause| cause["reason"] == "WouldLoseData");
+    let mut losses = Vec::from_iter(
+        blockers.map(|cause| (strings(&cause["objects"])[0], strings(&cause["paths"])[0])),
+    );
     losses.sort();
     losses
 }
@@ -42,7 +71,10 @@ fn an_object_that_would_lose_a_value_is_left_untouched() {
     widgets.assert_held_in("v1", &["in-list", "in-spec", "in-status"]);
     assert_eq!(widgets.snapshot()["in-spec"], before["in-spec"]);
     assert_eq!(losses(&outcome.report()), LOSSES);
-    assert_mentions(outcome.cause("WouldLoseData"), &["Any other write", "--allow-loss"]);
+    assert_mentions(
+        outcome.cause("WouldLoseData"),
+        &["Any other write", "--allow-loss"],
+    );
     assert!(!format!("{outcome:?}").contains("hunter2"));
 }
 
@@ -50,11 +82,21 @@ fn an_object_that_would_lose_a_value_is_left_untouched() {
 fn allow_loss_accepts_one_path() {
     let widgets = shrinking_widgets();
 
-    let outcome = migrate(&widgets, "--retire v1 --allow-loss 'spec.rules[].weight' --allow-loss spec.legacy").exits(1);
+    let outcome = migrate(
+        &widgets,
+        "--retire v1 --allow-loss 'spec.rules[].weight' --allow-loss spec.legacy",
+    )
+    .exits(1);
 
     widgets.assert_held_in("v1", &["in-status"]);
-    assert_eq!(widgets.stored("in-list")["spec"], json!({"rules": [{"name": "a"}]}));
-    assert_eq!(strings(&outcome.cause("PathsDropped")["paths"]), ["spec.legacy"]);
+    assert_eq!(
+        widgets.stored("in-list")["spec"],
+        json!({"rules": [{"name": "a"}]})
+    );
+    assert_eq!(
+        strings(&outcome.cause("PathsDropped")["paths"]),
+        ["spec.legacy"]
+    );
     migrate(&widgets, "--retire v1 --allow-loss status.note").done();
     widgets.assert_migrated_to("v2");
 }
@@ -74,7 +116,9 @@ fn where_the_old_version_is_unserved_entries_are_the_evidence() {
 #[test]
 fn an_object_that_cannot_be_checked_is_held() {
     let widgets = shrinking_widgets();
-    widgets.tamper("safe", |object| object["metadata"]["managedFields"] = Value::Null);
+    widgets.tamper("safe", |object| {
+        object["metadata"]["managedFields"] = Value::Null
+    });
     widgets.serve("v1", false);
 
     migrate(&widgets, "").blocked_by("WouldLoseData");
@@ -85,7 +129,9 @@ fn an_object_that_cannot_be_checked_is_held() {
 #[test]
 fn a_value_without_an_owner_is_not_lost_either() {
     let widgets = shrinking_widgets();
-    widgets.tamper("in-spec", |object| object["metadata"]["managedFields"] = Value::Null);
+    widgets.tamper("in-spec", |object| {
+        object["metadata"]["managedFields"] = Value::Null
+    });
 
     migrate(&widgets, "--retire v1").blocked_by("WouldLoseData");
 

@@ -16,7 +16,11 @@ fn leads(operator: &Operator) -> bool {
 fn in_own_namespace(restow: Restow, kind: &Kind) -> Restow {
     let namespace = kind.group.replace('.', "-");
     kind.plane.create_namespace(&namespace);
-    restow.script(&format!("kubectl config set-context --current --namespace {namespace}")).ok();
+    restow
+        .script(&format!(
+            "kubectl config set-context --current --namespace {namespace}"
+        ))
+        .ok();
     restow
 }
 
@@ -25,14 +29,20 @@ fn fails_over_after(signal: Signal) -> Value {
     let plane = ControlPlane::start(Setup::default()).unwrap();
     plane.install_own_crds();
     let (widgets, turnstile) = (due_widgets_on(&plane, 30), Turnstile::to(&plane.api, 12));
-    let [first, second] =
-        [restow(&widgets).via(&turnstile.proxy), restow(&widgets)].map(|r| in_own_namespace(r, &widgets));
-    let (before, leader) = (widgets.essence(), replica(&first, &format!("{} --concurrency 1", widgets.name)));
+    let [first, second] = [restow(&widgets).via(&turnstile.proxy), restow(&widgets)]
+        .map(|r| in_own_namespace(r, &widgets));
+    let (before, leader) = (
+        widgets.essence(),
+        replica(&first, &format!("{} --concurrency 1", widgets.name)),
+    );
     until(|| turnstile.is_holding());
     let standby = replica(&second, &widgets.name);
     until(|| second.count(|request| request.uri.contains("/leases/")) > 1);
     assert!(leads(&leader) && !leads(&standby) && !standby.metrics().contains("crd="));
-    assert_eq!(second.count(|request| !["get", "list", "watch"].contains(&request.verb.as_str())), 0);
+    assert_eq!(
+        second.count(|request| !["get", "list", "watch"].contains(&request.verb.as_str())),
+        0
+    );
 
     leader.running.process.signal(signal);
     quiet_for_a_moment();
@@ -40,8 +50,14 @@ fn fails_over_after(signal: Signal) -> Value {
 
     widgets.record_when("Done");
     widgets.assert_migrated_to("v2");
-    assert_eq!((widgets.essence(), second.count(Request::is_trim)), (before, 1));
-    let write = first.requests().into_iter().rfind(|request| request.uri.contains("/leases") && request.verb != "get");
+    assert_eq!(
+        (widgets.essence(), second.count(Request::is_trim)),
+        (before, 1)
+    );
+    let write = first
+        .requests()
+        .into_iter()
+        .rfind(|request| request.uri.contains("/leases") && request.verb != "get");
     let Request { uri, body, .. } = write.unwrap();
     assert_mentions(uri, &[&widgets.group.replace('.', "-")]);
     body
@@ -56,17 +72,28 @@ fn the_standby_finishes_the_sweep_after_a_kill() {
 fn after_sigterm_the_lease_is_freed_by_compare_and_swap() {
     let lease = fails_over_after(Signal::TERM);
 
-    assert!(lease["spec"]["holderIdentity"].is_null() && lease["metadata"]["resourceVersion"].is_string(), "{lease}");
+    assert!(
+        lease["spec"]["holderIdentity"].is_null()
+            && lease["metadata"]["resourceVersion"].is_string(),
+        "{lease}"
+    );
 }
 
 #[test]
 fn a_leader_that_cannot_renew_stops_writing_before_another_takes_over() {
     let plane = ControlPlane::start(Setup::default()).unwrap();
     plane.install_own_crds();
-    let (widgets, is_cut_off) = (due_widgets_on(&plane, 200), Arc::new(AtomicBool::new(false)));
+    let (widgets, is_cut_off) = (
+        due_widgets_on(&plane, 200),
+        Arc::new(AtomicBool::new(false)),
+    );
     let cut_off = is_cut_off.clone();
     let proxy = Proxy::to(&plane.api, move |request| {
-        if request.uri.contains("/leases") && cut_off.load(Relaxed) { Fate::Hang } else { Fate::Forward }
+        if request.uri.contains("/leases") && cut_off.load(Relaxed) {
+            Fate::Hang
+        } else {
+            Fate::Forward
+        }
     });
     let (first, second) = (restow(&widgets).via(&proxy), restow(&widgets));
     let leader = replica(&first, &format!("{} --qps 8 --concurrency 1", widgets.name));
@@ -77,7 +104,19 @@ fn a_leader_that_cannot_renew_stops_writing_before_another_takes_over() {
 
     widgets.record_when("Done");
     widgets.assert_migrated_to("v2");
-    let takeover = second.requests().into_iter().find(|request| request.verb == "update").unwrap().time;
-    assert_eq!(first.count(|request| request.verb == "patch" && request.time > takeover), 0);
-    assert!(second.count(Request::is_trim) == 1 && !leads(&leader) && !leader.metrics().contains("crd="));
+    let takeover = second
+        .requests()
+        .into_iter()
+        .find(|request| request.verb == "update")
+        .unwrap()
+        .time;
+    assert_eq!(
+        first.count(|request| request.verb == "patch" && request.time > takeover),
+        0
+    );
+    assert!(
+        second.count(Request::is_trim) == 1
+            && !leads(&leader)
+            && !leader.metrics().contains("crd=")
+    );
 }

@@ -17,25 +17,46 @@ fn the_commands_of_the_guide_remove_a_version() {
     let commands = Vec::from_iter(blocks.iter().flat_map(|block| block.lines()));
     for command in &commands {
         let code = if command.ends_with("# exit 1") { 1 } else { 0 };
-        let _ = restow.script(&command.replace("restow migrate ", "restow migrate --settle 2s ")).exits(code);
+        let _ = restow
+            .script(&command.replace("restow migrate ", "restow migrate --settle 2s "))
+            .exits(code);
     }
 
     widgets.assert_migrated_to("v2");
-    assert_eq!(widgets.crd()["spec"]["versions"].as_array().unwrap().len(), 1, "{commands:?}");
+    assert_eq!(
+        widgets.crd()["spec"]["versions"].as_array().unwrap().len(),
+        1,
+        "{commands:?}"
+    );
     assert_eq!(widgets.owners("v2", "w0000"), owners);
 }
 
 #[test]
 fn every_reason_is_in_the_table_of_blockers() {
-    let source = std::fs::read_to_string(repository().join("operator/src/plan/finding.rs")).unwrap();
-    let variants = source.split_once("pub enum Reason {").unwrap().1.split_once('}').unwrap().0;
+    let source =
+        std::fs::read_to_string(repository().join("operator/src/plan/finding.rs")).unwrap();
+    let variants = source
+        .split_once("pub enum Reason {")
+        .unwrap()
+        .1
+        .split_once('}')
+        .unwrap()
+        .0;
     let table = page("blockers.md");
 
-    let listed = Vec::from_iter(table.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()));
+    let listed = Vec::from_iter(
+        table
+            .lines()
+            .filter_map(|line| line.strip_prefix("| `")?.split('`').next()),
+    );
 
     assert_same(
         listed,
-        Vec::from_iter(variants.split([' ', '\n', ',']).filter(|word| !word.is_empty())),
+        Vec::from_iter(
+            variants
+                .split([' ', '\n', ','])
+                .filter(|word| !word.is_empty()),
+        ),
         "the reasons",
     );
 }
@@ -44,9 +65,18 @@ fn every_reason_is_in_the_table_of_blockers() {
 fn every_flag_is_in_the_docs() {
     let plane = ControlPlane::shared();
     let restow = restow_as(&plane, plane.guest());
-    for (command, pages) in [("check", "check.md"), ("migrate", "migrate.md"), ("run", "operator.md")] {
-        let (help, docs) = (restow.run(&format!("{command} -h")).ok(), page(pages) + &page("migrate.md"));
-        let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
+    for (command, pages) in [
+        ("check", "check.md"),
+        ("migrate", "migrate.md"),
+        ("run", "operator.md"),
+    ] {
+        let (help, docs) = (
+            restow.run(&format!("{command} -h")).ok(),
+            page(pages) + &page("migrate.md"),
+        );
+        let flags = help
+            .split_whitespace()
+            .filter(|word| word.starts_with("--") && *word != "--help");
         assert_mentions(docs, &Vec::from_iter(flags));
     }
 }

@@ -18,23 +18,44 @@ pub fn administrator() -> Option<(Arc<ControlPlane>, Restow)> {
 
 /// A Pod of the workload's template passes a dry run in a namespace that enforces `restricted`.
 pub fn assert_restricted(plane: &ControlPlane, workload: &Value) {
-    let namespace = format!("/api/v1/namespaces/{}", workload["metadata"]["namespace"].as_str().unwrap());
+    let namespace = format!(
+        "/api/v1/namespaces/{}",
+        workload["metadata"]["namespace"].as_str().unwrap()
+    );
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    plane.api.merge(&namespace, &json!({"metadata": {"labels": labels}})).ok();
+    plane
+        .api
+        .merge(&namespace, &json!({"metadata": {"labels": labels}}))
+        .ok();
     let pod = json!({"metadata": {"name": "trial"}, "spec": workload["spec"]["template"]["spec"]});
     let create = |pod: &Value| plane.api.post(&format!("{namespace}/pods?dryRun=All"), pod);
     let mut lax = pod.clone();
-    assert_eq!(lax["spec"]["containers"][0]["securityContext"].take()["readOnlyRootFilesystem"], true);
+    assert_eq!(
+        lax["spec"]["containers"][0]["securityContext"].take()["readOnlyRootFilesystem"],
+        true
+    );
     until(|| create(&lax).message().contains("violates PodSecurity"));
     create(&pod).ok();
 }
 
 /// Starts the binary with the arguments and the service account of the workload, but on loopback and unsettled.
 pub fn as_its_pod(plane: &Arc<ControlPlane>, workload: &Value) -> (Restow, Running) {
-    let (pod, namespace) = (&workload["spec"]["template"]["spec"], workload["metadata"]["namespace"].as_str().unwrap());
-    let restow = restow_as(plane, plane.service_account(namespace, pod["serviceAccountName"].as_str().unwrap()));
-    restow.script(&format!("kubectl config set-context --current --namespace {namespace}")).ok();
-    let arguments = strings(&pod["containers"][0]["args"]).join(" ").replace("0.0.0.0:8080", "127.0.0.1:0");
+    let (pod, namespace) = (
+        &workload["spec"]["template"]["spec"],
+        workload["metadata"]["namespace"].as_str().unwrap(),
+    );
+    let restow = restow_as(
+        plane,
+        plane.service_account(namespace, pod["serviceAccountName"].as_str().unwrap()),
+    );
+    restow
+        .script(&format!(
+            "kubectl config set-context --current --namespace {namespace}"
+        ))
+        .ok();
+    let arguments = strings(&pod["containers"][0]["args"])
+        .join(" ")
+        .replace("0.0.0.0:8080", "127.0.0.1:0");
     let running = restow.spawn(&format!("{arguments} --settle 0s"));
     (restow, running)
 }
@@ -44,7 +65,10 @@ fn deployed(plane: &Arc<ControlPlane>, check: impl FnOnce(&Restow, &Operator)) -
     let (restow, running) = as_its_pod(plane, &plane.api.get(DEPLOYMENT).ok());
     let operator = Operator::of(running).ready();
     check(&restow, &operator);
-    operator.running.process.signal(rustix::process::Signal::TERM);
+    operator
+        .running
+        .process
+        .signal(rustix::process::Signal::TERM);
     operator.running.wait().exits(0).stderr
 }
 
@@ -56,11 +80,20 @@ fn await_right(administrator: &Restow, right: &str, is_granted: bool) {
 
 /// What is installed, less what tells one installer from another.
 fn installed(administrator: &Restow) -> BTreeMap<String, Value> {
-    let kinds = "crd,clusterrole,clusterrolebinding,role,rolebinding,serviceaccount,service,deployment";
-    let list = administrator.script(&format!("kubectl get {kinds} --namespace restow -o json")).exits(0).json();
+    let kinds =
+        "crd,clusterrole,clusterrolebinding,role,rolebinding,serviceaccount,service,deployment";
+    let list = administrator
+        .script(&format!("kubectl get {kinds} --namespace restow -o json"))
+        .exits(0)
+        .json();
     let described = |mut object: Value| {
         let name = format!("{} {}", object["kind"], object["metadata"]["name"]);
-        for varying in ["/metadata", "/status", "/spec/clusterIP", "/spec/clusterIPs"] {
+        for varying in [
+            "/metadata",
+            "/status",
+            "/spec/clusterIP",
+            "/spec/clusterIPs",
+        ] {
             object.pointer_mut(varying).map(Value::take);
         }
         (name, object)
@@ -77,11 +110,15 @@ fn installed(administrator: &Restow) -> BTreeMap<String, Value> {
 
 #[test]
 fn kustomize_and_helm_install_the_same_and_uninstall_cleanly() {
-    let Some((plane, administrator)) = administrator() else { return };
+    let Some((plane, administrator)) = administrator() else {
+        return;
+    };
     administrator.script(HELM).ok();
     let by_helm = installed(&administrator);
     assert_restricted(&plane, &plane.api.get(DEPLOYMENT).ok());
-    administrator.script("helm uninstall restow --namespace restow; kubectl delete -k repository/crds/yaml").ok();
+    administrator
+        .script("helm uninstall restow --namespace restow; kubectl delete -k repository/crds/yaml")
+        .ok();
     assert_eq!(installed(&administrator), BTreeMap::new());
 
     administrator.script(KUSTOMIZE).ok();
@@ -93,14 +130,24 @@ fn kustomize_and_helm_install_the_same_and_uninstall_cleanly() {
 #[test]
 fn the_default_install_reports_until_a_policy_selects_and_leaves_nothing_stuck() {
     let plane = ControlPlane::start(Setup::default()).unwrap();
-    let (administrator, widgets) = (restow_as(&plane, plane.migrator()), due_widgets_on(&plane, 3));
+    let (administrator, widgets) = (
+        restow_as(&plane, plane.migrator()),
+        due_widgets_on(&plane, 3),
+    );
     let (manifests, before) = (repository().join("manifests"), widgets.essence());
-    administrator.script(&format!("kubectl apply --server-side -k '{}'", manifests.display())).ok();
+    administrator
+        .script(&format!(
+            "kubectl apply --server-side -k '{}'",
+            manifests.display()
+        ))
+        .ok();
 
     let log = deployed(&plane, |restow, _| {
         widgets.record_when("NotSelected");
         assert_eq!(restow.count(Request::is_patch), 0);
-        plane.put_policy("widgets", json!({"crds": {"names": [widgets.name]}})).ok();
+        plane
+            .put_policy("widgets", json!({"crds": {"names": [widgets.name]}}))
+            .ok();
         widgets.record_when("Done");
     });
 
@@ -110,37 +157,75 @@ fn the_default_install_reports_until_a_policy_selects_and_leaves_nothing_stuck()
         await_right(&administrator, &format!("{verb} {}", widgets.name), false);
     }
     // No controller runs here to finish a namespace.
-    administrator.script(&format!("kubectl delete --wait=false -k '{}'", manifests.display())).ok();
+    administrator
+        .script(&format!(
+            "kubectl delete --wait=false -k '{}'",
+            manifests.display()
+        ))
+        .ok();
     until(|| installed(&administrator).is_empty());
-    assert_eq!((widgets.essence(), &widgets.crd()["metadata"]["finalizers"]), (before, &Value::Null));
+    assert_eq!(
+        (widgets.essence(), &widgets.crd()["metadata"]["finalizers"]),
+        (before, &Value::Null)
+    );
 }
 
 #[test]
 fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
-    let Some((plane, administrator)) = administrator() else { return };
+    let Some((plane, administrator)) = administrator() else {
+        return;
+    };
     let webhook = Webhook::conversion(|_, _| Ok(()));
     let [by_value, by_command] = [(); 2].map(|()| {
-        let widgets = Definition::alike().converted_by(&webhook).install_on(&plane);
+        let widgets = Definition::alike()
+            .converted_by(&webhook)
+            .install_on(&plane);
         widgets.make_many("v1", 2);
         widgets.store_as("v2");
         widgets
     });
     let policy = |kind: &Kind| json!({"crds": {"names": [kind.name]}, "retire": ["v1"]});
-    let values = json!({"rbac": {"groups": [by_value.group]}, "policies": {"widgets": policy(&by_value)}});
-    administrator.write("values.json", with(values, json!({"extraArgs": ["--rescan=1s"]})));
-    administrator.script(&format!("{HELM} --values values.json")).ok();
+    let values =
+        json!({"rbac": {"groups": [by_value.group]}, "policies": {"widgets": policy(&by_value)}});
+    administrator.write(
+        "values.json",
+        with(values, json!({"extraArgs": ["--rescan=1s"]})),
+    );
+    administrator
+        .script(&format!("{HELM} --values values.json"))
+        .ok();
 
     let log = deployed(&plane, |restow, operator| {
         by_value.record_when("Done");
-        until(|| restow.count(|request| request.code == 403 && request.uri.contains(&by_command.group)) > 2);
-        assert_eq!((operator.http.get("/readyz").code, operator.metrics().contains(&by_command.name)), (200, false));
+        until(|| {
+            restow.count(|request| request.code == 403 && request.uri.contains(&by_command.group))
+                > 2
+        });
+        assert_eq!(
+            (
+                operator.http.get("/readyz").code,
+                operator.metrics().contains(&by_command.name)
+            ),
+            (200, false)
+        );
     });
 
     by_value.assert_migrated_to("v2");
-    assert_eq!(log.lines().filter(|line| line.contains(&by_command.name)).count(), 1, "{log}");
+    assert_eq!(
+        log.lines()
+            .filter(|line| line.contains(&by_command.name))
+            .count(),
+        1,
+        "{log}"
+    );
     await_right(&administrator, "get secrets", false);
 
-    administrator.script(&format!("restow rbac {} | kubectl replace -f -", by_command.group)).ok();
+    administrator
+        .script(&format!(
+            "restow rbac {} | kubectl replace -f -",
+            by_command.group
+        ))
+        .ok();
     await_right(&administrator, &format!("patch {}", by_command.name), true);
     plane.put_policy("widgets", policy(&by_command)).ok();
     deployed(&plane, |_, _| drop(by_command.record_when("Done")));
@@ -149,25 +234,50 @@ fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
 
 #[test]
 fn the_read_only_role_reports_and_the_options_are_accepted() {
-    let Some((plane, administrator)) = administrator() else { return };
+    let Some((plane, administrator)) = administrator() else {
+        return;
+    };
     let widgets = widgets_with_data_at_risk(&plane);
     let mut components = vec!["read-only"];
-    components.extend(if plane.minor() >= 30 { &["guard", "low-priority"][..] } else { &[] });
-    let components = Vec::from_iter(components.iter().map(|name| format!("../repository/manifests/components/{name}")));
+    components.extend(if plane.minor() >= 30 {
+        &["guard", "low-priority"][..]
+    } else {
+        &[]
+    });
+    let components = Vec::from_iter(
+        components
+            .iter()
+            .map(|name| format!("../repository/manifests/components/{name}")),
+    );
     let overlay = json!({"resources": ["../repository/manifests"], "components": components});
     administrator.write("overlay/kustomization.yaml", overlay);
-    administrator.script("kubectl apply --server-side -k overlay").ok();
+    administrator
+        .script("kubectl apply --server-side -k overlay")
+        .ok();
 
     deployed(&plane, |_, operator| {
-        assert_eq!(reasons(&widgets.record_when("NotSelected")["blockers"]), ["WouldLoseData", "StillServed"]);
-        assert_eq!(operator.metric("restow_stale_entries", &[("manager", "alice")]), Some(1.0));
+        assert_eq!(
+            reasons(&widgets.record_when("NotSelected")["blockers"]),
+            ["WouldLoseData", "StillServed"]
+        );
+        assert_eq!(
+            operator.metric("restow_stale_entries", &[("manager", "alice")]),
+            Some(1.0)
+        );
     });
 
     await_right(&administrator, &format!("patch {}", widgets.name), false);
     let by_kustomize = installed(&administrator);
-    let options = format!("rbac.readOnly=true,guard.enabled={0},lowPriority.enabled={0}", plane.minor() >= 30);
-    let template = format!("helm template restow repository/manifests/chart --namespace restow --set {options}");
-    administrator.script(&format!("{template} | kubectl apply --server-side -f -")).ok();
+    let options = format!(
+        "rbac.readOnly=true,guard.enabled={0},lowPriority.enabled={0}",
+        plane.minor() >= 30
+    );
+    let template = format!(
+        "helm template restow repository/manifests/chart --namespace restow --set {options}"
+    );
+    administrator
+        .script(&format!("{template} | kubectl apply --server-side -f -"))
+        .ok();
     assert_eq!(installed(&administrator), by_kustomize);
 }
 
@@ -176,15 +286,39 @@ fn the_chart_renders_its_monitoring_and_refuses_unknown_values() {
     let Some(tools) = tools() else { return };
     let plane = ControlPlane::shared();
     let helm = restow_as(&plane, plane.guest()).with_tools(&tools);
-    let template = |values: &str| helm.script(&format!("helm template repository/manifests/chart --set {values}"));
+    let template = |values: &str| {
+        helm.script(&format!(
+            "helm template repository/manifests/chart --set {values}"
+        ))
+    };
 
-    let yaml = template("serviceMonitor.enabled=true,dashboard.enabled=true,prometheusRule.enabled=true").ok();
+    let yaml =
+        template("serviceMonitor.enabled=true,dashboard.enabled=true,prometheusRule.enabled=true")
+            .ok();
 
     let objects: Vec<Value> = serde_saphyr::from_multiple(&yaml).unwrap();
-    let find = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    let original = |name: &str| std::fs::read_to_string(repository().join("dashboards").join(name)).unwrap();
-    assert_eq!(find("PrometheusRule")["spec"], serde_saphyr::from_str::<Value>(&original("alerts.yaml")).unwrap());
-    assert_eq!(find("ConfigMap")["data"]["restow.json"], original("restow.json"));
-    assert_eq!(find("ServiceMonitor")["spec"]["endpoints"][0]["port"], find("Service")["spec"]["ports"][0]["name"]);
-    assert_mentions(template("rbac.group=a").exits(1).stderr, &["schema", "group"]);
+    let find = |kind: &str| {
+        objects
+            .iter()
+            .find(|object| object["kind"] == kind)
+            .unwrap()
+    };
+    let original =
+        |name: &str| std::fs::read_to_string(repository().join("dashboards").join(name)).unwrap();
+    assert_eq!(
+        find("PrometheusRule")["spec"],
+        serde_saphyr::from_str::<Value>(&original("alerts.yaml")).unwrap()
+    );
+    assert_eq!(
+        find("ConfigMap")["data"]["restow.json"],
+        original("restow.json")
+    );
+    assert_eq!(
+        find("ServiceMonitor")["spec"]["endpoints"][0]["port"],
+        find("Service")["spec"]["ports"][0]["name"]
+    );
+    assert_mentions(
+        template("rbac.group=a").exits(1).stderr,
+        &["schema", "group"],
+    );
 }

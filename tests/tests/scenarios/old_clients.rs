@@ -14,9 +14,18 @@ fn entries_wait_while_a_served_version_has_a_field_that_the_target_lacks() {
 
     widgets.assert_held_in("v1", &["old-client"]);
     assert_eq!(widgets.stored("old-client"), untouched);
-    assert_eq!(strings(&blocker["managers"]), ["alice", "bob", "controller"]);
+    assert_eq!(
+        strings(&blocker["managers"]),
+        ["alice", "bob", "controller"]
+    );
     assert_mentions(&blocker["remedy"], &["must stop writing v1", "--retire v1"]);
-    widgets.apply("alice v1 dry-run", "old-client", json!({"spec": {"legacy": "x"}})).ok();
+    widgets
+        .apply(
+            "alice v1 dry-run",
+            "old-client",
+            json!({"spec": {"legacy": "x"}}),
+        )
+        .ok();
     migrate(&widgets, "--managed-fields prune").blocked_by("StillServed");
 
     migrate(&widgets, "--retire v1").done();
@@ -41,9 +50,21 @@ fn an_old_client_goes_on_working_where_the_target_has_all_its_fields() {
 
     migrate(&widgets, "").done();
 
-    let applied = widgets.apply("alice v1", "w0000", json!({"spec": {"color": "blue"}})).ok();
-    assert_eq!(applied["spec"], json!({"color": "blue", "size": 3, "limits": {"cpu": "1"}}));
-    assert_eq!(widgets.entries("w0000"), ["alice Apply v1", "bob Update v2", "controller Apply v2 status"]);
+    let applied = widgets
+        .apply("alice v1", "w0000", json!({"spec": {"color": "blue"}}))
+        .ok();
+    assert_eq!(
+        applied["spec"],
+        json!({"color": "blue", "size": 3, "limits": {"cpu": "1"}})
+    );
+    assert_eq!(
+        widgets.entries("w0000"),
+        [
+            "alice Apply v1",
+            "bob Update v2",
+            "controller Apply v2 status"
+        ]
+    );
 }
 
 #[test]
@@ -55,7 +76,10 @@ fn a_rollback_keeps_the_entries_of_a_newer_version_with_more_fields() {
     widgets.store_as("v1");
     let entries = widgets.entries("a");
 
-    assert_eq!(strings(&migrate(&widgets, "").blocked_by("WouldLoseData")["paths"]), ["spec.tier"]);
+    assert_eq!(
+        strings(&migrate(&widgets, "").blocked_by("WouldLoseData")["paths"]),
+        ["spec.tier"]
+    );
     migrate(&widgets, "--allow-loss spec.tier").done();
 
     assert_eq!(widgets.stored_in("v1"), ["a"]);

@@ -7,7 +7,11 @@ use rustix::process::Signal;
 use crate::prelude::*;
 
 fn alice_applies(widgets: &Kind, version: &str) -> Reply {
-    widgets.apply(&format!("alice {version}"), "w0000", json!({"spec": {"color": "blue"}}))
+    widgets.apply(
+        &format!("alice {version}"),
+        "w0000",
+        json!({"spec": {"color": "blue"}}),
+    )
 }
 
 #[test]
@@ -37,11 +41,24 @@ fn ready_is_withdrawn_before_anything_else_when_the_crd_changes() {
 
     widgets.record_when("Done");
     let requests = restow.requests();
-    let is_newer = |request: &Request| request.body["status"]["crdGeneration"].as_i64() > generation.as_i64();
+    let is_newer =
+        |request: &Request| request.body["status"]["crdGeneration"].as_i64() > generation.as_i64();
     let first = requests.iter().position(is_newer).unwrap();
     let status = &requests[first].body["status"];
-    assert_eq!((&condition(status, "Ready")["status"], &status["removableVersions"]), (&json!("False"), &json!([])));
-    assert_eq!(requests[..first].iter().filter(|request| request.is_rewrite()).count(), 1);
+    assert_eq!(
+        (
+            &condition(status, "Ready")["status"],
+            &status["removableVersions"]
+        ),
+        (&json!("False"), &json!([]))
+    );
+    assert_eq!(
+        requests[..first]
+            .iter()
+            .filter(|request| request.is_rewrite())
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -59,7 +76,10 @@ fn only_blocked_objects_are_retried_and_then_nothing_is_written() {
     });
     let restow = restow(&widgets);
     let operator = operate(&restow, &format!("{} --rescan 3s", widgets.name));
-    assert_eq!(strings(&widgets.record_when("Denied")["blockers"][0]["objects"]), ["default/w0003"]);
+    assert_eq!(
+        strings(&widgets.record_when("Denied")["blockers"][0]["objects"]),
+        ["default/w0003"]
+    );
     let seen = restow.requests().len();
 
     until(|| restow.requests()[seen..].iter().any(Request::is_patch));
@@ -67,14 +87,28 @@ fn only_blocked_objects_are_retried_and_then_nothing_is_written() {
 
     widgets.record_when("Done");
     widgets.assert_migrated_to("v2");
-    assert!(restow.requests()[seen..].iter().filter(|r| r.is_patch()).all(|r| r.uri.contains("/w0003?")));
+    assert!(
+        restow.requests()[seen..]
+            .iter()
+            .filter(|r| r.is_patch())
+            .all(|r| r.uri.contains("/w0003?"))
+    );
     operator.wait_for(&widgets, "ready");
     quiet_for_a_moment();
     let seen = restow.requests().len();
-    until(|| restow.requests()[seen..].iter().any(|r| r.verb == "list" && r.uri.contains(&widgets.group)));
+    until(|| {
+        restow.requests()[seen..]
+            .iter()
+            .any(|r| r.verb == "list" && r.uri.contains(&widgets.group))
+    });
     quiet_for_a_moment();
     let verbs = Vec::from_iter(restow.requests().drain(seen..).map(|request| request.verb));
-    assert!(verbs.iter().all(|verb| ["get", "list", "watch"].contains(&verb.as_str())), "{verbs:?}");
+    assert!(
+        verbs
+            .iter()
+            .all(|verb| ["get", "list", "watch"].contains(&verb.as_str())),
+        "{verbs:?}"
+    );
 }
 
 #[test]
@@ -89,7 +123,11 @@ fn a_manager_that_returns_is_named_and_not_fought_until_someone_asks() {
     let record = widgets.record_when("StillWritten");
     assert_mentions(condition(&record, "Ready"), &["alice"]);
     assert_eq!(strings(&record["removableVersions"]), NONE);
-    assert!(widgets.entries("w0000").contains(&"alice Apply v1".to_owned()));
+    assert!(
+        widgets
+            .entries("w0000")
+            .contains(&"alice Apply v1".to_owned())
+    );
     widgets.annotate("restow.dev/requested-at", Some("now"));
     assert_eq!(widgets.record_when("Done")["lastHandledRequest"], "now");
     widgets.assert_migrated_to("v2");
@@ -107,7 +145,9 @@ fn crds_whose_webhook_hangs_delay_no_other() {
         Ok(())
     });
     let broken = [(); 5].map(|()| {
-        let widgets = Definition::alike().converted_by(&webhook).install_on(&plane);
+        let widgets = Definition::alike()
+            .converted_by(&webhook)
+            .install_on(&plane);
         widgets.make_usual("v1", "a");
         widgets.store_as("v2");
         widgets
@@ -118,7 +158,9 @@ fn crds_whose_webhook_hangs_delay_no_other() {
     let _operator = operate(&restow(&healthy), "'*.example.com' --retire v1");
 
     healthy.record_when("Done");
-    broken.iter().for_each(|widgets| widgets.assert_held_in("v1", &["a"]));
+    broken
+        .iter()
+        .for_each(|widgets| widgets.assert_held_in("v1", &["a"]));
     hangs.store(false, Relaxed);
     for widgets in &broken {
         widgets.record_when("Done");
@@ -130,13 +172,19 @@ fn crds_whose_webhook_hangs_delay_no_other() {
 fn sigterm_lets_the_rewrite_under_way_finish() {
     let plane = operator_plane();
     let widgets = due_widgets_on(&plane, 5);
-    let (arrived, released) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
+    let (arrived, released) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicBool::new(false)),
+    );
     let (arrives, waits_for) = (arrived.clone(), released.clone());
     let proxy = Proxy::before(&plane.api, 1, Request::is_rewrite, move || {
         arrives.store(true, Relaxed);
         until(|| waits_for.load(Relaxed));
     });
-    let mut operator = operate(&restow(&widgets).via(&proxy), &format!("{} --concurrency 1", widgets.name));
+    let mut operator = operate(
+        &restow(&widgets).via(&proxy),
+        &format!("{} --concurrency 1", widgets.name),
+    );
     until(|| arrived.load(Relaxed));
 
     operator.running.process.signal(Signal::TERM);
@@ -145,6 +193,10 @@ fn sigterm_lets_the_rewrite_under_way_finish() {
     released.store(true, Relaxed);
 
     let log = operator.running.wait().exits(0).stderr;
-    assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{log}");
+    assert!(
+        log.lines()
+            .all(|line| serde_json::from_str::<Value>(line).is_ok()),
+        "{log}"
+    );
     widgets.assert_held_in("v1", &["w0001", "w0002", "w0003", "w0004"]);
 }

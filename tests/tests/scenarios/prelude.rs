@@ -13,7 +13,8 @@ pub const NONE: [&str; 0] = [];
 
 /// `RESTOW_BINARY` names another build to test, such as an installed one.
 pub fn restow_as(plane: &Arc<ControlPlane>, user: User) -> Restow {
-    let binary = std::env::var_os("RESTOW_BINARY").unwrap_or(env!("CARGO_BIN_EXE_restow-under-test").into());
+    let binary =
+        std::env::var_os("RESTOW_BINARY").unwrap_or(env!("CARGO_BIN_EXE_restow-under-test").into());
     Restow::new(Path::new(&binary), plane, user)
 }
 
@@ -23,17 +24,29 @@ pub fn restow(kind: &Kind) -> Restow {
 
 /// The arguments of `restow migrate`. The harness has waited for the server to switch, so there is no need to settle.
 pub fn migration(kind: &Kind, flags: &str) -> String {
-    format!("migrate {} {}", kind.name, with_defaults(flags, &["--settle 0s", "--qps 0", "--patience 3s", "-o json"]))
+    format!(
+        "migrate {} {}",
+        kind.name,
+        with_defaults(
+            flags,
+            &["--settle 0s", "--qps 0", "--patience 3s", "-o json"]
+        )
+    )
 }
 
 fn with_defaults(flags: &str, defaults: &[&str]) -> String {
-    let unset = defaults.iter().filter(|flag| !flags.contains(flag.split(' ').next().unwrap()));
+    let unset = defaults
+        .iter()
+        .filter(|flag| !flags.contains(flag.split(' ').next().unwrap()));
     unset.fold(flags.to_owned(), |all, flag| format!("{all} {flag}"))
 }
 
 /// The arguments of `restow check`.
 pub fn checking(flags: &str) -> String {
-    format!("check {}", with_defaults(flags, &["--qps 0", "--patience 1s", "-o json"]))
+    format!(
+        "check {}",
+        with_defaults(flags, &["--qps 0", "--patience 1s", "-o json"])
+    )
 }
 
 #[track_caller]
@@ -49,16 +62,30 @@ pub fn carry_out(restow: &Restow, commands: &str) -> Outcome {
 
 /// The commands that a remedy gives between backticks.
 pub fn commands_in(remedy: &Value) -> Vec<&str> {
-    remedy.as_str().unwrap().split('`').skip(1).step_by(2).collect()
+    remedy
+        .as_str()
+        .unwrap()
+        .split('`')
+        .skip(1)
+        .step_by(2)
+        .collect()
 }
 
 pub fn reasons(causes: &Value) -> Vec<&str> {
-    causes.as_array().unwrap().iter().filter_map(|cause| cause["reason"].as_str()).collect()
+    causes
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|cause| cause["reason"].as_str())
+        .collect()
 }
 
 /// The arguments of `restow run`.
 pub fn operation(flags: &str) -> String {
-    format!("run --no-leader-election {}", with_defaults(flags, &["--settle 0s", "--qps 0", "--listen 127.0.0.1:0"]))
+    format!(
+        "run --no-leader-election {}",
+        with_defaults(flags, &["--settle 0s", "--qps 0", "--listen 127.0.0.1:0"])
+    )
 }
 
 pub fn operate(restow: &Restow, flags: &str) -> Operator {
@@ -91,7 +118,10 @@ pub fn migrate_with(
         done.store(true, Relaxed);
     });
     let outcome = restow(kind).via(&proxy).run(&migration(kind, flags));
-    assert!(acted.load(Relaxed), "the moment to act never came, or the act failed: {outcome:?}");
+    assert!(
+        acted.load(Relaxed),
+        "the moment to act never came, or the act failed: {outcome:?}"
+    );
     outcome
 }
 
@@ -110,19 +140,35 @@ pub fn due_widgets_on(plane: &Arc<ControlPlane>, count: usize) -> Arc<Kind> {
 /// One object whose `spec.legacy`, written by alice through the deprecated v1, the storage version lacks.
 pub fn widgets_with_data_at_risk(plane: &Arc<ControlPlane>) -> Kind {
     let definition = Definition::between(json!({"legacy": text()}), json!({}));
-    let widgets = definition.edited(|crd| crd["spec"]["versions"][0]["deprecated"] = json!(true)).install_on(plane);
-    widgets.apply("alice v1", "a", json!({"spec": {"legacy": "hunter2", "color": "red"}})).ok();
+    let widgets = definition
+        .edited(|crd| crd["spec"]["versions"][0]["deprecated"] = json!(true))
+        .install_on(plane);
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"legacy": "hunter2", "color": "red"}}),
+        )
+        .ok();
     widgets.store_as("v2");
     widgets
 }
 
 pub fn owners_of<'o>(owners: &'o Owners, pointer: &str) -> Vec<&'o str> {
-    owners.get(pointer).into_iter().flatten().map(String::as_str).collect()
+    owners
+        .get(pointer)
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect()
 }
 
 pub fn removable(report: &Value) -> Vec<&str> {
     let versions = report["versions"].as_array().unwrap().iter();
-    versions.filter(|version| version["removable"] == true).filter_map(|version| version["name"].as_str()).collect()
+    versions
+        .filter(|version| version["removable"] == true)
+        .filter_map(|version| version["name"].as_str())
+        .collect()
 }
 
 #[track_caller]
@@ -137,14 +183,21 @@ pub fn assert_mentions(text: impl ToString, words: &[&str]) {
 #[track_caller]
 pub fn assert_same<I: IntoIterator<Item: Ord + Debug>>(now: I, before: I, what: &str) {
     let (now, before) = (BTreeSet::from_iter(now), BTreeSet::from_iter(before));
-    let (gained, lost) = (Vec::from_iter(now.difference(&before)), Vec::from_iter(before.difference(&now)));
+    let (gained, lost) = (
+        Vec::from_iter(now.difference(&before)),
+        Vec::from_iter(before.difference(&now)),
+    );
     assert!(now == before, "gained {gained:?} and lost {lost:?}: {what}");
 }
 
 /// Says so past the test runner's capture, so that nothing is skipped silently.
 pub fn skip(why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED {test}: {why}\n").as_bytes()).unwrap();
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("SKIPPED {test}: {why}\n").as_bytes(),
+    )
+    .unwrap();
 }
 
 /// The folder with helm, prometheus and promtool. Without it, the scenario says that it is skipped.
@@ -158,8 +211,12 @@ pub fn tools() -> Option<std::path::PathBuf> {
 
 /// The seeds of a generated test: `RESTOW_SEEDS`, such as `0..100`, or else these.
 pub fn seeds(few: Range<u64>) -> Range<u64> {
-    let Ok(range) = std::env::var("RESTOW_SEEDS") else { return few };
-    let bounds = range.split_once("..").and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
+    let Ok(range) = std::env::var("RESTOW_SEEDS") else {
+        return few;
+    };
+    let bounds = range
+        .split_once("..")
+        .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
     bounds.expect("RESTOW_SEEDS must be like 0..100")
 }
 
@@ -176,6 +233,11 @@ pub fn page(name: &str) -> String {
 pub fn documented(name: &str, language: &str) -> Vec<String> {
     page(name)
         .split("```")
-        .filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n').map(str::to_owned))
+        .filter_map(|block| {
+            block
+                .strip_prefix(language)?
+                .strip_prefix('\n')
+                .map(str::to_owned)
+        })
         .collect()
 }

@@ -10,7 +10,12 @@ fn an_object_in_a_deleted_namespace_is_not_taken_for_deleted() {
     widgets.make_usual("v1", "b");
     widgets.store_as("v2");
     widgets.plane.etcd.erase("/registry/namespaces/doomed");
-    until(|| widgets.update("admin v2 dry-run", "doomed/a", json!({})).code == 404);
+    until(|| {
+        widgets
+            .update("admin v2 dry-run", "doomed/a", json!({}))
+            .code
+            == 404
+    });
 
     let blocker = migrate(&widgets, "").blocked_by("NamespaceGone");
 
@@ -24,9 +29,17 @@ fn an_object_in_a_deleted_namespace_is_not_taken_for_deleted() {
 #[test]
 fn an_object_that_a_write_would_delete_is_left_alone() {
     let widgets = due_widgets(3);
-    widgets.update("holder v1", "w0000", json!({"metadata": {"finalizers": ["example.com/hold"]}})).ok();
+    widgets
+        .update(
+            "holder v1",
+            "w0000",
+            json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+        )
+        .ok();
     widgets.delete("v1", "w0000").ok();
-    widgets.tamper("w0001", |object| object["metadata"]["deletionTimestamp"] = json!("2025-01-01T00:00:00Z"));
+    widgets.tamper("w0001", |object| {
+        object["metadata"]["deletionTimestamp"] = json!("2025-01-01T00:00:00Z")
+    });
 
     migrate(&widgets, "").blocked_by("Terminating");
 
@@ -36,9 +49,12 @@ fn an_object_that_a_write_would_delete_is_left_alone() {
 
 #[test]
 fn a_field_that_changed_type_costs_no_entry() {
-    let widgets = Definition::between(json!({"weight": text()}), json!({"weight": integer()})).install();
+    let widgets =
+        Definition::between(json!({"weight": text()}), json!({"weight": integer()})).install();
     widgets.make_many("v1", 20);
-    widgets.apply("carol v1", "w0019", json!({"spec": {"weight": "heavy"}})).ok();
+    widgets
+        .apply("carol v1", "w0019", json!({"spec": {"weight": "heavy"}}))
+        .ok();
     widgets.store_as("v2");
     let untouched = widgets.stored("w0019");
 
@@ -55,7 +71,9 @@ fn an_object_that_would_outgrow_etcd_is_held() {
     let widgets = Definition::between(json!({}), json!({"padding": long_default})).install();
     let mut limits = json!({"big": "x".repeat((3 << 19) - 40_000)});
     (0..1000).for_each(|key| limits[format!("key{key:04}")] = json!(""));
-    widgets.apply("alice v1", "big", json!({"spec": {"limits": limits}})).ok();
+    widgets
+        .apply("alice v1", "big", json!({"spec": {"limits": limits}}))
+        .ok();
     widgets.store_as("v2");
 
     migrate(&widgets, "").blocked_by("TooLarge");
@@ -69,8 +87,13 @@ fn entries_that_come_back_wrong_are_put_back_and_the_sweep_stops() {
     let widgets = due_widgets(5);
     let (essence, has_struck) = (widgets.essence(), AtomicBool::new(false));
     let _webhook = Webhook::admission(&widgets, "w0000", move |request| {
-        match request["dryRun"] == false && request["name"] == "w0001" && !has_struck.swap(true, Relaxed) {
-            true => Admission::Patch(json!([{"op": "remove", "path": "/metadata/managedFields/0"}])),
+        match request["dryRun"] == false
+            && request["name"] == "w0001"
+            && !has_struck.swap(true, Relaxed)
+        {
+            true => {
+                Admission::Patch(json!([{"op": "remove", "path": "/metadata/managedFields/0"}]))
+            }
             false => Admission::Allow,
         }
     });
@@ -84,11 +107,18 @@ fn entries_that_come_back_wrong_are_put_back_and_the_sweep_stops() {
 
 #[test]
 fn an_object_that_restow_cannot_read_is_one_named_blocker() {
-    let widgets =
-        Definition::between(json!({"free": anything(), "legacy": text()}), json!({"free": anything()})).install();
+    let widgets = Definition::between(
+        json!({"free": anything(), "legacy": text()}),
+        json!({"free": anything()}),
+    )
+    .install();
     widgets.make_many("v1", 3);
     let deep = (0..200).fold(json!(1), |inner, _| json!({"a": inner}));
-    assert!(widgets.apply("carol v1", "w0001", json!({"spec": {"free": deep}})).is_ok());
+    assert!(
+        widgets
+            .apply("carol v1", "w0001", json!({"spec": {"free": deep}}))
+            .is_ok()
+    );
     widgets.store_as("v2");
 
     let blocker = migrate(&widgets, "--retire v1").blocked_by("Malformed");

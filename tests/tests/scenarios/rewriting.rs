@@ -12,12 +12,25 @@ fn after_removal_applies_conflict_and_prune_as_before() {
     let report = migrate(&widgets, "").done();
 
     widgets.assert_migrated_to("v2");
-    assert_eq!(widgets.essence(), essence, "values, entry times and generations stay");
+    assert_eq!(
+        widgets.essence(),
+        essence,
+        "values, entry times and generations stay"
+    );
     assert_eq!(removable(&report), ["v1"]);
     widgets.remove("v1").ok();
     assert_eq!(widgets.owners("v2", "w0001"), owners);
-    let applied = widgets.apply("alice v2", "w0001", json!({"spec": {"ports": [{"name": "web", "port": 80}]}})).ok();
-    assert_eq!(applied["spec"], json!({"ports": [{"name": "web", "port": 80}], "size": 3, "limits": {"cpu": "1"}}));
+    let applied = widgets
+        .apply(
+            "alice v2",
+            "w0001",
+            json!({"spec": {"ports": [{"name": "web", "port": 80}]}}),
+        )
+        .ok();
+    assert_eq!(
+        applied["spec"],
+        json!({"ports": [{"name": "web", "port": 80}], "size": 3, "limits": {"cpu": "1"}})
+    );
 }
 
 #[test]
@@ -29,18 +42,31 @@ fn each_object_costs_one_guarded_patch_of_its_metadata() {
 
     widgets.assert_migrated_to("v2");
     let requests = restow.requests();
-    let patches: Vec<_> = requests.iter().filter(|request| request.is_patch()).collect();
+    let patches: Vec<_> = requests
+        .iter()
+        .filter(|request| request.is_patch())
+        .collect();
     assert!(patches[0].is_dry_run());
     assert_eq!(restow.count(Request::is_rewrite), 130);
     assert!(patches.len() <= 130 + 16);
     for patch in patches {
         let keys = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
         assert_eq!(keys(&patch.body), ["metadata"]);
-        assert_eq!(keys(&patch.body["metadata"]), ["managedFields", "resourceVersion"]);
+        assert_eq!(
+            keys(&patch.body["metadata"]),
+            ["managedFields", "resourceVersion"]
+        );
     }
-    let lists: Vec<_> = requests.iter().filter(|request| request.verb == "list").collect();
+    let lists: Vec<_> = requests
+        .iter()
+        .filter(|request| request.verb == "list")
+        .collect();
     assert!(lists.len() > 2 && lists.iter().all(|list| list.uri.contains("limit=")));
-    assert!(requests.iter().all(|request| request.user_agent.starts_with("restow/")));
+    assert!(
+        requests
+            .iter()
+            .all(|request| request.user_agent.starts_with("restow/"))
+    );
 }
 
 #[test]
@@ -60,7 +86,13 @@ fn an_object_is_due_whatever_its_entries_say() {
     let widgets = Definition::alike().install();
     widgets.make_usual("v2", "written-through-v2");
     widgets.make_usual("v1", "no-entries");
-    widgets.update("admin v1", "no-entries", json!({"metadata": {"managedFields": [{}]}})).ok();
+    widgets
+        .update(
+            "admin v1",
+            "no-entries",
+            json!({"metadata": {"managedFields": [{}]}}),
+        )
+        .ok();
     widgets.store_as("v2");
     assert_eq!(widgets.stored_in("v1").len(), 2);
 
@@ -127,12 +159,16 @@ fn a_kind_without_objects_is_trimmed() {
 
 #[test]
 fn objects_of_three_versions_in_several_namespaces_end_in_one() {
-    let widgets = Definition::alike().version("v3", Definition::usual_spec()).install();
+    let widgets = Definition::alike()
+        .version("v3", Definition::usual_spec())
+        .install();
     widgets.plane.create_namespace("other");
     widgets.make_usual("v1", "a");
     widgets.store_as("v2");
     widgets.make_usual("v2", "other/a");
-    widgets.update("carol v1", "other/a", json!({"spec": {"replicas": 1}})).ok();
+    widgets
+        .update("carol v1", "other/a", json!({"spec": {"replicas": 1}}))
+        .ok();
     widgets.store_as("v3");
     let essence = widgets.essence();
 
@@ -145,7 +181,9 @@ fn objects_of_three_versions_in_several_namespaces_end_in_one() {
 
 #[test]
 fn the_storage_version_need_not_be_served() {
-    let widgets = Definition::alike().version("v3", Definition::usual_spec()).install();
+    let widgets = Definition::alike()
+        .version("v3", Definition::usual_spec())
+        .install();
     widgets.make_usual("v1", "a");
     widgets.serve("v3", false);
     widgets.store_as("v3");
@@ -153,7 +191,14 @@ fn the_storage_version_need_not_be_served() {
     migrate(&widgets, "").done();
 
     assert_eq!(widgets.stored_in("v3"), ["a"]);
-    assert_eq!(widgets.entries("a"), ["alice Apply v2", "bob Update v2", "controller Apply v2 status"]);
+    assert_eq!(
+        widgets.entries("a"),
+        [
+            "alice Apply v2",
+            "bob Update v2",
+            "controller Apply v2 status"
+        ]
+    );
     assert_eq!(widgets.stored_versions(), ["v3"]);
 }
 
@@ -167,7 +212,10 @@ fn a_rollback_leaves_entries_in_the_newer_version_until_it_is_retired() {
 
     let report = migrate(&widgets, "").done();
 
-    assert_eq!((widgets.stored_in("v1"), widgets.stored_versions()), (vec!["a".into()], vec!["v1".into()]));
+    assert_eq!(
+        (widgets.stored_in("v1"), widgets.stored_versions()),
+        (vec!["a".into()], vec!["v1".into()])
+    );
     assert_eq!(widgets.entries("a"), entries);
     assert_eq!(removable(&report), NONE);
     assert_eq!(removable(&migrate(&widgets, "--retire v2").done()), ["v2"]);
@@ -179,13 +227,22 @@ fn a_write_between_the_read_and_the_patch_is_kept() {
     let widgets = due_widgets(1);
 
     migrate_with(&widgets, "", (1, Request::is_rewrite), |widgets| {
-        widgets.apply("carol v1 force", "w0000", json!({"spec": {"color": "blue"}})).ok();
+        widgets
+            .apply(
+                "carol v1 force",
+                "w0000",
+                json!({"spec": {"color": "blue"}}),
+            )
+            .ok();
     })
     .done();
 
     widgets.assert_migrated_to("v2");
     assert_eq!(widgets.stored("w0000")["spec"]["color"], "blue");
-    assert_eq!(owners_of(&widgets.owners("v2", "w0000"), "/spec/color"), ["carol"]);
+    assert_eq!(
+        owners_of(&widgets.owners("v2", "w0000"), "/spec/color"),
+        ["carol"]
+    );
 }
 
 #[test]
@@ -198,7 +255,13 @@ fn writers_that_race_with_the_sweep_lose_nothing() {
             let (widgets, names) = (&widgets, &names);
             scope.spawn(move || {
                 for name in names.iter().rev() {
-                    widgets.apply(&format!("{writer} v2"), name, json!({"spec": {"limits": {writer: name}}})).ok();
+                    widgets
+                        .apply(
+                            &format!("{writer} v2"),
+                            name,
+                            json!({"spec": {"limits": {writer: name}}}),
+                        )
+                        .ok();
                 }
             });
         }
@@ -207,7 +270,10 @@ fn writers_that_race_with_the_sweep_lose_nothing() {
 
     widgets.assert_migrated_to("v2");
     for name in &names {
-        assert_eq!(widgets.stored(name)["spec"]["limits"], json!({"cpu": "1", "one": name, "two": name}));
+        assert_eq!(
+            widgets.stored(name)["spec"]["limits"],
+            json!({"cpu": "1", "one": name, "two": name})
+        );
         assert_eq!(widgets.entries(name).len(), 5);
     }
 }
@@ -216,7 +282,10 @@ fn writers_that_race_with_the_sweep_lose_nothing() {
 fn an_object_deleted_during_the_sweep_is_no_blocker() {
     let widgets = due_widgets(2);
 
-    migrate_with(&widgets, "", (1, Request::is_rewrite), |widgets| drop(widgets.delete("v2", "w0001").ok())).done();
+    migrate_with(&widgets, "", (1, Request::is_rewrite), |widgets| {
+        drop(widgets.delete("v2", "w0001").ok())
+    })
+    .done();
 
     assert_eq!(widgets.stored_in("v2"), ["w0000"]);
     widgets.assert_migrated_to("v2");

@@ -3,18 +3,29 @@
 use crate::prelude::*;
 
 fn alice_comes_back(widgets: &Kind) {
-    widgets.apply("alice v1", "w0000", json!({"spec": {"color": "blue"}})).ok();
+    widgets
+        .apply("alice v1", "w0000", json!({"spec": {"color": "blue"}}))
+        .ok();
 }
 
 #[test]
 fn a_manager_that_is_back_makes_the_version_not_removable() {
     let widgets = due_widgets(2);
 
-    let outcome = migrate_with(&widgets, "--concurrency 1", (2, Request::is_rewrite), alice_comes_back).exits(0);
+    let outcome = migrate_with(
+        &widgets,
+        "--concurrency 1",
+        (2, Request::is_rewrite),
+        alice_comes_back,
+    )
+    .exits(0);
 
     assert_eq!(widgets.stored_versions(), ["v2"]);
     assert_eq!(widgets.entries("w0000")[0], "alice Apply v1");
-    assert_eq!(strings(&outcome.cause("StillWritten")["managers"]), ["alice"]);
+    assert_eq!(
+        strings(&outcome.cause("StillWritten")["managers"]),
+        ["alice"]
+    );
     assert_eq!(removable(&outcome.report()), NONE);
 }
 
@@ -22,9 +33,17 @@ fn a_manager_that_is_back_makes_the_version_not_removable() {
 fn a_manager_that_is_back_in_a_retired_version_holds_the_trim() {
     let widgets = due_widgets(2);
 
-    let outcome = migrate_with(&widgets, "--concurrency 1 --retire v1", (2, Request::is_rewrite), alice_comes_back);
+    let outcome = migrate_with(
+        &widgets,
+        "--concurrency 1 --retire v1",
+        (2, Request::is_rewrite),
+        alice_comes_back,
+    );
 
-    assert_eq!(strings(&outcome.blocked_by("StillWritten")["managers"]), ["alice"]);
+    assert_eq!(
+        strings(&outcome.blocked_by("StillWritten")["managers"]),
+        ["alice"]
+    );
     assert_eq!(widgets.stored_versions(), ["v1", "v2"]);
 }
 

@@ -21,9 +21,21 @@ fn troubled_widgets(
         converter.convert(object, to)
     });
     let widgets = conversion.definition(&webhook).install();
-    widgets.apply("alice v1", "w0", json!({"spec": {"id": "x", "colour": "red", "tags": ["a"]}})).ok();
-    widgets.update("bob v1", "w0", json!({"spec": {"cpu": 1}})).ok();
-    widgets.copy("w0", (1..count).map(|number| format!("w{number}")), |_, json| json.to_owned());
+    widgets
+        .apply(
+            "alice v1",
+            "w0",
+            json!({"spec": {"id": "x", "colour": "red", "tags": ["a"]}}),
+        )
+        .ok();
+    widgets
+        .update("bob v1", "w0", json!({"spec": {"cpu": 1}}))
+        .ok();
+    widgets.copy(
+        "w0",
+        (1..count).map(|number| format!("w{number}")),
+        |_, json| json.to_owned(),
+    );
     widgets.store_as("v2");
     armed.store(true, Relaxed);
     (Arc::new(widgets), Arc::new(webhook))
@@ -36,9 +48,14 @@ fn assert_whole(widgets: &Kind) {
         let mut object = widgets.stored(name);
         let spec = json!({"id": "x", "color": "red", "marks": [{"name": "a"}], "resources": {"cpu": 1}, "origin": "converted"});
         assert_eq!(object["spec"], spec);
-        let owned = [0, 1].map(|index| object["metadata"]["managedFields"][index]["fieldsV1"]["f:spec"].take());
+        let owned = [0, 1]
+            .map(|index| object["metadata"]["managedFields"][index]["fieldsV1"]["f:spec"].take());
         let alice = json!({"f:id": {}, "f:color": {}, "f:marks": {r#"k:{"name":"a"}"#: {".": {}, "f:name": {}}}});
-        assert_eq!(owned, [alice, json!({"f:resources": {"f:cpu": {}}})], "the entries of {name}");
+        assert_eq!(
+            owned,
+            [alice, json!({"f:resources": {"f:cpu": {}}})],
+            "the entries of {name}"
+        );
     }
 }
 
@@ -60,13 +77,18 @@ fn the_sweep_finishes_by_itself_once_the_webhook_is_back() {
     let (widgets, webhook) = troubled_widgets(4, |_| Ok(()));
     let outage = webhook.clone();
 
-    migrate_with(&widgets, "--retire v1 --concurrency 1 --patience 30s", (2, Request::is_rewrite), move |_| {
-        outage.stop();
-        std::thread::spawn(move || {
-            sleep(Duration::from_secs(2));
-            outage.start();
-        });
-    })
+    migrate_with(
+        &widgets,
+        "--retire v1 --concurrency 1 --patience 30s",
+        (2, Request::is_rewrite),
+        move |_| {
+            outage.stop();
+            std::thread::spawn(move || {
+                sleep(Duration::from_secs(2));
+                outage.start();
+            });
+        },
+    )
     .done();
 
     assert_whole(&widgets);
@@ -89,7 +111,11 @@ fn a_flaky_and_slow_webhook_costs_no_entry_and_no_value() {
 }
 
 fn refuse_w2(object: &Value) -> Result<(), String> {
-    if object["metadata"]["name"] == "w2" { Err("cannot parse hunter2".into()) } else { Ok(()) }
+    if object["metadata"]["name"] == "w2" {
+        Err("cannot parse hunter2".into())
+    } else {
+        Ok(())
+    }
 }
 
 #[test]

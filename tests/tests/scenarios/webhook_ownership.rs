@@ -15,16 +15,22 @@ pub fn reshaped(conversion: &Conversion) -> (Kind, Webhook) {
 pub fn fill(kind: &Kind, conversion: &Conversion, name: &str, number: u32) {
     let id = json!({"spec": {"id": "x"}});
     let mut manifests = [id.clone(), id, json!({}), json!({}), json!({})];
-    let pieces =
-        conversion.changes.iter().flat_map(|(at, change)| (change.sample)(number).into_iter().map(move |p| (at, p)));
+    let pieces = conversion
+        .changes
+        .iter()
+        .flat_map(|(at, change)| (change.sample)(number).into_iter().map(move |p| (at, p)));
     for (turn, (section, piece)) in pieces.enumerate() {
         // A merge patch would replace a list.
         let has_list = piece.to_string().contains('[');
         match section {
-            Section::Status => {
-                merge(&mut manifests[3 + if has_list { 0 } else { turn % 2 }], &json!({"status": piece}))
-            }
-            _ => merge(&mut manifests[turn % if has_list { 2 } else { 3 }], &json!({"spec": piece})),
+            Section::Status => merge(
+                &mut manifests[3 + if has_list { 0 } else { turn % 2 }],
+                &json!({"status": piece}),
+            ),
+            _ => merge(
+                &mut manifests[turn % if has_list { 2 } else { 3 }],
+                &json!({"spec": piece}),
+            ),
         }
     }
     let [alice, bob, carol, controller, prober] = manifests;
@@ -37,8 +43,15 @@ pub fn fill(kind: &Kind, conversion: &Conversion, name: &str, number: u32) {
 
 /// Converts the object to version `to`, for a field of spec that has these names in v1 and v2.
 fn rename(object: &mut Value, to: &str, in_v1: &str, in_v2: &str) {
-    let (from, to) = if to == "v2" { (in_v1, in_v2) } else { (in_v2, in_v1) };
-    if let Some(value) = object["spec"].as_object_mut().and_then(|spec| spec.remove(from)) {
+    let (from, to) = if to == "v2" {
+        (in_v1, in_v2)
+    } else {
+        (in_v2, in_v1)
+    };
+    if let Some(value) = object["spec"]
+        .as_object_mut()
+        .and_then(|spec| spec.remove(from))
+    {
         object["spec"][to] = value;
     }
 }
@@ -46,8 +59,12 @@ fn rename(object: &mut Value, to: &str, in_v1: &str, in_v2: &str) {
 /// Changing what v1 uses as a list key removes one item and adds another, so it conflicts with nobody until the
 /// entries are converted. From then on it belongs to those who own the rest of the item.
 pub fn with_old_keys_owned(mut owners: Owners) -> Owners {
-    let in_routes = owners.iter().filter(|(pointer, _)| pointer.contains("/routes/"));
-    let keys = Vec::from_iter(in_routes.map(|(pointer, by)| (pointer.replace("/weight", "/name"), by.clone())));
+    let in_routes = owners
+        .iter()
+        .filter(|(pointer, _)| pointer.contains("/routes/"));
+    let keys = Vec::from_iter(
+        in_routes.map(|(pointer, by)| (pointer.replace("/weight", "/name"), by.clone())),
+    );
     owners.extend(keys);
     owners
 }
@@ -59,14 +76,21 @@ fn keeps_every_owner(old_version_is_served: bool) {
     for (number, name) in (1..).zip(names) {
         fill(&widgets, &conversion, name, number);
         widgets
-            .update("dave v1", name, json!({"metadata": {"annotations": {"example.com/zone": "z", "own": "x"}}}))
+            .update(
+                "dave v1",
+                name,
+                json!({"metadata": {"annotations": {"example.com/zone": "z", "own": "x"}}}),
+            )
             .ok();
     }
     widgets.store_as("v2");
     widgets.serve("v1", old_version_is_served);
     let state = || {
         names.map(|name| {
-            (widgets.owners("v2", name), widgets.left_by("stranger v2", name, json!({"spec": {"id": "x"}})))
+            (
+                widgets.owners("v2", name),
+                widgets.left_by("stranger v2", name, json!({"spec": {"id": "x"}})),
+            )
         })
     };
     let before = state();
@@ -81,7 +105,10 @@ fn keeps_every_owner(old_version_is_served: bool) {
         assert_eq!(owners_of(&owners, "/spec/id"), ["alice", "bob"]);
         assert_eq!(owners_of(&owners, "/spec/zone"), ["dave"]);
         assert_eq!(owners_of(&owners, "/spec/origin"), NONE);
-        assert_ne!(owners_of(&owners, "/spec/left"), owners_of(&owners, "/spec/right"));
+        assert_ne!(
+            owners_of(&owners, "/spec/left"),
+            owners_of(&owners, "/spec/right")
+        );
         assert_eq!(owners_of(&owners, "/spec/reference").len(), 2);
     }
 }
@@ -101,13 +128,23 @@ fn what_an_applier_leaves_out_is_still_removed() {
     let (widgets, _webhook) = reshaped(&Conversion::everything());
     let spec = json!({"id": "x", "colour": "red", "tags": ["a", "b"], "env": {"A": "1", "B": "2"}, "cpu": 1});
     widgets.apply("alice v1", "a", json!({"spec": spec})).ok();
-    widgets.apply("bob v1", "a", json!({"spec": {"tags": ["b", "c"], "env": {"C": "3"}, "memory": 2}})).ok();
+    widgets
+        .apply(
+            "bob v1",
+            "a",
+            json!({"spec": {"tags": ["b", "c"], "env": {"C": "3"}, "memory": 2}}),
+        )
+        .ok();
     widgets.store_as("v2");
 
     migrate(&widgets, "--retire v1").done();
 
     widgets.remove("v1").ok();
-    let left = widgets.left_by("alice v2", "a", json!({"spec": {"id": "x", "vars": [{"name": "A", "value": "1"}]}}));
+    let left = widgets.left_by(
+        "alice v2",
+        "a",
+        json!({"spec": {"id": "x", "vars": [{"name": "A", "value": "1"}]}}),
+    );
     let spec = json!({
         "id": "x",
         "origin": "converted",
@@ -121,14 +158,31 @@ fn what_an_applier_leaves_out_is_still_removed() {
 #[test]
 fn an_applier_that_could_not_move_to_the_new_version_can() {
     let (widgets, _webhook) = reshaped(&Conversion::everything());
-    widgets.apply("alice v1", "a", json!({"spec": {"id": "x", "colour": "red"}})).ok();
-    widgets.apply("bob v1", "a", json!({"spec": {"cpu": 1}})).ok();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"id": "x", "colour": "red"}}),
+        )
+        .ok();
+    widgets
+        .apply("bob v1", "a", json!({"spec": {"cpu": 1}}))
+        .ok();
     widgets.store_as("v2");
-    let moves = || widgets.apply("alice v2", "a", json!({"spec": {"id": "x", "color": "blue"}}));
+    let moves = || {
+        widgets.apply(
+            "alice v2",
+            "a",
+            json!({"spec": {"id": "x", "color": "blue"}}),
+        )
+    };
     assert_eq!(moves().code, 500);
     let untouched = widgets.snapshot();
 
-    assert_mentions(migrate(&widgets, "").blocked_by("StillServed"), &["webhook", "--retire v1"]);
+    assert_mentions(
+        migrate(&widgets, "").blocked_by("StillServed"),
+        &["webhook", "--retire v1"],
+    );
     assert_eq!(widgets.snapshot(), untouched);
     migrate(&widgets, "--retire v1").done();
 
@@ -139,39 +193,72 @@ fn an_applier_that_could_not_move_to_the_new_version_can() {
 fn a_value_stashed_in_an_annotation_keeps_its_own_owner() {
     let (widgets, _webhook) = reshaped(&Conversion::everything());
     let stash = json!({"example.com/stash": r#"{"extra":"one"}"#});
-    widgets.apply("alice v1", "a", json!({"metadata": {"annotations": stash}, "spec": {"id": "x"}})).ok();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"metadata": {"annotations": stash}, "spec": {"id": "x"}}),
+        )
+        .ok();
     widgets.store_as("v2");
 
     migrate(&widgets, "--retire v1").done();
 
     assert_eq!(widgets.stored("a")["spec"]["extra"], "one");
     let owners = widgets.owners("v2", "a");
-    assert_eq!((owners_of(&owners, "/spec/id"), owners_of(&owners, "/spec/extra")), (vec!["alice"], vec![]));
+    assert_eq!(
+        (
+            owners_of(&owners, "/spec/id"),
+            owners_of(&owners, "/spec/extra")
+        ),
+        (vec!["alice"], vec![])
+    );
 }
 
 #[test]
 fn a_mapping_that_depends_on_a_value_is_not_reused_blindly() {
     // `target` is a host or a socket, as `local` says. The objects are otherwise alike.
     let webhook = Webhook::conversion(|object, to| {
-        let [first, second] = if object["spec"]["local"] == true { ["socket", "host"] } else { ["host", "socket"] };
+        let [first, second] = if object["spec"]["local"] == true {
+            ["socket", "host"]
+        } else {
+            ["host", "socket"]
+        };
         rename(object, to, "target", first);
         rename(object, to, "fallback", second);
         Ok(())
     });
     let widgets = Definition::empty()
-        .version("v1", json!({"local": boolean(), "target": text(), "fallback": text()}))
-        .version("v2", json!({"local": boolean(), "host": text(), "socket": text()}))
+        .version(
+            "v1",
+            json!({"local": boolean(), "target": text(), "fallback": text()}),
+        )
+        .version(
+            "v2",
+            json!({"local": boolean(), "host": text(), "socket": text()}),
+        )
         .converted_by(&webhook)
         .install();
     for name in ["a", "b", "c", "d"] {
-        widgets.apply("alice v1", name, json!({"spec": {"local": name == "d", "target": "same"}})).ok();
-        widgets.apply("bob v1", name, json!({"spec": {"fallback": "same"}})).ok();
+        widgets
+            .apply(
+                "alice v1",
+                name,
+                json!({"spec": {"local": name == "d", "target": "same"}}),
+            )
+            .ok();
+        widgets
+            .apply("bob v1", name, json!({"spec": {"fallback": "same"}}))
+            .ok();
     }
     widgets.store_as("v2");
 
     migrate(&widgets, "--retire v1 --concurrency 1").done();
 
-    assert_eq!(owners_of(&widgets.owners("v2", "c"), "/spec/host"), ["alice"]);
+    assert_eq!(
+        owners_of(&widgets.owners("v2", "c"), "/spec/host"),
+        ["alice"]
+    );
     assert_eq!(owners_of(&widgets.owners("v2", "d"), "/spec/host"), ["bob"]);
 }
 
@@ -179,16 +266,24 @@ fn a_mapping_that_depends_on_a_value_is_not_reused_blindly() {
 fn a_mapping_is_learned_once_for_a_shape() {
     let probes_for = |count: usize| {
         let (widgets, _webhook) = reshaped(&Conversion::everything());
-        let spec = json!({"id": "x", "colour": "red@", "env": {"A@": "1", "B@": "2"}, "tags": ["t@"]});
+        let spec =
+            json!({"id": "x", "colour": "red@", "env": {"A@": "1", "B@": "2"}, "tags": ["t@"]});
         widgets.apply("alice v1", "w", json!({"spec": spec})).ok();
-        widgets.apply("bob v1", "w", json!({"spec": {"env": {"C@": "3"}}})).ok();
-        widgets.copy("w", (1..count).map(|n| format!("w{n}")), |n, json| json.replace('@', &n.to_string()));
+        widgets
+            .apply("bob v1", "w", json!({"spec": {"env": {"C@": "3"}}}))
+            .ok();
+        widgets.copy("w", (1..count).map(|n| format!("w{n}")), |n, json| {
+            json.replace('@', &n.to_string())
+        });
         widgets.store_as("v2");
         let restow = restow(&widgets);
         restow.run(&migration(&widgets, "--retire v1")).done();
         let owners = widgets.owners("v2", &format!("w{}", count - 1));
         assert_eq!(
-            [owners_of(&owners, "/spec/vars/1/value"), owners_of(&owners, "/spec/vars/2/value")],
+            [
+                owners_of(&owners, "/spec/vars/1/value"),
+                owners_of(&owners, "/spec/vars/2/value")
+            ],
             [["alice"], ["bob"]]
         );
         restow.count(|request| request.uri.contains("/v2/") && request.uri.contains("restow-probe"))
@@ -202,11 +297,22 @@ fn ownership_that_no_probe_can_settle_is_a_blocker() {
     // It takes one value of `token` alone, so every probe of it fails.
     let webhook = Webhook::conversion(|object, to| {
         rename(object, to, "key", "token");
-        if object["spec"].to_string().contains(r#""the-one""#) { Ok(()) } else { Err("bad token".into()) }
+        if object["spec"].to_string().contains(r#""the-one""#) {
+            Ok(())
+        } else {
+            Err("bad token".into())
+        }
     });
-    let widgets =
-        Definition::between(json!({"key": text()}), json!({"token": text()})).converted_by(&webhook).install();
-    widgets.apply("alice v1", "a", json!({"spec": {"key": "the-one", "color": "red"}})).ok();
+    let widgets = Definition::between(json!({"key": text()}), json!({"token": text()}))
+        .converted_by(&webhook)
+        .install();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"key": "the-one", "color": "red"}}),
+        )
+        .ok();
     widgets.store_as("v2");
 
     let blocker = migrate(&widgets, "--retire v1").blocked_by("UnmappedOwnership");
@@ -220,15 +326,26 @@ fn ownership_that_no_probe_can_settle_is_a_blocker() {
 #[test]
 fn a_dry_run_prints_the_mapping_for_each_manager() {
     let (widgets, _webhook) = reshaped(&Conversion::everything());
-    widgets.apply("alice v1", "a", json!({"spec": {"id": "x", "address": "hunter2:http"}})).ok();
-    widgets.update("bob v1", "a", json!({"spec": {"env": {"hunter2": "1"}}})).ok();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"id": "x", "address": "hunter2:http"}}),
+        )
+        .ok();
+    widgets
+        .update("bob v1", "a", json!({"spec": {"env": {"hunter2": "1"}}}))
+        .ok();
     widgets.store_as("v2");
 
     let text = migrate(&widgets, "--retire v1 --dry-run -o text").ok();
 
     widgets.assert_held_in("v1", &["a"]);
-    let lines =
-        ["Ownership of alice, v1 → v2", "spec.address → spec.machine, spec.service", "spec.env.* → spec.vars[]"];
+    let lines = [
+        "Ownership of alice, v1 → v2",
+        "spec.address → spec.machine, spec.service",
+        "spec.env.* → spec.vars[]",
+    ];
     assert_mentions(&text, &lines);
     assert!(!text.contains("hunter2"));
 }
@@ -237,7 +354,13 @@ fn a_dry_run_prints_the_mapping_for_each_manager() {
 fn entries_in_a_removed_version_are_carried_by_name_even_under_a_webhook() {
     let (widgets, _webhook) = reshaped(&Conversion::everything());
     widgets.store_as("v2");
-    widgets.apply("alice v1", "a", json!({"spec": {"id": "x", "colour": "red"}})).ok();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"id": "x", "colour": "red"}}),
+        )
+        .ok();
     widgets.set_stored_versions(&["v2"]);
     widgets.remove("v1").ok();
 
@@ -245,5 +368,8 @@ fn entries_in_a_removed_version_are_carried_by_name_even_under_a_webhook() {
 
     widgets.assert_migrated_to("v2");
     assert_eq!(strings(&notice["paths"]), ["spec.colour"]);
-    assert_eq!(Vec::from_iter(widgets.owners("v2", "a").into_keys()), ["/spec/id"]);
+    assert_eq!(
+        Vec::from_iter(widgets.owners("v2", "a").into_keys()),
+        ["/spec/id"]
+    );
 }

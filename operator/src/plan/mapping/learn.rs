@@ -36,15 +36,32 @@ pub(super) struct Learner<'s, A> {
 
 impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     pub fn new(survey: &'s Survey<'s>, ask: A) -> Self {
-        let (sources, variations, patched, stashes, tried, released, baselines) = Default::default();
-        Self { survey, ask, sources, variations, patched, stashes, tried, released, baselines, saw_failure: false }
+        let (sources, variations, patched, stashes, tried, released, baselines) =
+            Default::default();
+        Self {
+            survey,
+            ask,
+            sources,
+            variations,
+            patched,
+            stashes,
+            tried,
+            released,
+            baselines,
+            saw_failure: false,
+        }
     }
 
     /// Probes the `chosen` sites. If they are a sample, an old path counts as placed once one like it is.
     pub async fn learn(&mut self, chosen: &[usize]) -> Result<(), E> {
         let sites = &self.survey.sites;
         let is_sample = chosen.len() < sites.len();
-        let scalars = || chosen.iter().copied().filter(|index| sites[*index].kind == SiteKind::Scalar);
+        let scalars = || {
+            chosen
+                .iter()
+                .copied()
+                .filter(|index| sites[*index].kind == SiteKind::Scalar)
+        };
         for index in scalars() {
             if !self.tried.contains_key(&index) {
                 self.change(index, false).await?;
@@ -56,8 +73,13 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
         deepest_first.sort_by_key(|index| (Reverse(sites[*index].path.len()), sites[*index].kind));
         for &index in &deepest_first {
             if self.only_a_patch_can_tell(index) {
-                let silent_scalar = sites[index].kind == SiteKind::Scalar && self.variations.contains_key(&index);
-                let claimable = if silent_scalar { self.unplaced(is_sample) } else { self.survey.needed.clone() };
+                let silent_scalar =
+                    sites[index].kind == SiteKind::Scalar && self.variations.contains_key(&index);
+                let claimable = if silent_scalar {
+                    self.unplaced(is_sample)
+                } else {
+                    self.survey.needed.clone()
+                };
                 self.claim(index, &claimable).await?;
             }
         }
@@ -74,9 +96,11 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             for &index in siblings.iter().filter(|_| !unplaced.is_empty()) {
                 let claimable = match sites[index].kind {
                     SiteKind::Scalar if self.has_sources(index) => continue,
-                    SiteKind::Container => {
-                        unplaced.iter().filter(|path| self.survey.is_container(path)).cloned().collect()
-                    }
+                    SiteKind::Container => unplaced
+                        .iter()
+                        .filter(|path| self.survey.is_container(path))
+                        .cloned()
+                        .collect(),
                     _ => unplaced.clone(),
                 };
                 if !claimable.is_empty() {
@@ -90,43 +114,64 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     /// The target paths whose probes got no answer and could have named an owner.
     pub fn unanswered(&self) -> BTreeSet<String> {
         let survey = self.survey;
-        let value_unplaced = self.unplaced(false).iter().any(|path| !survey.is_container(path));
+        let value_unplaced = self
+            .unplaced(false)
+            .iter()
+            .any(|path| !survey.is_container(path));
         let matters = |index: usize| {
             let site = &survey.sites[index];
             let unknown = match site.kind {
                 SiteKind::Scalar => !self.variations.contains_key(&index),
-                SiteKind::Bare => site.path.last().is_some_and(Step::is_item) && site.unit() == site.path,
+                SiteKind::Bare => {
+                    site.path.last().is_some_and(Step::is_item) && site.unit() == site.path
+                }
                 SiteKind::Item | SiteKind::Container => false,
             };
             (value_unplaced && site.kind != SiteKind::Container)
                 || (unknown && !survey.owned_in_target.contains(site.unit()))
         };
-        let refused = self.released.iter().filter(|(index, released)| released.is_none() && matters(**index));
-        refused.map(|(index, _)| spell(&survey.sites[*index].path, survey.target)).collect()
+        let refused = self
+            .released
+            .iter()
+            .filter(|(index, released)| released.is_none() && matters(**index));
+        refused
+            .map(|(index, _)| spell(&survey.sites[*index].path, survey.target))
+            .collect()
     }
 
     pub fn unplaced(&self, by_pattern: bool) -> BTreeSet<Path> {
         let mut unplaced = &self.survey.unplaced(&self.sources) - &self.stashes;
         if by_pattern {
-            let placed: BTreeSet<_> =
-                self.sources.values().flatten().map(|path| pattern(self.survey.old, path)).collect();
+            let placed: BTreeSet<_> = self
+                .sources
+                .values()
+                .flatten()
+                .map(|path| pattern(self.survey.old, path))
+                .collect();
             unplaced.retain(|path| !placed.contains(&pattern(self.survey.old, path)));
         }
         unplaced
     }
 
     fn has_sources(&self, index: usize) -> bool {
-        self.sources.get(&index).is_some_and(|sources| !sources.is_empty())
+        self.sources
+            .get(&index)
+            .is_some_and(|sources| !sources.is_empty())
     }
 
     /// Applies variations of a scalar until one conflicts, or all of them if `exhaustive`.
     async fn change(&mut self, index: usize, exhaustive: bool) -> Result<(), E> {
         let site = &self.survey.sites[index];
         let mut answered = self.tried.remove(&index).unwrap_or_default();
-        let silent_limit = if exhaustive || !site.schema.choices.is_empty() { usize::MAX } else { SILENT_ANSWERS };
+        let silent_limit = if exhaustive || !site.schema.choices.is_empty() {
+            usize::MAX
+        } else {
+            SILENT_ANSWERS
+        };
         for (variation, changed) in Variation::all(site.value, site.schema) {
             // Only a string can be merged from several sources, of which one change may miss some.
-            let settled = self.has_sources(index) && !(exhaustive && matches!(variation, Variation::Run(_)));
+            let settled =
+                self.has_sources(index) && !(exhaustive && matches!(variation, Variation::Run(_)));
             if answered.contains(&variation) || settled || answered.len() >= silent_limit {
                 continue;
             }
@@ -143,7 +188,10 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
                 self.variations.insert(index, variation);
             }
             let counts = |path: &Path| !is_metadata(path) || self.survey.needed.contains(path);
-            self.sources.entry(index).or_default().extend(paths.into_iter().filter(counts));
+            self.sources
+                .entry(index)
+                .or_default()
+                .extend(paths.into_iter().filter(counts));
         }
         self.tried.insert(index, answered);
         Ok(())
@@ -153,23 +201,42 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     /// the value. An annotation that became a field is.
     fn set_stashes_aside(&mut self) {
         let survey = self.survey;
-        let annotations: BTreeSet<Path> =
-            self.sources.values().flatten().filter(|path| is_metadata(path)).cloned().collect();
+        let annotations: BTreeSet<Path> = self
+            .sources
+            .values()
+            .flatten()
+            .filter(|path| is_metadata(path))
+            .cloned()
+            .collect();
         for annotation in annotations {
-            let feeders: Vec<_> = self.sources.iter().filter(|(_, sources)| sources.contains(&annotation)).collect();
-            let held = survey.old_content.and_then(|content| locate(content, survey.old, &annotation));
+            let feeders: Vec<_> = self
+                .sources
+                .iter()
+                .filter(|(_, sources)| sources.contains(&annotation))
+                .collect();
+            let held = survey
+                .old_content
+                .and_then(|content| locate(content, survey.old, &annotation));
             let is_copy = |index: usize| held == Some(survey.sites[index].value);
-            let holds_json = held.and_then(Value::as_str).is_some_and(|text| text.starts_with('{'));
+            let holds_json = held
+                .and_then(Value::as_str)
+                .is_some_and(|text| text.starts_with('{'));
             let is_stash = feeders.iter().any(|(index, sources)| {
-                (holds_json && !is_copy(**index)) || sources.iter().any(|source| !is_metadata(source))
+                (holds_json && !is_copy(**index))
+                    || sources.iter().any(|source| !is_metadata(source))
             });
-            let units: BTreeSet<_> = feeders.iter().map(|(index, _)| survey.sites[**index].unit()).collect();
+            let units: BTreeSet<_> = feeders
+                .iter()
+                .map(|(index, _)| survey.sites[**index].unit())
+                .collect();
             if is_stash {
                 self.stashes.insert(annotation.clone());
             }
             // Unread, one that several fields feed may be a stash or a split. It stays unplaced.
             if self.stashes.contains(&annotation) || (held.is_none() && units.len() > 1) {
-                self.sources.values_mut().for_each(|sources| sources.retain(|source| *source != annotation));
+                self.sources
+                    .values_mut()
+                    .for_each(|sources| sources.retain(|source| *source != annotation));
             }
         }
     }
@@ -182,13 +249,25 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             SiteKind::Bare => true,
             // Changing what the old version uses as a key removes one item and adds another, without conflict.
             SiteKind::Scalar => {
-                let is_old_key = || self.survey.owned.members().iter().any(|path| self.names(path, site.value));
+                let is_old_key = || {
+                    self.survey
+                        .owned
+                        .members()
+                        .iter()
+                        .any(|path| self.names(path, site.value))
+                };
                 !self.variations.contains_key(&index) || (is_silent(index) && is_old_key())
             }
             SiteKind::Item => {
-                let below =
-                    sites.iter().enumerate().skip(index + 1).take_while(|(_, b)| b.path.starts_with(&site.path));
-                site.unit() == site.path && below.filter(|(_, b)| b.kind == SiteKind::Scalar).all(|(i, _)| is_silent(i))
+                let below = sites
+                    .iter()
+                    .enumerate()
+                    .skip(index + 1)
+                    .take_while(|(_, b)| b.path.starts_with(&site.path));
+                site.unit() == site.path
+                    && below
+                        .filter(|(_, b)| b.kind == SiteKind::Scalar)
+                        .all(|(i, _)| is_silent(i))
             }
             SiteKind::Container => false,
         }
@@ -211,21 +290,36 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             let released = self.release(site).await?;
             self.released.insert(index, released);
         }
-        let Some(Some(released)) = self.released.get(&index) else { return Ok(()) };
-        let keys: BTreeSet<Path> = released.iter().filter(|path| self.names(path, site.value)).cloned().collect();
+        let Some(Some(released)) = self.released.get(&index) else {
+            return Ok(());
+        };
+        let keys: BTreeSet<Path> = released
+            .iter()
+            .filter(|path| self.names(path, site.value))
+            .cloned()
+            .collect();
         let claimed = match site.kind {
             SiteKind::Scalar if !keys.is_empty() => keys,
             _ => {
                 let is_outermost_item = |path: &&Path| {
                     let is_item = |length: usize| {
-                        is_variable(self.survey.old, &path[..length]) && released.contains(&path[..length])
+                        is_variable(self.survey.old, &path[..length])
+                            && released.contains(&path[..length])
                     };
-                    site.path.last().is_some_and(Step::is_item) && is_item(path.len()) && !(1..path.len()).any(is_item)
+                    site.path.last().is_some_and(Step::is_item)
+                        && is_item(path.len())
+                        && !(1..path.len()).any(is_item)
                 };
-                let fits =
-                    |path: &&Path| claimable.contains(*path) && (!is_metadata(path) || site.kind != SiteKind::Item);
-                let claimed = released.iter().filter(|path| fits(path) || is_outermost_item(path));
-                claimed.filter(|path| !self.stashes.contains(*path)).cloned().collect()
+                let fits = |path: &&Path| {
+                    claimable.contains(*path) && (!is_metadata(path) || site.kind != SiteKind::Item)
+                };
+                let claimed = released
+                    .iter()
+                    .filter(|path| fits(path) || is_outermost_item(path));
+                claimed
+                    .filter(|path| !self.stashes.contains(*path))
+                    .cloned()
+                    .collect()
             }
         };
         if !claimed.is_empty() {
@@ -257,7 +351,11 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
         Ok(answer)
     }
 
-    async fn patch(&mut self, operation: Option<Value>, status: bool) -> Result<Option<BTreeSet<Path>>, E> {
+    async fn patch(
+        &mut self,
+        operation: Option<Value>,
+        status: bool,
+    ) -> Result<Option<BTreeSet<Path>>, E> {
         match (self.ask)(self.survey.patch_probe(operation, status)).await? {
             Answer::Entries(entries) => return Ok(Some(self.survey.released(&entries))),
             Answer::Invalid => {}
@@ -272,10 +370,16 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
 fn operations(site: &Site) -> Vec<Value> {
     let replace = |pointer: &str, value: &Value, schema| -> Vec<Value> {
         let variations = Variation::all(value, schema).into_iter().take(3);
-        variations.map(|(_, changed)| json!({"op": "replace", "path": pointer, "value": changed})).collect()
+        variations
+            .map(|(_, changed)| json!({"op": "replace", "path": pointer, "value": changed}))
+            .collect()
     };
     let mut operations = replace(&site.pointer, site.value, site.schema);
-    let position = if site.kind == SiteKind::Scalar { operations.len().min(1) } else { 0 };
+    let position = if site.kind == SiteKind::Scalar {
+        operations.len().min(1)
+    } else {
+        0
+    };
     operations.insert(position, json!({"op": "remove", "path": site.pointer}));
     for (name, key) in site.path.last().map(Step::key_fields).unwrap_or_default() {
         operations.extend(replace(

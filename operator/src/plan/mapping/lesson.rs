@@ -68,14 +68,23 @@ enum Slot {
 
 fn slots(survey: &Survey, site: &Site) -> BTreeMap<Slot, Value> {
     let mut slots = BTreeMap::new();
-    for depth in (1..=site.path.len()).filter(|depth| is_variable(survey.target, &site.path[..*depth])) {
+    for depth in
+        (1..=site.path.len()).filter(|depth| is_variable(survey.target, &site.path[..*depth]))
+    {
         if let Step::Field(name) = &site.path[depth - 1] {
             slots.insert(Slot::MapKey(depth), Value::from(name.as_str()));
         }
-        let Some(item) = locate(survey.content, survey.target, &site.path[..depth]) else { continue };
-        let fields =
-            item.as_object().into_iter().flatten().filter(|(_, field)| !field.is_object() && !field.is_array());
-        slots.extend(fields.map(|(name, field)| (Slot::ItemField(depth, name.clone()), field.clone())));
+        let Some(item) = locate(survey.content, survey.target, &site.path[..depth]) else {
+            continue;
+        };
+        let fields = item
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, field)| !field.is_object() && !field.is_array());
+        slots.extend(
+            fields.map(|(name, field)| (Slot::ItemField(depth, name.clone()), field.clone())),
+        );
         if !item.is_object() || matches!(site.path[depth - 1], Step::Member(_)) {
             slots.insert(Slot::Item(depth), item.clone());
         }
@@ -85,9 +94,16 @@ fn slots(survey: &Survey, site: &Site) -> BTreeMap<Slot, Value> {
 
 impl Atom {
     fn of(value: Value, slots: &BTreeMap<Slot, Value>) -> Self {
-        let holders: BTreeSet<_> =
-            slots.iter().filter(|(_, held)| **held == value).map(|(slot, _)| slot.clone()).collect();
-        if holders.is_empty() { Self::Fixed(value) } else { Self::Slots(holders) }
+        let holders: BTreeSet<_> = slots
+            .iter()
+            .filter(|(_, held)| **held == value)
+            .map(|(slot, _)| slot.clone())
+            .collect();
+        if holders.is_empty() {
+            Self::Fixed(value)
+        } else {
+            Self::Slots(holders)
+        }
     }
 
     fn fill(&self, slots: &BTreeMap<Slot, Value>) -> Option<Value> {
@@ -95,7 +111,10 @@ impl Atom {
             Self::Fixed(value) => Some(value.clone()),
             Self::Slots(holders) => {
                 let first = slots.get(holders.first()?)?;
-                holders.iter().all(|slot| slots.get(slot) == Some(first)).then(|| first.clone())
+                holders
+                    .iter()
+                    .all(|slot| slots.get(slot) == Some(first))
+                    .then(|| first.clone())
             }
         }
     }
@@ -108,15 +127,22 @@ impl Template {
             Step::Field(name) if is_variable(survey.old, &source[..=index]) => {
                 StepTemplate::MapKey(Atom::of(name.as_str().into(), &slots))
             }
-            Step::Member(json) => {
-                StepTemplate::Member(Atom::of(serde_json::from_str(json).unwrap_or_default(), &slots))
-            }
+            Step::Member(json) => StepTemplate::Member(Atom::of(
+                serde_json::from_str(json).unwrap_or_default(),
+                &slots,
+            )),
             Step::Key(_) => StepTemplate::Key(
-                step.key_fields().into_iter().map(|(name, key)| (name, Atom::of(key, &slots))).collect(),
+                step.key_fields()
+                    .into_iter()
+                    .map(|(name, key)| (name, Atom::of(key, &slots)))
+                    .collect(),
             ),
             _ => StepTemplate::Fixed(step.clone()),
         });
-        Self { steps: steps.collect(), is_copy: holds_same(survey, site, source) == Some(true) }
+        Self {
+            steps: steps.collect(),
+            is_copy: holds_same(survey, site, source) == Some(true),
+        }
     }
 
     fn fill(&self, slots: &BTreeMap<Slot, Value>) -> Option<Path> {
@@ -136,7 +162,9 @@ impl Template {
     fn names_an_item(&self) -> bool {
         self.steps.iter().any(|step| match step {
             StepTemplate::Fixed(_) => false,
-            StepTemplate::MapKey(atom) | StepTemplate::Member(atom) => matches!(atom, Atom::Slots(_)),
+            StepTemplate::MapKey(atom) | StepTemplate::Member(atom) => {
+                matches!(atom, Atom::Slots(_))
+            }
             StepTemplate::Key(keys) => keys.iter().any(|(_, atom)| matches!(atom, Atom::Slots(_))),
         })
     }
@@ -144,14 +172,20 @@ impl Template {
 
 /// `None` if the old version cannot be read.
 fn holds_same(survey: &Survey, site: &Site, source: &[Step]) -> Option<bool> {
-    Some(site.kind == SiteKind::Scalar && locate(survey.old_content?, survey.old, source) == Some(site.value))
+    Some(
+        site.kind == SiteKind::Scalar
+            && locate(survey.old_content?, survey.old, source) == Some(site.value),
+    )
 }
 
 /// The indexes of the sites of each pattern.
 pub(super) fn instances(survey: &Survey) -> BTreeMap<SitePattern, Vec<usize>> {
     let mut instances: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (index, site) in survey.sites.iter().enumerate() {
-        instances.entry(site_pattern(survey, site)).or_default().push(index);
+        instances
+            .entry(site_pattern(survey, site))
+            .or_default()
+            .push(index);
     }
     instances
 }
@@ -170,8 +204,14 @@ impl Lesson {
                 rule.patched |= learner.patched.contains(index);
                 for source in sources {
                     let template = Template::of(survey, &survey.sites[*index], source);
-                    rule.lone |= indexes.len() == 1 && !template.names_an_item() && !survey.old.at(source).is_atomic();
-                    match rule.sources.iter_mut().find(|known| known.steps == template.steps) {
+                    rule.lone |= indexes.len() == 1
+                        && !template.names_an_item()
+                        && !survey.old.at(source).is_atomic();
+                    match rule
+                        .sources
+                        .iter_mut()
+                        .find(|known| known.steps == template.steps)
+                    {
                         Some(known) => known.is_copy &= template.is_copy,
                         None => rule.sources.push(template),
                     }
@@ -179,20 +219,38 @@ impl Lesson {
             }
             rules.insert(site_pattern, rule);
         }
-        let dropped = dropped.iter().map(|path| pattern(survey.old, path)).collect();
-        let lesson = Self { rules, dropped, stashes: learner.stashes.clone() };
+        let dropped = dropped
+            .iter()
+            .map(|path| pattern(survey.old, path))
+            .collect();
+        let lesson = Self {
+            rules,
+            dropped,
+            stashes: learner.stashes.clone(),
+        };
         let predicted = lesson.apply(survey)?;
-        learner.sources.iter().all(|(index, found)| predicted.get(index) == Some(found)).then_some(lesson)
+        learner
+            .sources
+            .iter()
+            .all(|(index, found)| predicted.get(index) == Some(found))
+            .then_some(lesson)
     }
 
     /// `None` if the object does not bear the lesson out.
     pub fn apply(&self, survey: &Survey) -> Option<Sources> {
         let mut sources = Sources::new();
         for (site_pattern, indexes) in instances(survey) {
-            let rule = self.rules.get(&site_pattern).filter(|rule| !rule.lone || indexes.len() == 1)?;
+            let rule = self
+                .rules
+                .get(&site_pattern)
+                .filter(|rule| !rule.lone || indexes.len() == 1)?;
             for index in indexes {
                 let (site, found) = (&survey.sites[index], sources.entry(index).or_default());
-                let slots = if rule.sources.is_empty() { BTreeMap::new() } else { slots(survey, site) };
+                let slots = if rule.sources.is_empty() {
+                    BTreeMap::new()
+                } else {
+                    slots(survey, site)
+                };
                 for template in &rule.sources {
                     let source = template.fill(&slots)?;
                     if survey.owned.contains(&source) {
@@ -204,11 +262,20 @@ impl Lesson {
                 }
             }
         }
-        let is_known = |path: &Path| self.stashes.contains(path) || self.dropped.contains(&pattern(survey.old, path));
-        survey.unplaced(&sources).iter().all(is_known).then_some(sources)
+        let is_known = |path: &Path| {
+            self.stashes.contains(path) || self.dropped.contains(&pattern(survey.old, path))
+        };
+        survey
+            .unplaced(&sources)
+            .iter()
+            .all(is_known)
+            .then_some(sources)
     }
 
     pub fn variation(&self, site_pattern: &SitePattern) -> Option<Variation> {
-        self.rules.get(site_pattern).filter(|rule| !rule.patched)?.variation
+        self.rules
+            .get(site_pattern)
+            .filter(|rule| !rule.patched)?
+            .variation
     }
 }

@@ -46,7 +46,9 @@ type Switches = BTreeSet<(SitePattern, String)>;
 
 impl Default for Memory {
     fn default() -> Self {
-        Self { shapes: RefCell::new(LruCache::new(MAX_SHAPES)) }
+        Self {
+            shapes: RefCell::new(LruCache::new(MAX_SHAPES)),
+        }
     }
 }
 
@@ -61,7 +63,11 @@ impl Memory {
         if survey.needed.is_empty() {
             return Ok(survey.mapping(&Sources::new(), &BTreeSet::new()));
         }
-        let shape = self.shapes.borrow_mut().get_or_insert(shape_of(survey), Rc::default).clone();
+        let shape = self
+            .shapes
+            .borrow_mut()
+            .get_or_insert(shape_of(survey), Rc::default)
+            .clone();
         // Objects of one shape wait for the first to learn it.
         let mut guard = shape.lock().await;
         let shape = &mut *guard;
@@ -75,8 +81,13 @@ impl Memory {
         let trusted = !shape.fickle
             && shape.uses != 2
             && !shape.uses.is_multiple_of(CHECK_EVERY)
-            && candidates.iter().all(|(sources, ..)| *sources == candidates[0].0);
-        if let Some((sources, lesson, _)) = candidates.iter().find(|(.., seen)| trusted && switches.is_subset(seen)) {
+            && candidates
+                .iter()
+                .all(|(sources, ..)| *sources == candidates[0].0);
+        if let Some((sources, lesson, _)) = candidates
+            .iter()
+            .find(|(.., seen)| trusted && switches.is_subset(seen))
+        {
             return Ok(survey.mapping(sources, &lesson.stashes));
         }
         let mut refuted = Vec::new();
@@ -107,7 +118,9 @@ async fn learn<E: From<Flaky>>(
     ask: &impl AsyncFn(Probe) -> Result<Answer, E>,
 ) -> Result<(Mapping, Option<(Lesson, Sources)>), E> {
     let mut learner = Learner::new(survey, ask);
-    let ends = instances(survey).into_values().flat_map(|indexes| [indexes[0], indexes[indexes.len() - 1]]);
+    let ends = instances(survey)
+        .into_values()
+        .flat_map(|indexes| [indexes[0], indexes[indexes.len() - 1]]);
     let sample = Vec::from_iter(BTreeSet::from_iter(ends));
     if sample.len() < survey.sites.len() {
         learner.learn(&sample).await?;
@@ -117,10 +130,15 @@ async fn learn<E: From<Flaky>>(
             && let Some(sources) = lesson.apply(survey)
             && spot_check(survey, &lesson, &sources, ask).await?
         {
-            return Ok((survey.mapping(&sources, &lesson.stashes), Some((lesson, sources))));
+            return Ok((
+                survey.mapping(&sources, &lesson.stashes),
+                Some((lesson, sources)),
+            ));
         }
     }
-    learner.learn(&Vec::from_iter(0..survey.sites.len())).await?;
+    learner
+        .learn(&Vec::from_iter(0..survey.sites.len()))
+        .await?;
     let (dropped, unanswered) = (learner.unplaced(false), learner.unanswered());
     if learner.saw_failure && !(dropped.is_empty() && unanswered.is_empty()) {
         for _ in 0..CONTROL_PROBES {
@@ -131,7 +149,13 @@ async fn learn<E: From<Flaky>>(
     }
     let lesson = Lesson::of(survey, &learner, &dropped).filter(|_| unanswered.is_empty());
     let learned = lesson.and_then(|lesson| lesson.apply(survey).map(|sources| (lesson, sources)));
-    Ok((Mapping { unanswered, ..survey.mapping(&learner.sources, &learner.stashes) }, learned))
+    Ok((
+        Mapping {
+            unanswered,
+            ..survey.mapping(&learner.sources, &learner.stashes)
+        },
+        learned,
+    ))
 }
 
 /// Changes all sites that should have the same owners in one apply, which must conflict on exactly their sources.
@@ -146,16 +170,31 @@ async fn spot_check<E>(
     for (index, paths) in sources {
         let site = &survey.sites[*index];
         // Changing a switch can change what the other sites feed.
-        let variation = lesson.variation(&site_pattern(survey, site)).filter(|_| !is_switch(site));
-        let Some(changed) = variation.and_then(|variation| variation.apply(site.value, site.schema)) else { continue };
-        let owners = survey.entries.iter().map(|entry| paths.iter().any(|path| entry.fields.contains(path)));
-        let (changes, expected) = groups.entry((survey.in_status(site), owners.collect())).or_default();
+        let variation = lesson
+            .variation(&site_pattern(survey, site))
+            .filter(|_| !is_switch(site));
+        let Some(changed) =
+            variation.and_then(|variation| variation.apply(site.value, site.schema))
+        else {
+            continue;
+        };
+        let owners = survey
+            .entries
+            .iter()
+            .map(|entry| paths.iter().any(|path| entry.fields.contains(path)));
+        let (changes, expected) = groups
+            .entry((survey.in_status(site), owners.collect()))
+            .or_default();
         changes.push((site, changed));
         expected.extend(paths.iter().cloned());
     }
     for (changes, expected) in groups.into_values() {
-        let Answer::Conflicts(conflicts) = ask(survey.apply_probe(&changes)).await? else { return Ok(false) };
-        let Some(mut found) = survey.conflicting(&conflicts) else { return Ok(false) };
+        let Answer::Conflicts(conflicts) = ask(survey.apply_probe(&changes)).await? else {
+            return Ok(false);
+        };
+        let Some(mut found) = survey.conflicting(&conflicts) else {
+            return Ok(false);
+        };
         found.retain(|path| !is_metadata(path) || expected.contains(path));
         if found != expected {
             return Ok(false);
@@ -169,12 +208,17 @@ fn is_switch(site: &Site) -> bool {
 }
 
 fn switches(survey: &Survey) -> Switches {
-    let scalars = survey.sites.iter().filter(|site| site.kind == SiteKind::Scalar);
+    let scalars = survey
+        .sites
+        .iter()
+        .filter(|site| site.kind == SiteKind::Scalar);
     let position = |site: &Site| match is_switch(site) {
         true => site.value.to_string(),
         false => (site.value == 0 || site.value == "").to_string(),
     };
-    scalars.map(|site| (site_pattern(survey, site), position(site))).collect()
+    scalars
+        .map(|site| (site_pattern(survey, site), position(site)))
+        .collect()
 }
 
 /// Two objects are alike if they have the same paths, and entries name the same paths, apart from keys.
@@ -182,7 +226,22 @@ fn shape_of(survey: &Survey) -> [u8; 32] {
     let patterns = |paths: &mut dyn Iterator<Item = &Path>| -> BTreeSet<Path> {
         paths.map(|path| pattern(survey.old, path)).collect()
     };
-    let owned = patterns(&mut survey.owned.members().iter().filter(|path| !is_metadata(path)));
+    let owned = patterns(
+        &mut survey
+            .owned
+            .members()
+            .iter()
+            .filter(|path| !is_metadata(path)),
+    );
     let sites = Vec::from_iter(instances(survey).into_keys());
-    Sha256::digest(format!("{:?}", (survey.version, sites, owned, patterns(&mut survey.needed.iter())))).into()
+    Sha256::digest(format!(
+        "{:?}",
+        (
+            survey.version,
+            sites,
+            owned,
+            patterns(&mut survey.needed.iter())
+        )
+    ))
+    .into()
 }

@@ -43,7 +43,10 @@ pub struct MappedEntry {
 
 impl Mapping {
     pub fn of(&self, entry: &Entry) -> Option<&MappedEntry> {
-        self.entries.iter().find(|(old, _)| old == entry).map(|(_, mapped)| mapped)
+        self.entries
+            .iter()
+            .find(|(old, _)| old == entry)
+            .map(|(_, mapped)| mapped)
     }
 }
 
@@ -53,9 +56,15 @@ pub struct Moves(pub BTreeMap<(String, String), PathMoves>);
 
 impl Moves {
     pub fn add(&mut self, manager: &str, version: &str, moves: &PathMoves) {
-        let known = self.0.entry((manager.to_owned(), version.to_owned())).or_default();
+        let known = self
+            .0
+            .entry((manager.to_owned(), version.to_owned()))
+            .or_default();
         for (old, new) in moves {
-            known.entry(old.clone()).or_default().extend(new.iter().cloned());
+            known
+                .entry(old.clone())
+                .or_default()
+                .extend(new.iter().cloned());
         }
     }
 }

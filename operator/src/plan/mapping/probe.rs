@@ -16,7 +16,10 @@ pub enum Probe {
     /// A stranger's unforced apply. Its conflicts come before validation and admission.
     Apply { content: Value, status: bool },
     /// JSON patch operations. Needed for what cannot be changed in place, since removals never conflict.
-    Patch { operations: Vec<Value>, status: bool },
+    Patch {
+        operations: Vec<Value>,
+        status: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -37,12 +40,20 @@ impl Survey<'_> {
         let mut content = self.content.clone();
         if let Some(metadata) = content.get_mut("metadata").and_then(Value::as_object_mut) {
             // With the uid, an apply to a deleted object is refused instead of rehearsing its creation.
-            metadata.retain(|key, _| ["name", "namespace", "uid", "labels", "annotations"].contains(&key.as_str()));
+            metadata.retain(|key, _| {
+                ["name", "namespace", "uid", "labels", "annotations"].contains(&key.as_str())
+            });
         }
         for (site, changed) in changes {
-            content.pointer_mut(&site.pointer).into_iter().for_each(|value| *value = changed.clone());
+            content
+                .pointer_mut(&site.pointer)
+                .into_iter()
+                .for_each(|value| *value = changed.clone());
         }
-        Probe::Apply { content, status: changes.iter().any(|(site, _)| self.in_status(site)) }
+        Probe::Apply {
+            content,
+            status: changes.iter().any(|(site, _)| self.in_status(site)),
+        }
     }
 
     /// The old paths in these conflicts. `None` if one cannot be read.
@@ -55,10 +66,20 @@ impl Survey<'_> {
                 None => (String::new(), rest),
             };
             // Only an update is printed with its version.
-            let using = rest.strip_prefix(" using ").and_then(|rest| rest.split(' ').next());
-            let identity: [&str; 4] =
-                [&manager, if using.is_some() { "Update" } else { "Apply" }, &subresource, using.unwrap_or("")];
-            if let Some(entry) = self.entries.iter().find(|entry| entry.identity() == identity) {
+            let using = rest
+                .strip_prefix(" using ")
+                .and_then(|rest| rest.split(' ').next());
+            let identity: [&str; 4] = [
+                &manager,
+                if using.is_some() { "Update" } else { "Apply" },
+                &subresource,
+                using.unwrap_or(""),
+            ];
+            if let Some(entry) = self
+                .entries
+                .iter()
+                .find(|entry| entry.identity() == identity)
+            {
                 let [path] = <[Path; 1]>::try_from(find_printed(&entry.fields, field)).ok()?;
                 paths.insert(path);
             }
@@ -76,12 +97,23 @@ impl Survey<'_> {
             "fieldsType": "FieldsV1",
             "fieldsV1": {"f:metadata": {"f:name": {}}},
         }});
-        Probe::Patch { operations: operation.into_iter().chain([witness]).collect(), status }
+        Probe::Patch {
+            operations: operation.into_iter().chain([witness]).collect(),
+            status,
+        }
     }
 
     /// The old paths that the entries in a reply no longer have.
     pub(super) fn released(&self, reply: &[Entry]) -> BTreeSet<Path> {
-        let in_version = |entry: &&Entry| self.entries.iter().any(|old| old.api_version == entry.api_version);
-        self.owned.difference(&owned_by(reply.iter().filter(in_version))).members().into_iter().collect()
+        let in_version = |entry: &&Entry| {
+            self.entries
+                .iter()
+                .any(|old| old.api_version == entry.api_version)
+        };
+        self.owned
+            .difference(&owned_by(reply.iter().filter(in_version)))
+            .members()
+            .into_iter()
+            .collect()
     }
 }

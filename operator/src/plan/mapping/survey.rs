@@ -37,7 +37,12 @@ impl<'a> Survey<'a> {
         old_content: Option<&'a Value>,
     ) -> Self {
         let all = crate::plan::loan::repaid(entries);
-        let in_version = |name: &str| all.iter().filter(|e| route.version_of(e) == name).cloned().collect::<Vec<_>>();
+        let in_version = |name: &str| {
+            all.iter()
+                .filter(|e| route.version_of(e) == name)
+                .cloned()
+                .collect::<Vec<_>>()
+        };
         let (entries, target) = (in_version(version), route.crd.schema(&route.target));
         let owned = owned_by(&entries);
         let mut sites = sites(content, target);
@@ -54,9 +59,16 @@ impl<'a> Survey<'a> {
             owned,
             sites,
             needed: BTreeSet::new(),
-            has_status_subresource: route.crd.version(&route.target).is_some_and(|v| v.has_status_subresource),
+            has_status_subresource: route
+                .crd
+                .version(&route.target)
+                .is_some_and(|v| v.has_status_subresource),
         };
-        survey.needed = survey.entries.iter().flat_map(|entry| survey.needed_by(entry)).collect();
+        survey.needed = survey
+            .entries
+            .iter()
+            .flat_map(|entry| survey.needed_by(entry))
+            .collect();
         survey
     }
 
@@ -67,7 +79,8 @@ impl<'a> Survey<'a> {
     /// Whether an old path is a map or list, which holds no value of its own unless it is empty.
     pub(super) fn is_container(&self, path: &[Step]) -> bool {
         let has_parts = || self.owned.at(path).is_some_and(FieldSet::has_children);
-        path.last().is_some_and(|step| !step.is_item()) && (self.old.at(path).is_granular() || has_parts())
+        path.last().is_some_and(|step| !step.is_item())
+            && (self.old.at(path).is_granular() || has_parts())
     }
 
     fn in_target(&self, path: &[Step]) -> Option<&Value> {
@@ -76,20 +89,38 @@ impl<'a> Survey<'a> {
 
     fn needed_by(&self, entry: &Entry) -> Vec<Path> {
         let place = |path: Path| match &path[..] {
-            [_, map, _] if is_metadata(&path) && (map.is_field("labels") || map.is_field("annotations")) => {
+            [_, map, _]
+                if is_metadata(&path)
+                    && (map.is_field("labels") || map.is_field("annotations")) =>
+            {
                 self.in_target(&path).is_none().then_some(path)
             }
             _ if is_metadata(&path) => None,
             // A key field goes with its item, and the item with the fields in it.
             [item @ .., Step::Field(name)] if keys_of(item).contains(name) => {
                 let is_key = |step: &Step| keys_of(item).iter().any(|key| step.is_field(key));
-                let only_keys = entry.fields.at(item)?.children().all(|(step, _)| is_key(step));
-                only_keys.then(|| if entry.fields.contains(item) { item.to_vec() } else { path.clone() })
+                let only_keys = entry
+                    .fields
+                    .at(item)?
+                    .children()
+                    .all(|(step, _)| is_key(step));
+                only_keys.then(|| {
+                    if entry.fields.contains(item) {
+                        item.to_vec()
+                    } else {
+                        path.clone()
+                    }
+                })
             }
             _ if self.is_container(&path) && self.is_filled_in_target(&path) => None,
             _ => Some(path),
         };
-        entry.fields.leaves().into_iter().filter_map(place).collect()
+        entry
+            .fields
+            .leaves()
+            .into_iter()
+            .filter_map(place)
+            .collect()
     }
 
     fn is_filled_in_target(&self, path: &[Step]) -> bool {
@@ -103,7 +134,11 @@ impl<'a> Survey<'a> {
 
     pub(super) fn unplaced(&self, sources: &Sources) -> BTreeSet<Path> {
         let placed: BTreeSet<&Path> = sources.values().flatten().collect();
-        self.needed.iter().filter(|path| !placed.contains(path)).cloned().collect()
+        self.needed
+            .iter()
+            .filter(|path| !placed.contains(path))
+            .cloned()
+            .collect()
     }
 
     /// Gives each site to the entries that own its sources. `stashes` are old annotations made from other values.
@@ -120,7 +155,11 @@ impl<'a> Survey<'a> {
                 for source in paths.iter().filter(|source| entry.fields.contains(source)) {
                     let unit = self.sites[*index].unit();
                     self.grant(entry, source, unit, &mut mapped.fields);
-                    mapped.moves.entry(spell(source, self.old)).or_default().insert(spell(unit, self.target));
+                    mapped
+                        .moves
+                        .entry(spell(source, self.old))
+                        .or_default()
+                        .insert(spell(unit, self.target));
                 }
             }
             let dropped = unplaced.iter().filter(|path| entry.fields.contains(path));
@@ -130,26 +169,37 @@ impl<'a> Survey<'a> {
             }
             (entry.clone(), mapped)
         });
-        let holds_value =
-            |path: &&Path| !stashes.contains(*path) && !self.owned.at(path).is_some_and(FieldSet::has_children);
+        let holds_value = |path: &&Path| {
+            !stashes.contains(*path) && !self.owned.at(path).is_some_and(FieldSet::has_children)
+        };
         Mapping {
             entries: entries.collect(),
-            unplaced: unplaced.iter().filter(holds_value).map(|path| spell(path, self.old)).collect(),
+            unplaced: unplaced
+                .iter()
+                .filter(holds_value)
+                .map(|path| spell(path, self.old))
+                .collect(),
             unanswered: BTreeSet::new(),
         }
     }
 
     /// An applier owns every list item and map value around its fields. An updater owns only those it made.
     fn grant(&self, entry: &Entry, source: &[Step], unit: &[Step], fields: &mut FieldSet) {
-        let old_item = (1..=source.len()).rev().find(|length| is_variable(self.old, &source[..*length]));
-        let made_it = entry.is_apply() || old_item.is_none_or(|length| entry.fields.contains(&source[..length]));
+        let old_item = (1..=source.len())
+            .rev()
+            .find(|length| is_variable(self.old, &source[..*length]));
+        let made_it = entry.is_apply()
+            || old_item.is_none_or(|length| entry.fields.contains(&source[..length]));
         for length in 1..=unit.len() {
             let path = &unit[..length];
             if length == unit.len() || (made_it && is_variable(self.target, path)) {
                 fields.insert(path);
-                let keys = keys_of(path).into_iter().map(|key| [path, &[Step::Field(key)]].concat());
+                let keys = keys_of(path)
+                    .into_iter()
+                    .map(|key| [path, &[Step::Field(key)]].concat());
                 let is_divided = !self.target.at(path).is_atomic();
-                keys.filter(|key| is_divided && self.in_target(key).is_some()).for_each(|key| fields.insert(&key));
+                keys.filter(|key| is_divided && self.in_target(key).is_some())
+                    .for_each(|key| fields.insert(&key));
             }
         }
     }
@@ -160,7 +210,11 @@ pub(super) fn is_metadata(path: &[Step]) -> bool {
 }
 
 fn keys_of(item: &[Step]) -> Vec<String> {
-    item.last().into_iter().flat_map(Step::key_fields).map(|(name, _)| name).collect()
+    item.last()
+        .into_iter()
+        .flat_map(Step::key_fields)
+        .map(|(name, _)| name)
+        .collect()
 }
 
 /// Whether the last step is a list item or a map key, which differs from object to object.

@@ -11,14 +11,21 @@ const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 
 fn send(fixture: &Fixture, patches: Vec<(String, String)>, at_once: usize, accept: &str) -> f64 {
     let (widgets, patches) = (&fixture.widgets, Mutex::new(patches));
-    let api = Api::new(widgets.plane.api.url.clone(), &widgets.plane.migrator().token);
-    let headers = [("Content-Type", "application/merge-patch+json"), ("Accept", accept)];
+    let api = Api::new(
+        widgets.plane.api.url.clone(),
+        &widgets.plane.migrator().token,
+    );
+    let headers = [
+        ("Content-Type", "application/merge-patch+json"),
+        ("Accept", accept),
+    ];
     let (next, started) = (|| patches.lock().unwrap().pop(), Instant::now());
     thread::scope(|scope| {
         for _ in 0..at_once {
             scope.spawn(|| {
                 while let Some((name, patch)) = next() {
-                    api.exchange("PATCH", &widgets.path("v2", &name), &headers, &patch).ok();
+                    api.exchange("PATCH", &widgets.path("v2", &name), &headers, &patch)
+                        .ok();
                 }
             });
         }
@@ -30,16 +37,31 @@ fn send(fixture: &Fixture, patches: Vec<(String, String)>, at_once: usize, accep
 
 /// One empty patch after another.
 pub fn serial(fixture: &Fixture) -> f64 {
-    send(fixture, fixture.seed.keys().map(|name| (name.clone(), "{}".to_owned())).collect(), 1, "application/json")
+    send(
+        fixture,
+        fixture
+            .seed
+            .keys()
+            .map(|name| (name.clone(), "{}".to_owned()))
+            .collect(),
+        1,
+        "application/json",
+    )
 }
 
 /// Guarded patches that are prepared beforehand, 16 at a time. Their entries are merely relabelled.
 pub fn ceiling(fixture: &Fixture) -> f64 {
     let (widgets, mut patches, mut token) = (&fixture.widgets, Vec::new(), Some(String::new()));
     while let Some(from) = token {
-        let path = format!("/apis/{}/widgets?limit=2000&continue={from}", widgets.api_version("v1"));
+        let path = format!(
+            "/apis/{}/widgets?limit=2000&continue={from}",
+            widgets.api_version("v1")
+        );
         let mut page = widgets.plane.api.get(&path).ok();
-        token = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(str::to_owned);
+        token = page["metadata"]["continue"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+            .map(str::to_owned);
         patches.extend(page["items"].as_array_mut().unwrap().iter_mut().map(|object| {
             let (metadata, target) = (&mut object["metadata"], json!(widgets.api_version("v2")));
             let mut entries = metadata["managedFields"].take();

@@ -14,25 +14,48 @@ pub struct Fixture {
 
 /// Copies the object `w`, with each `@` turned into the copy's number.
 fn multiply(widgets: Kind, count: usize, webhook: Option<Webhook>) -> Fixture {
-    widgets.copy("w", (1..count).map(|number| format!("w{number}")), |n, json| json.replace('@', &n.to_string()));
+    widgets.copy(
+        "w",
+        (1..count).map(|number| format!("w{number}")),
+        |n, json| json.replace('@', &n.to_string()),
+    );
     widgets.store_as("v2");
-    Fixture { seed: widgets.snapshot(), widgets, _webhook: webhook }
+    Fixture {
+        seed: widgets.snapshot(),
+        widgets,
+        _webhook: webhook,
+    }
 }
 
 fn write(widgets: &Kind, [applied, updated, status]: [Value; 3]) {
-    widgets.apply("alice v1", "w", json!({"spec": applied})).ok();
+    widgets
+        .apply("alice v1", "w", json!({"spec": applied}))
+        .ok();
     widgets.update("bob v1", "w", json!({"spec": updated})).ok();
-    widgets.apply("controller v1 status", "w", json!({"status": status})).ok();
+    widgets
+        .apply("controller v1 status", "w", json!({"status": status}))
+        .ok();
 }
 
 impl Fixture {
     /// Conversion `None`. With padding, v1 has a field that v2 lacks, so that restow has to read the content.
     pub fn plain(plane: &Arc<ControlPlane>, count: usize, padding: usize) -> Self {
-        let only_v1 = if padding > 0 { json!({"legacy": {"type": "string"}}) } else { json!({}) };
+        let only_v1 = if padding > 0 {
+            json!({"legacy": {"type": "string"}})
+        } else {
+            json!({})
+        };
         let widgets = Definition::between(only_v1, json!({})).install_on(plane);
         let ports = json!([{"name": "web@", "port": 80}, {"name": "admin@", "port": 81}]);
         let applied = json!({"color": "red@".to_owned() + &"x".repeat(padding), "ports": ports});
-        write(&widgets, [applied, json!({"size": 3, "limits": {"cpu@": "1"}}), json!({"phase": "Ready@"})]);
+        write(
+            &widgets,
+            [
+                applied,
+                json!({"size": 3, "limits": {"cpu@": "1"}}),
+                json!({"phase": "Ready@"}),
+            ],
+        );
         multiply(widgets, count, None)
     }
 
@@ -41,8 +64,16 @@ impl Fixture {
         let conversion = Conversion::everything();
         let webhook = conversion.webhook();
         let widgets = conversion.definition(&webhook).install_on(plane);
-        let applied = json!({"id": "x@", "colour": "red@", "env": {"A@": "1", "B@": "2"}, "tags": ["t@"]});
-        write(&widgets, [applied, json!({"cpu": 1, "env": {"C@": "3"}}), json!({"colour": "green@"})]);
+        let applied =
+            json!({"id": "x@", "colour": "red@", "env": {"A@": "1", "B@": "2"}, "tags": ["t@"]});
+        write(
+            &widgets,
+            [
+                applied,
+                json!({"cpu": 1, "env": {"C@": "3"}}),
+                json!({"colour": "green@"}),
+            ],
+        );
         multiply(widgets, count, Some(webhook))
     }
 
@@ -53,7 +84,12 @@ impl Fixture {
         widgets.set_stored_versions(&["v1", "v2"]);
         let last = self.seed.keys().next_back().unwrap();
         let version = |query: &str| {
-            widgets.plane.api.get(&(widgets.path("v2", last) + query)).body["metadata"]["resourceVersion"].take()
+            widgets
+                .plane
+                .api
+                .get(&(widgets.path("v2", last) + query))
+                .body["metadata"]["resourceVersion"]
+                .take()
         };
         until(|| version("?resourceVersion=0") == version(""));
         etcd.compact(etcd.revision());

@@ -15,22 +15,37 @@ struct Run {
 fn migrate(fixture: &Fixture) -> Run {
     let (widgets, restow) = (&fixture.widgets, restow(&fixture.widgets.plane));
     let started = Instant::now();
-    let mut running = restow.spawn(&format!("migrate {} --retire v1 --qps 0 --settle 0s", widgets.name));
+    let mut running = restow.spawn(&format!(
+        "migrate {} --retire v1 --qps 0 --settle 0s",
+        widgets.name
+    ));
     running.process.wait();
     let seconds = started.elapsed().as_secs_f64();
     let log = running.wait().exits(0).stderr;
     widgets.assert_migrated_to("v2");
     let requests = restow.requests();
     // Rehearsals go through the old version.
-    let probes = requests.iter().filter(|r| r.uri.contains("restow-probe") && r.uri.contains("/v2/")).count();
+    let probes = requests
+        .iter()
+        .filter(|r| r.uri.contains("restow-probe") && r.uri.contains("/v2/"))
+        .count();
     let usage = log.lines().last().unwrap().split_once(' ').unwrap();
     let (peak_memory, processor_time) = (usage.0.parse().unwrap(), usage.1.parse().unwrap());
-    Run { seconds, requests: requests.len(), probes, peak_memory, processor_time }
+    Run {
+        seconds,
+        requests: requests.len(),
+        probes,
+        peak_memory,
+        processor_time,
+    }
 }
 
 /// Gives the median time.
 fn print(fixture: &Fixture, runs: &[Run]) -> f64 {
-    let (count, seconds) = (fixture.seed.len() as f64, median(runs.iter().map(|run| run.seconds)));
+    let (count, seconds) = (
+        fixture.seed.len() as f64,
+        median(runs.iter().map(|run| run.seconds)),
+    );
     println!(
         "  {count} objects: {seconds:.1} s, {:.0} a second, {:.3} requests each, {:.0} probes, {:.1} MiB at peak, \
          {:.2} s of processor",
@@ -64,7 +79,10 @@ fn measure(fixture: &Fixture, baselines: &[Baseline]) {
     let seconds = print(fixture, &runs);
     for (baseline, (name, _)) in times.into_iter().map(median).zip(baselines) {
         let rate = fixture.seed.len() as f64 / baseline;
-        println!("  {name}: {baseline:.1} s, {rate:.0} a second. restow has {:.2} of that rate", baseline / seconds);
+        println!(
+            "  {name}: {baseline:.1} s, {rate:.0} a second. restow has {:.2} of that rate",
+            baseline / seconds
+        );
     }
 }
 

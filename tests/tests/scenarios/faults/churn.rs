@@ -16,12 +16,17 @@ pub struct Expected {
 
 /// Sends a request until a server that is up answers it.
 fn insist(send: impl FnMut() -> Reply) -> Reply {
-    eventually(send, |reply| reply.is_ok() || reply.body["reason"] == "NotFound")
+    eventually(send, |reply| {
+        reply.is_ok() || reply.body["reason"] == "NotFound"
+    })
 }
 
 impl Expected {
     pub fn of(widgets: &Kind) -> Self {
-        Self { objects: widgets.essence(), ..Self::default() }
+        Self {
+            objects: widgets.essence(),
+            ..Self::default()
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -41,9 +46,16 @@ impl Expected {
             0 => {
                 // It sorts among the others, so that it can appear behind the sweep or ahead of it.
                 let name = format!("{}-{}", &name[..5], random.random::<u32>());
-                let mut made = insist(|| widgets.apply("dave v2", &name, json!({"spec": {"size": 1}}))).ok();
-                made["metadata"].as_object_mut().unwrap().remove("resourceVersion");
-                (made["apiVersion"], made["metadata"]["managedFields"][0]["apiVersion"]) = (Value::Null, Value::Null);
+                let mut made =
+                    insist(|| widgets.apply("dave v2", &name, json!({"spec": {"size": 1}}))).ok();
+                made["metadata"]
+                    .as_object_mut()
+                    .unwrap()
+                    .remove("resourceVersion");
+                (
+                    made["apiVersion"],
+                    made["metadata"]["managedFields"][0]["apiVersion"],
+                ) = (Value::Null, Value::Null);
                 self.objects.insert(name, made);
             }
             1 if self.objects.len() > 125 => {
@@ -64,8 +76,15 @@ impl Expected {
                 expected["spec"]["replicas"] = json!(replicas);
                 expected["metadata"]["generation"] = object["metadata"]["generation"].clone();
                 let entries = object["metadata"]["managedFields"].as_array_mut().unwrap();
-                let own = entries.iter().position(|entry| entry["manager"] == "churner").expect("the churner's entry");
-                assert_eq!(entries.remove(own)["fieldsV1"], json!({"f:spec": {"f:replicas": {}}}), "{name}");
+                let own = entries
+                    .iter()
+                    .position(|entry| entry["manager"] == "churner")
+                    .expect("the churner's entry");
+                assert_eq!(
+                    entries.remove(own)["fieldsV1"],
+                    json!({"f:spec": {"f:replicas": {}}}),
+                    "{name}"
+                );
             }
             assert_eq!(object, expected, "{name}");
         }

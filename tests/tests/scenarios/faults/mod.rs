@@ -8,7 +8,11 @@ use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use self::trial::{Cast, Fault, Fault::*, Trial};
 use crate::prelude::*;
 
-const OPERATOR: Cast = Cast { operator: true, webhook: false, seed: 0 };
+const OPERATOR: Cast = Cast {
+    operator: true,
+    webhook: false,
+    seed: 0,
+};
 
 /// Gives the user whose requests the audit log has.
 fn survives(plane: &Arc<ControlPlane>, cast: Cast, fault: Fault) -> Restow {
@@ -22,7 +26,11 @@ fn command_survives(fault: Fault) -> Restow {
 }
 
 fn plane_without_a_watch_cache() -> Arc<ControlPlane> {
-    ControlPlane::start(Setup { flags: &["--watch-cache=false"], ..Setup::default() }).unwrap()
+    ControlPlane::start(Setup {
+        flags: &["--watch-cache=false"],
+        ..Setup::default()
+    })
+    .unwrap()
 }
 
 #[test]
@@ -43,10 +51,18 @@ fn etcd_is_killed() {
 
 #[test]
 fn a_continue_token_expires() {
-    let restow = survives(&plane_without_a_watch_cache(), Cast::default(), ExpireTokens);
+    let restow = survives(
+        &plane_without_a_watch_cache(),
+        Cast::default(),
+        ExpireTokens,
+    );
 
     assert_eq!(restow.count(|request| request.code == 410), 1);
-    assert_eq!(restow.count(Request::is_rewrite), 130, "the list went on where it was");
+    assert_eq!(
+        restow.count(Request::is_rewrite),
+        130,
+        "the list went on where it was"
+    );
 }
 
 #[test]
@@ -58,12 +74,18 @@ fn a_connection_hangs() {
 fn a_write_lands_and_its_reply_is_lost() {
     let restow = command_survives(LoseReplies);
 
-    assert!(restow.count(|request| request.code == 409) > 0, "no lost write was sent again");
+    assert!(
+        restow.count(|request| request.code == 409) > 0,
+        "no lost write was sent again"
+    );
 }
 
 #[test]
 fn credentials_rotate() {
-    assert_eq!(command_survives(RotateCredentials).count(Request::is_trim), 1);
+    assert_eq!(
+        command_survives(RotateCredentials).count(Request::is_trim),
+        1
+    );
 }
 
 #[test]
@@ -95,7 +117,14 @@ fn the_crd_is_deleted_and_made_again() {
 
 #[test]
 fn objects_are_created_changed_and_deleted_all_the_while() {
-    survives(&ControlPlane::shared(), Cast { webhook: true, ..Cast::default() }, Churn);
+    survives(
+        &ControlPlane::shared(),
+        Cast {
+            webhook: true,
+            ..Cast::default()
+        },
+        Churn,
+    );
 }
 
 #[test]
@@ -116,19 +145,45 @@ fn two_restows_run_at_once() {
     trial.strike(3, SecondRestow);
 
     // Neither may finish before the other has begun.
-    until(|| trial.restow.count(|request| request.uri.contains("limit=10&")) == 2);
+    until(|| {
+        trial
+            .restow
+            .count(|request| request.uri.contains("limit=10&"))
+            == 2
+    });
 
     trial.finish();
 }
 
 fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
-    let common = [KillRestow, RestartApiServer, RestartEtcd, ExpireTokens, LoseReplies, RotateCredentials];
-    let common = [&common[..], &[FlipStorage, RecreateCrd, Churn, LateSwitch, SecondRestow]].concat();
+    let common = [
+        KillRestow,
+        RestartApiServer,
+        RestartEtcd,
+        ExpireTokens,
+        LoseReplies,
+        RotateCredentials,
+    ];
+    let common = [
+        &common[..],
+        &[FlipStorage, RecreateCrd, Churn, LateSwitch, SecondRestow],
+    ]
+    .concat();
     // A hang takes a request's whole deadline, so it is rare.
-    let mut pick = || if random.random_ratio(1, 50) { Hang } else { *common.choose(&mut random).unwrap() };
+    let mut pick = || {
+        if random.random_ratio(1, 50) {
+            Hang
+        } else {
+            *common.choose(&mut random).unwrap()
+        }
+    };
     let faults = [pick(), pick(), pick()];
-    let cast = Cast { operator: random.random(), webhook: random.random_ratio(1, 3), seed };
+    let cast = Cast {
+        operator: random.random(),
+        webhook: random.random_ratio(1, 3),
+        seed,
+    };
     println!("{cast:?} {faults:?}");
     let mut trial = Trial::begin(plane, cast);
     trial.late = Some(late);
@@ -143,8 +198,11 @@ fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64) {
 fn a_soak_mixes_them_at_random() {
     for run in Vec::from_iter(seeds(0..2)).chunk_by(|a, b| a / 10 == b / 10) {
         let has_cache = (run[0] / 10).is_multiple_of(2);
-        let plane =
-            if has_cache { ControlPlane::start(Setup::default()).unwrap() } else { plane_without_a_watch_cache() };
+        let plane = if has_cache {
+            ControlPlane::start(Setup::default()).unwrap()
+        } else {
+            plane_without_a_watch_cache()
+        };
         plane.install_own_crds();
         let late = LateServer::beside(&plane);
         run.iter().for_each(|seed| soak(&plane, &late, *seed));

@@ -60,18 +60,30 @@ pub struct Trial<'a> {
 
 fn start(restow: &Restow, widgets: &Kind, cast: Cast) -> Running {
     let operator = || operation(&format!("{} {FLAGS}", widgets.name));
-    restow.spawn(&if cast.operator { operator() } else { migration(widgets, FLAGS) })
+    restow.spawn(&if cast.operator {
+        operator()
+    } else {
+        migration(widgets, FLAGS)
+    })
 }
 
 impl Trial<'_> {
     pub fn begin(plane: &Arc<ControlPlane>, cast: Cast) -> Self {
         let webhook = cast.webhook.then(|| Webhook::conversion(|_, _| Ok(())));
-        let widgets = Arc::new(webhook.iter().fold(Definition::alike(), Definition::converted_by).install_on(plane));
+        let widgets = Arc::new(
+            webhook
+                .iter()
+                .fold(Definition::alike(), Definition::converted_by)
+                .install_on(plane),
+        );
         widgets.make_many("v1", OBJECTS);
         widgets.store_as("v2");
         widgets.backdate();
         let (turnstile, audited) = (Turnstile::to(&plane.api, 0), plane.etcd.revision());
-        let (restow, expected) = (restow(&widgets).via(&turnstile.proxy), Expected::of(&widgets));
+        let (restow, expected) = (
+            restow(&widgets).via(&turnstile.proxy),
+            Expected::of(&widgets),
+        );
         Self {
             running: start(&restow, &widgets, cast),
             expected: Arc::new(Mutex::new(expected)),
@@ -93,14 +105,21 @@ impl Trial<'_> {
         self.turnstile.admit(after);
         until(|| {
             if self.running.process.exit_status().is_some() {
-                assert!(self.crd_changed && !self.cast.operator, "restow ended: {}", self.running.process.log());
+                assert!(
+                    self.crd_changed && !self.cast.operator,
+                    "restow ended: {}",
+                    self.running.process.log()
+                );
                 self.running = start(&self.restow, &self.widgets, self.cast);
             }
             self.turnstile.is_holding()
         });
         self.audit();
         let (widgets, plane) = (self.widgets.clone(), self.widgets.plane.clone());
-        self.crd_changed |= matches!(fault, Fault::FlipStorage | Fault::RecreateCrd | Fault::LateSwitch);
+        self.crd_changed |= matches!(
+            fault,
+            Fault::FlipStorage | Fault::RecreateCrd | Fault::LateSwitch
+        );
         match fault {
             Fault::KillRestow => {
                 self.running.process.kill();
@@ -110,7 +129,10 @@ impl Trial<'_> {
             Fault::RestartEtcd => self.under_load(|| plane.restart_etcd()),
             Fault::ExpireTokens => plane.etcd.compact(self.audited),
             Fault::Hang => self.turnstile.doom_next(&[Fate::Hang]),
-            Fault::LoseReplies => self.turnstile.doom_next(&[Fate::LoseReply, Fate::Drop, Fate::LoseReply]),
+            Fault::LoseReplies => {
+                self.turnstile
+                    .doom_next(&[Fate::LoseReply, Fate::Drop, Fate::LoseReply])
+            }
             Fault::RotateCredentials => {
                 let old = std::mem::replace(&mut self.restow.user, plane.migrator());
                 self.restow.connect_to(&self.turnstile.proxy.url);
@@ -130,7 +152,9 @@ impl Trial<'_> {
             }
             Fault::Churn => self.start_churn(),
             Fault::LateSwitch => self.switch_with_a_late_server(),
-            Fault::SecondRestow => self.rivals.push(self.restow.spawn(&migration(&widgets, FLAGS))),
+            Fault::SecondRestow => self
+                .rivals
+                .push(self.restow.spawn(&migration(&widgets, FLAGS))),
         }
     }
 
@@ -150,14 +174,23 @@ impl Trial<'_> {
     fn write_first_objects(&self, api: &Api) {
         let mut expected = self.expected.lock().unwrap();
         let names = Vec::from_iter(expected.names().take(2).cloned());
-        names.iter().for_each(|name| expected.change(&self.widgets, api, name));
+        names
+            .iter()
+            .for_each(|name| expected.change(&self.widgets, api, name));
     }
 
     fn switch_with_a_late_server(&self) {
         let late = self.late.expect("a late server");
         let stores = |version: &str| {
             self.write_first_objects(late.api());
-            let first = self.expected.lock().unwrap().names().next().unwrap().clone();
+            let first = self
+                .expected
+                .lock()
+                .unwrap()
+                .names()
+                .next()
+                .unwrap()
+                .clone();
             self.widgets.stored_in(version).contains(&first)
         };
         self.widgets.store_as("v1");
@@ -170,13 +203,18 @@ impl Trial<'_> {
         thread::sleep(LAG.saturating_sub(switched.elapsed()));
         let was_late = stores("v1");
         late.set_deaf(false);
-        assert!(was_late || self.churn.is_some(), "the second server was not late");
+        assert!(
+            was_late || self.churn.is_some(),
+            "the second server was not late"
+        );
     }
 
     fn start_churn(&mut self) {
-        let (widgets, expected, seed) = (self.widgets.clone(), self.expected.clone(), self.cast.seed);
+        let (widgets, expected, seed) =
+            (self.widgets.clone(), self.expected.clone(), self.cast.seed);
         self.churn.get_or_insert_with(|| {
-            let (goes_on, mut random) = (Arc::new(AtomicBool::new(true)), StdRng::seed_from_u64(seed));
+            let (goes_on, mut random) =
+                (Arc::new(AtomicBool::new(true)), StdRng::seed_from_u64(seed));
             let going_on = goes_on.clone();
             let churn = thread::spawn(move || {
                 // The trial holds the other reference, until it ends or fails.
@@ -192,14 +230,22 @@ impl Trial<'_> {
     /// The migration ends complete, nothing is lost, and no trim came while etcd held an old object.
     pub fn finish(mut self) -> Restow {
         self.turnstile.open();
-        let (operator, command) =
-            if self.cast.operator { (Some(self.running), None) } else { (None, Some(self.running)) };
+        let (operator, command) = if self.cast.operator {
+            (Some(self.running), None)
+        } else {
+            (None, Some(self.running))
+        };
         for outcome in command.into_iter().chain(self.rivals).map(Running::wait) {
-            assert!(outcome.code == 0 || (self.crd_changed && [1, 2].contains(&outcome.code)), "{outcome:?}");
+            assert!(
+                outcome.code == 0 || (self.crd_changed && [1, 2].contains(&outcome.code)),
+                "{outcome:?}"
+            );
         }
         match operator {
             Some(_) => drop(self.widgets.record_when("Done")),
-            None if self.crd_changed => drop(self.restow.run(&migration(&self.widgets, FLAGS)).done()),
+            None if self.crd_changed => {
+                drop(self.restow.run(&migration(&self.widgets, FLAGS)).done())
+            }
             None => {}
         }
         if let Some((goes_on, churn)) = self.churn.take() {
