@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fields::{FieldSet, Schema, Step},
-    plan::{Entry, Options, Route},
+    plan::{Entry, Options, VersionPlan},
 };
 
 pub fn seeded() -> Config {
@@ -57,7 +57,7 @@ pub fn entry(identity: &str, paths: &[&str]) -> Entry {
 }
 
 /// Each version is a name and any of `storage`, `stored`, `unserved`, `deprecated` and `retire`.
-pub fn route(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> Route {
+pub fn version_plan(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> VersionPlan {
     let name = |version: &&str| version.split(' ').next().unwrap().to_owned();
     let named = |word: &'static str| {
         versions
@@ -79,7 +79,7 @@ pub fn route(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> Rout
         "spec": {"group": "g", "names": {"kind": "Thing", "plural": "things"}, "scope": "Namespaced", "versions": Vec::from_iter(defined)},
         "status": {"storedVersions": Vec::from_iter(named("stor"))},
     });
-    Route::new(
+    VersionPlan::new(
         serde_json::from_value(crd).unwrap(),
         Options {
             retire: named("retire").collect(),

@@ -8,9 +8,10 @@ use super::Page;
 use crate::{
     cluster::{Cluster, Detail, Failure, Objects},
     plan::{
-        Duty, Evidence, Finding, Object, ObjectName, Plan, Question, Rehearsal, Route, View,
-        mapping::{Answer, Flaky, Mapping, Memory, Probe, Survey},
-        plan, rehearse,
+        Due, Evidence, Finding, ObjectMetadata, ObjectName, ObjectPlan, Question, Rehearsal,
+        VersionPlan, View,
+        mapping::{Answer, Mapping, ObjectPaths, Probe, RuleCache, UnreliableWebhook},
+        plan_object, rehearse,
     },
 };
 
@@ -19,7 +20,7 @@ const ERASED_REPLY_TRIES: usize = 3;
 
 /// Why work on an object ended early.
 #[derive(Debug)]
-pub enum Setback {
+pub enum Interruption {
     /// The object has changed, and must be read and planned again.
     Stale,
     /// The plan needs dry runs, which are not allowed.
@@ -28,7 +29,7 @@ pub enum Setback {
     Failed(Failure),
 }
 
-impl From<Failure> for Setback {
+impl From<Failure> for Interruption {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Conflict(_) => Self::Stale,
@@ -37,26 +38,26 @@ impl From<Failure> for Setback {
     }
 }
 
-impl From<serde_json::Error> for Setback {
+impl From<serde_json::Error> for Interruption {
     fn from(error: serde_json::Error) -> Self {
         Self::Failed(error.into())
     }
 }
 
-impl From<Flaky> for Setback {
-    fn from(Flaky: Flaky) -> Self {
+impl From<UnreliableWebhook> for Interruption {
+    fn from(UnreliableWebhook: UnreliableWebhook) -> Self {
         Self::Failed(Failure::Conversion { reached: true })
     }
 }
 
 /// An object at one `resourceVersion`, and what is known of it.
-pub struct Subject<'a> {
-    pub object: Object,
+pub struct AssessedObject<'a> {
+    pub object: ObjectMetadata,
     pub evidence: Evidence,
     page: Option<&'a Page<'a>>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> AssessedObject<'a> {
     pub fn parse(
         json: &[u8],
         view: Option<&str>,
@@ -69,7 +70,7 @@ impl<'a> Subject<'a> {
                 .insert(version.to_owned(), View::parse(json)?);
         }
         Ok(Self {
-            object: Object::parse(json)?,
+            object: ObjectMetadata::parse(json)?,
             evidence,
             page,
         })
@@ -78,23 +79,23 @@ impl<'a> Subject<'a> {
 
 pub struct Assessor<'a> {
     pub objects: Objects<'a>,
-    pub route: &'a Route,
-    memory: Memory,
+    pub plan: &'a VersionPlan,
+    rules: RuleCache,
     may_dry_run: bool,
     /// Whether each namespace is gone.
     namespaces: RefCell<BTreeMap<String, bool>>,
 }
 
 impl<'a> Assessor<'a> {
-    pub fn new(cluster: &Cluster, route: &'a Route, may_dry_run: bool) -> Self {
+    pub fn new(cluster: &Cluster, plan: &'a VersionPlan, may_dry_run: bool) -> Self {
         let objects = Objects {
             cluster: cluster.clone(),
-            crd: &route.crd,
+            crd: &plan.crd,
         };
         Self {
             objects,
-            route,
-            memory: Memory::default(),
+            plan,
+            rules: RuleCache::default(),
             may_dry_run,
             namespaces: RefCell::default(),
         }
@@ -117,7 +118,7 @@ impl<'a> Assessor<'a> {
 
     /// A notice if the conversion webhook cannot be called. A list can come from a cache and hide that.
     pub async fn dead_webhook(&self, name: &ObjectName) -> Option<Finding> {
-        let crd = &self.route.crd;
+        let crd = &self.plan.crd;
         crd.webhook.as_ref()?;
         let may_convert =
             |version: &str| crd.stored_versions.iter().any(|stored| stored != version);
@@ -133,15 +134,15 @@ impl<'a> Assessor<'a> {
             if let Err(failure @ Failure::Conversion { reached: false }) = read {
                 return Some(Finding {
                     blocks: false,
-                    ..failure.blocker(self.route, &version.name)
+                    ..failure.blocker(self.plan, &version.name)
                 });
             }
         }
         None
     }
 
-    pub async fn read(&self, name: &ObjectName) -> Result<Subject<'static>, Setback> {
-        let view = self.route.views().first().copied();
+    pub async fn read(&self, name: &ObjectName) -> Result<AssessedObject<'static>, Interruption> {
+        let view = self.plan.views().first().copied();
         let detail = if view.is_some() {
             Detail::Content
         } else {
@@ -149,31 +150,35 @@ impl<'a> Assessor<'a> {
         };
         let json = self
             .objects
-            .get(view.unwrap_or(&self.route.target), name, detail)
+            .get(view.unwrap_or(&self.plan.target), name, detail)
             .await?;
-        Ok(Subject::parse(&json, view, None)?)
+        Ok(AssessedObject::parse(&json, view, None)?)
     }
 
-    pub async fn plan(&self, subject: &mut Subject<'_>, duty: Duty<'_>) -> Result<Plan, Setback> {
+    pub async fn plan_object(
+        &self,
+        assessed: &mut AssessedObject<'_>,
+        due: Due<'_>,
+    ) -> Result<ObjectPlan, Interruption> {
         loop {
-            match plan(self.route, &subject.object, duty, &subject.evidence) {
+            match plan_object(self.plan, &assessed.object, due, &assessed.evidence) {
                 Ok(plan) => return Ok(plan),
-                Err(Question::View(version)) => self.fetch_view(subject, &version).await?,
-                Err(_) if !self.may_dry_run => return Err(Setback::NeedsDryRun),
+                Err(Question::View(version)) => self.fetch_view(assessed, &version).await?,
+                Err(_) if !self.may_dry_run => return Err(Interruption::NeedsDryRun),
                 Err(Question::Rehearsal(version)) => {
-                    self.fetch_view(subject, &version).await?;
-                    let rehearsal = self.rehearse(subject, &version).await?;
-                    subject.evidence.rehearsals.insert(version, rehearsal);
+                    self.fetch_view(assessed, &version).await?;
+                    let rehearsal = self.rehearse(assessed, &version).await?;
+                    assessed.evidence.rehearsals.insert(version, rehearsal);
                 }
                 Err(Question::Mapping(version)) => {
-                    for served in [&self.route.target, &version]
+                    for served in [&self.plan.target, &version]
                         .into_iter()
-                        .filter(|v| self.route.crd.serves(v))
+                        .filter(|v| self.plan.crd.serves(v))
                     {
-                        self.fetch_view(subject, served).await?;
+                        self.fetch_view(assessed, served).await?;
                     }
-                    let mapping = self.map(subject, &version).await?;
-                    subject.evidence.mappings.insert(version, mapping);
+                    let mapping = self.map(assessed, &version).await?;
+                    assessed.evidence.mappings.insert(version, mapping);
                 }
             }
         }
@@ -181,14 +186,14 @@ impl<'a> Assessor<'a> {
 
     pub async fn fetch_view(
         &self,
-        subject: &mut Subject<'_>,
+        assessed: &mut AssessedObject<'_>,
         version: &str,
-    ) -> Result<(), Setback> {
-        if subject.evidence.views.contains_key(version) {
+    ) -> Result<(), Interruption> {
+        if assessed.evidence.views.contains_key(version) {
             return Ok(());
         }
-        let name = subject.object.name();
-        let listed = match subject.page {
+        let name = assessed.object.name();
+        let listed = match assessed.page {
             Some(page) => page.other_view(&self.objects, version, &name).await,
             None => None,
         };
@@ -196,14 +201,18 @@ impl<'a> Assessor<'a> {
             Some(json) => View::parse(json.get().as_bytes())?,
             None => View::parse(&self.objects.get(version, &name, Detail::Content).await?)?,
         };
-        if view.resource_version() != subject.object.resource_version {
-            return Err(Setback::Stale);
+        if view.resource_version() != assessed.object.resource_version {
+            return Err(Interruption::Stale);
         }
-        subject.evidence.views.insert(version.to_owned(), view);
+        assessed.evidence.views.insert(version.to_owned(), view);
         Ok(())
     }
 
-    async fn rehearse(&self, subject: &Subject<'_>, version: &str) -> Result<Rehearsal, Setback> {
+    async fn rehearse(
+        &self,
+        assessed: &AssessedObject<'_>,
+        version: &str,
+    ) -> Result<Rehearsal, Interruption> {
         let dry_run = async |mut operations: Vec<Value>, status| {
             let is_changed = !operations.is_empty();
             // Without entries the server has far fewer conversions to make.
@@ -212,7 +221,7 @@ impl<'a> Assessor<'a> {
                 .objects
                 .dry_run_operations(
                     version,
-                    &subject.object,
+                    &assessed.object,
                     operations,
                     status,
                     Detail::Content,
@@ -221,61 +230,65 @@ impl<'a> Assessor<'a> {
             {
                 Ok(reply) => Ok(Ok(serde_json::from_slice(&reply)?)),
                 Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
-                    Ok(Err(refusal.blocker(self.route, version)))
+                    Ok(Err(refusal.blocker(self.plan, version)))
                 }
                 // Webhooks refuse values that they cannot parse.
                 Err(refusal @ Failure::Conversion { reached: true }) if is_changed => {
-                    Ok(Err(refusal.blocker(self.route, version)))
+                    Ok(Err(refusal.blocker(self.plan, version)))
                 }
-                Err(failure) => Err(Setback::from(failure)),
+                Err(failure) => Err(Interruption::from(failure)),
             }
         };
         let (Some(view), Some(defined)) = (
-            subject.evidence.views.get(version),
-            self.route.crd.version(version),
+            assessed.evidence.views.get(version),
+            self.plan.crd.version(version),
         ) else {
-            return Err(Setback::Stale);
+            return Err(Interruption::Stale);
         };
         rehearse(&view.content, defined, dry_run).await
     }
 
-    async fn map(&self, subject: &Subject<'_>, version: &str) -> Result<Mapping, Setback> {
-        let Subject {
+    async fn map(
+        &self,
+        assessed: &AssessedObject<'_>,
+        version: &str,
+    ) -> Result<Mapping, Interruption> {
+        let AssessedObject {
             object, evidence, ..
-        } = subject;
+        } = assessed;
         let content = |version: &str| evidence.views.get(version).map(|view| &view.content);
-        let target = content(&self.route.target).ok_or(Setback::Stale)?;
-        let survey = Survey::new(
-            self.route,
+        let target = content(&self.plan.target).ok_or(Interruption::Stale)?;
+        let paths = ObjectPaths::new(
+            self.plan,
             version,
             &object.entries,
             target,
             content(version),
         );
         let confirm = async || {
-            let now = Object::parse(
+            let now = ObjectMetadata::parse(
                 &self
                     .objects
-                    .get(&self.route.target, &object.name(), Detail::Metadata)
+                    .get(&self.plan.target, &object.name(), Detail::Metadata)
                     .await?,
             )?;
             if now.resource_version == object.resource_version {
                 Ok(())
             } else {
-                Err(Setback::Stale)
+                Err(Interruption::Stale)
             }
         };
-        self.memory
+        self.rules
             .map(
-                &survey,
+                &paths,
                 async |probe| self.probe(object, probe).await,
                 confirm,
             )
             .await
     }
 
-    async fn probe(&self, object: &Object, probe: Probe) -> Result<Answer, Setback> {
-        let target = &self.route.target;
+    async fn probe(&self, object: &ObjectMetadata, probe: Probe) -> Result<Answer, Interruption> {
+        let target = &self.plan.target;
         let failure = match probe {
             Probe::Apply { content, status } => {
                 match self
@@ -309,7 +322,7 @@ impl<'a> Assessor<'a> {
                         )
                         .await
                     {
-                        Ok(reply) => match Object::parse(&reply)?.entries {
+                        Ok(reply) => match ObjectMetadata::parse(&reply)?.entries {
                             entries if !entries.is_empty() => return Ok(Answer::Entries(entries)),
                             _ if tries == ERASED_REPLY_TRIES => return Ok(Answer::Unconvertible),
                             _ => {}

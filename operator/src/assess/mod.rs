@@ -3,5 +3,5 @@
 mod answers;
 mod pages;
 
-pub use answers::{Assessor, Setback, Subject};
+pub use answers::{AssessedObject, Assessor, Interruption};
 pub use pages::{Page, Pager, list_blocker};

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     cluster::{Detail, Failure, ListedPage, Objects},
-    plan::{Finding, ObjectName, Reason, Route},
+    plan::{Finding, ObjectName, Reason, VersionPlan},
 };
 
 const FIRST_PAGE: usize = 10;
@@ -17,7 +17,7 @@ const PAGE_BYTES: usize = 2 << 20;
 
 pub struct Pager<'a> {
     objects: Objects<'a>,
-    route: &'a Route,
+    plan: &'a VersionPlan,
     /// The versions whose content is wanted. The first is listed, and the others only when a plan asks.
     views: Vec<&'a str>,
     /// `None` after the last page.
@@ -36,8 +36,8 @@ pub struct Page<'a> {
 }
 
 /// The blocker for a list that failed after the object `last`.
-pub fn list_blocker(route: &Route, failure: &Failure, last: Option<&ObjectName>) -> Finding {
-    let mut blocker = failure.blocker(route, &route.target);
+pub fn list_blocker(plan: &VersionPlan, failure: &Failure, last: Option<&ObjectName>) -> Finding {
+    let mut blocker = failure.blocker(plan, &plan.target);
     let place = last.map_or("at its first object".to_owned(), |name| {
         format!("after {name}")
     });
@@ -61,10 +61,15 @@ fn named(page: ListedPage) -> serde_json::Result<Vec<(ObjectName, Box<RawValue>)
 
 impl<'a> Pager<'a> {
     /// An empty token starts at the beginning.
-    pub fn new(objects: Objects<'a>, route: &'a Route, views: Vec<&'a str>, token: String) -> Self {
+    pub fn new(
+        objects: Objects<'a>,
+        plan: &'a VersionPlan,
+        views: Vec<&'a str>,
+        token: String,
+    ) -> Self {
         Self {
             objects,
-            route,
+            plan,
             views,
             token: Some(token),
             limit: FIRST_PAGE,
@@ -94,13 +99,13 @@ impl<'a> Pager<'a> {
 
     /// One object that the webhook cannot convert fails its page, except through the version it is stored in.
     async fn fetch(&mut self, token: String) -> Result<Page<'a>, Failure> {
-        let crd = &self.route.crd;
+        let crd = &self.plan.crd;
         let detail = if self.views.is_empty() {
             Detail::Metadata
         } else {
             Detail::Content
         };
-        let preferred = self.views.first().copied().unwrap_or(&self.route.target);
+        let preferred = self.views.first().copied().unwrap_or(&self.plan.target);
         let mut others = crd
             .versions
             .iter()

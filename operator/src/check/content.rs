@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Answer, Case, Check};
+use super::{Answer, Check, CheckedCrd};
 use crate::{
     assess::{Pager, list_blocker},
     cluster::{Detail, Failure, Objects},
@@ -12,7 +12,12 @@ use crate::{
 
 type Paths = BTreeSet<String>;
 
-pub async fn judge(check: &Check<'_>, case: &Case<'_>, upgrade: Upgrade<'_>, answer: &mut Answer) {
+pub async fn judge(
+    check: &Check<'_>,
+    case: &CheckedCrd<'_>,
+    upgrade: Upgrade<'_>,
+    answer: &mut Answer,
+) {
     // A kind that cannot be listed is reported already.
     if case.snapshot.report.objects.total == 0 {
         return;
@@ -35,7 +40,7 @@ pub async fn judge(check: &Check<'_>, case: &Case<'_>, upgrade: Upgrade<'_>, ans
             && let Err(failure) =
                 compare(check, case, &comparisons, &mut found, &mut unchecked).await
         {
-            unchecked.add(None, [&list_blocker(&case.route, &failure, None)]);
+            unchecked.add(None, [&list_blocker(&case.plan, &failure, None)]);
         }
     }
     found.add(None, &endangered_entries(case, upgrade));
@@ -50,17 +55,17 @@ pub async fn judge(check: &Check<'_>, case: &Case<'_>, upgrade: Upgrade<'_>, ans
 /// All the comparisons are from one version.
 async fn compare(
     check: &Check<'_>,
-    case: &Case<'_>,
+    case: &CheckedCrd<'_>,
     comparisons: &[&Comparison<'_>],
     found: &mut Causes,
     unchecked: &mut Causes,
 ) -> Result<(), Failure> {
-    let (route, version) = (&case.route, comparisons[0].from.name.as_str());
+    let (plan, version) = (&case.plan, comparisons[0].from.name.as_str());
     let objects = Objects {
         cluster: check.cluster.clone(),
-        crd: &route.crd,
+        crd: &plan.crd,
     };
-    let mut pager = Pager::new(objects.clone(), route, vec![version], String::new());
+    let mut pager = Pager::new(objects.clone(), plan, vec![version], String::new());
     while let Some(page) = pager.next().await? {
         for (name, json) in &page.items {
             // The pager turns to another version where the webhook fails.
@@ -74,7 +79,7 @@ async fn compare(
             match view {
                 Ok(view) => found.add(Some(name), &findings(comparisons, &view, &check.allow_loss)),
                 Err(Failure::Deleted) => {}
-                Err(failure) => unchecked.add(Some(name), [&failure.blocker(route, version)]),
+                Err(failure) => unchecked.add(Some(name), [&failure.blocker(plan, version)]),
             }
         }
     }
@@ -116,7 +121,7 @@ fn findings(comparisons: &[&Comparison], view: &View, allow_loss: &Paths) -> Vec
 }
 
 /// Only a notice, since the entries cannot be converted before the release is there.
-fn endangered_entries(case: &Case, upgrade: Upgrade) -> Vec<Finding> {
+fn endangered_entries(case: &CheckedCrd, upgrade: Upgrade) -> Vec<Finding> {
     let notice = |version: &Version| {
         let (name, paths) = (&version.name, upgrade.defaults_unknown_to(&version.name));
         let rows = case

@@ -13,14 +13,14 @@ pub use references::References;
 
 use crate::{
     cluster::{Cluster, Failure},
-    plan::{Crd, Options, Route, Upgrade},
+    plan::{Crd, Options, Upgrade, VersionPlan},
     release::Release,
-    sweep::{Job, Look, Mode, Snapshot, Sweep},
+    sweep::{Job, Mode, RoundScope, Snapshot, Sweep},
 };
 
 /// What the user wants to know of one CRD.
 #[derive(Clone, Copy)]
-pub enum Ask<'a> {
+pub enum CheckQuestion<'a> {
     /// Whether anything is due or broken.
     Overview,
     Remove(&'a BTreeSet<String>),
@@ -30,7 +30,7 @@ pub enum Ask<'a> {
 
 pub struct Check<'a> {
     pub cluster: &'a Cluster,
-    pub ask: Ask<'a>,
+    pub ask: CheckQuestion<'a>,
     pub allow_loss: BTreeSet<String>,
     pub concurrency: usize,
     /// Dry runs show what a migration would meet. Whatever needs one is not safe either way.
@@ -39,30 +39,32 @@ pub struct Check<'a> {
 }
 
 /// One CRD, and what a look at its objects showed.
-struct Case<'a> {
-    ask: Ask<'a>,
+struct CheckedCrd<'a> {
+    ask: CheckQuestion<'a>,
     /// Has retired the versions that the question takes away.
-    route: Route,
+    plan: VersionPlan,
     next: Option<&'a Crd>,
     snapshot: Snapshot,
 }
 
-impl Case<'_> {
+impl CheckedCrd<'_> {
     fn upgrade(&self) -> Option<Upgrade<'_>> {
         self.next.map(|next| Upgrade {
-            now: &self.route.crd,
+            now: &self.plan.crd,
             next,
         })
     }
 
     /// Whether the question is about this version, which the CRD need not have.
     fn leaves(&self, version: &str) -> bool {
-        let Route { crd, options, .. } = &self.route;
+        let VersionPlan { crd, options, .. } = &self.plan;
         options.retire.contains(version)
             || match self.ask {
-                Ask::Overview => self.route.is_retiring(version) && version != crd.storage(),
-                Ask::Remove(_) => false,
-                Ask::Release(_) => {
+                CheckQuestion::Overview => {
+                    self.plan.is_retiring(version) && version != crd.storage()
+                }
+                CheckQuestion::Remove(_) => false,
+                CheckQuestion::Release(_) => {
                     self.hides(version)
                         || self
                             .next
@@ -99,7 +101,7 @@ impl Check<'_> {
             Err(Failure::Deleted) => {}
             Err(failure) => answer.not_checked.push(failure.general_blocker().into()),
         }
-        if let Ask::Release(release) = self.ask {
+        if let CheckQuestion::Release(release) = self.ask {
             answer
                 .problems
                 .extend(versions::used_in_input(release, name));
@@ -108,13 +110,13 @@ impl Check<'_> {
         answer
     }
 
-    async fn look(&self, name: &str) -> Result<Case<'_>, Failure> {
+    async fn look(&self, name: &str) -> Result<CheckedCrd<'_>, Failure> {
         loop {
             let (crd, _) = self.cluster.crd(name).await?;
             let (next, retire) = match self.ask {
-                Ask::Overview => (None, BTreeSet::new()),
-                Ask::Remove(versions) => (None, versions.clone()),
-                Ask::Release(release) => {
+                CheckQuestion::Overview => (None, BTreeSet::new()),
+                CheckQuestion::Remove(versions) => (None, versions.clone()),
+                CheckQuestion::Release(release) => {
                     let next = release.crds.get(name).map(|upcoming| &upcoming.crd);
                     (
                         next,
@@ -123,7 +125,7 @@ impl Check<'_> {
                     )
                 }
             };
-            let route = Route::new(
+            let plan = VersionPlan::new(
                 crd,
                 Options {
                     retire,
@@ -131,18 +133,18 @@ impl Check<'_> {
                     ..Options::default()
                 },
             );
-            let mut case = Case {
+            let mut case = CheckedCrd {
                 ask: self.ask,
-                route,
+                plan,
                 next,
                 snapshot: Snapshot::default(),
             };
             let mut sweep = Sweep::new(self.job(&case).await, None);
             case.snapshot = sweep
-                .round(self.cluster, Look::Rescan, self.cluster.stop(), &drop)
+                .round(self.cluster, RoundScope::Rescan, self.cluster.stop(), &drop)
                 .await?;
-            let Case {
-                route: Route { crd, .. },
+            let CheckedCrd {
+                plan: VersionPlan { crd, .. },
                 snapshot,
                 ..
             } = &case;
@@ -153,20 +155,20 @@ impl Check<'_> {
     }
 
     /// The migration that would make the versions removable, without its writes.
-    async fn job(&self, case: &Case<'_>) -> Job {
-        let Route {
+    async fn job(&self, case: &CheckedCrd<'_>) -> Job {
+        let VersionPlan {
             crd,
             target,
             options,
             ..
-        } = &case.route;
+        } = &case.plan;
         let names = crd.versions.iter().map(|version| version.name.clone());
         let retire: BTreeSet<_> = names
             .filter(|name| case.leaves(name) && name != target && name != crd.storage())
             .collect();
         // Without a webhook, the schemas alone say what would be lost.
-        let wants_dry_runs =
-            crd.webhook.is_some() && (!retire.is_empty() || matches!(self.ask, Ask::Overview));
+        let wants_dry_runs = crd.webhook.is_some()
+            && (!retire.is_empty() || matches!(self.ask, CheckQuestion::Overview));
         let dry_runs = wants_dry_runs
             && self.may_dry_run
             && self.cluster.check_rights(crd, false).await.is_ok();

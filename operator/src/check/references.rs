@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use restow_crds::Cause;
 use serde::Deserialize;
 
-use super::Case;
+use super::CheckedCrd;
 use crate::{
     cluster::{Cluster, Failure, Listable},
     plan::{Finding, ObjectName, Reason},
@@ -120,8 +120,8 @@ impl References {
         }
     }
 
-    pub(super) fn problems(&self, case: &Case) -> Vec<Cause> {
-        let crd = &case.route.crd;
+    pub(super) fn problems(&self, case: &CheckedCrd) -> Vec<Cause> {
+        let crd = &case.plan.crd;
         let problem = |(owner, (count, names)): (&OwnerType, &(i64, Vec<String>))| {
             let version = crd.version_in(&owner.api_version);
             let message = format!(

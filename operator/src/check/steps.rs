@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use kube::core::Version as KubeVersion;
 use serde_json::json;
 
-use super::{Answer, Ask, Case, answer::Step};
-use crate::plan::{Crd, Reason, Route, allow_flags, shell_quoted};
+use super::{Answer, CheckQuestion, CheckedCrd, answer::Step};
+use crate::plan::{Crd, Reason, VersionPlan, allow_flags, shell_quoted};
 
 fn step(text: impl Into<String>, command: Option<String>) -> Step {
     Step {
@@ -15,7 +15,7 @@ fn step(text: impl Into<String>, command: Option<String>) -> Step {
     }
 }
 
-pub fn steps(case: &Case, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec<Step> {
+pub fn steps(case: &CheckedCrd, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec<Step> {
     let has = |reason: Reason| answer.problems.iter().any(|cause| reason.is_of(cause));
     let due = [
         Reason::RetiringTarget,
@@ -23,23 +23,22 @@ pub fn steps(case: &Case, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec
         Reason::StillNamed,
         Reason::RemovedVersion,
     ];
-    if has(Reason::ListFailed) || case.hides(case.route.crd.storage()) || !due.into_iter().any(has)
-    {
+    if has(Reason::ListFailed) || case.hides(case.plan.crd.storage()) || !due.into_iter().any(has) {
         return Vec::new();
     }
-    let (route, mut steps) = (&case.route, Vec::new());
+    let (plan, mut steps) = (&case.plan, Vec::new());
     if has(Reason::RetiringTarget) {
-        steps.push(switch_storage(route, case.next));
+        steps.push(switch_storage(plan, case.next));
     }
-    let mut retire = route.options.retire.clone();
+    let mut retire = plan.options.retire.clone();
     retire.extend(
         answer
             .managers
             .iter()
             .map(|row| row.version.clone())
-            .filter(|version| route.must_wait_for(version)),
+            .filter(|version| plan.must_wait_for(version)),
     );
-    retire.retain(|version| route.crd.serves(version));
+    retire.retain(|version| plan.crd.serves(version));
     if !retire.is_empty() {
         let versions = Vec::from_iter(retire.iter().cloned()).join(" and ");
         steps.push(step(
@@ -55,24 +54,24 @@ pub fn steps(case: &Case, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec
         .chain([allow_flags(allow_loss)]);
     let command = format!(
         "restow migrate {} {}",
-        route.crd.name,
+        plan.crd.name,
         Vec::from_iter(flags).join(" ")
     );
     steps.push(step("Migrate.", Some(command.trim_end().to_owned())));
-    if matches!(case.ask, Ask::Release(_)) {
+    if matches!(case.ask, CheckQuestion::Release(_)) {
         steps.push(step("Apply the release.", None));
     }
     steps
 }
 
 /// A release that takes away today's storage version has jumped over the step in which both exist.
-fn switch_storage(route: &Route, next: Option<&Crd>) -> Step {
-    let (now, old) = (&route.crd, route.crd.storage());
+fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
+    let (now, old) = (&plan.crd, plan.crd.storage());
     let generation = |name: &str| KubeVersion::parse(name).generation();
     let staying = now
         .versions
         .iter()
-        .filter(|version| version.served && !route.options.retire.contains(&version.name));
+        .filter(|version| version.served && !plan.options.retire.contains(&version.name));
     let best = staying
         .map(|version| version.name.as_str())
         .max_by_key(|name| KubeVersion::parse(name).priority());

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use restow_crds::{Cause, ManagerEntries, Report, VersionReport};
 
-use super::{Answer, Ask, Case};
+use super::{Answer, CheckQuestion, CheckedCrd};
 use crate::{
     plan::{Finding, Reason},
     release::Release,
@@ -12,7 +12,7 @@ use crate::{
 
 const MANAGERS_NAMED: usize = 20;
 
-pub fn judge(case: &Case, answer: &mut Answer) {
+pub fn judge(case: &CheckedCrd, answer: &mut Answer) {
     let Report {
         storage_version,
         stored_versions,
@@ -33,8 +33,8 @@ pub fn judge(case: &Case, answer: &mut Answer) {
     let findings = versions
         .iter()
         .flat_map(|version| about(case, version))
-        .chain(case.route.unknown_versions());
-    let vanishes = matches!(case.ask, Ask::Release(_)) && case.next.is_none();
+        .chain(case.plan.unknown_versions());
+    let vanishes = matches!(case.ask, CheckQuestion::Release(_)) && case.next.is_none();
     for finding in findings.chain(vanishes.then(|| crd_dropped(objects.total))) {
         if finding.blocks {
             &mut answer.problems
@@ -46,11 +46,11 @@ pub fn judge(case: &Case, answer: &mut Answer) {
     sort_causes(case, answer);
 }
 
-fn about(case: &Case, version: &VersionReport) -> Vec<Finding> {
-    let (route, name) = (&case.route, version.name.as_str());
+fn about(case: &CheckedCrd, version: &VersionReport) -> Vec<Finding> {
+    let (plan, name) = (&case.plan, version.name.as_str());
     let (is_storage, is_overview) = (
-        name == route.crd.storage(),
-        matches!(case.ask, Ask::Overview),
+        name == plan.crd.storage(),
+        matches!(case.ask, CheckQuestion::Overview),
     );
     let rows: Vec<_> = case
         .snapshot
@@ -69,7 +69,7 @@ fn about(case: &Case, version: &VersionReport) -> Vec<Finding> {
                 format!("{name} is unserved already, and still stored or named by entries.");
             let remedy = format!(
                 "Run `restow migrate {}` before a release drops it.",
-                route.crd.name
+                plan.crd.name
             );
             findings.push(Finding::notice(Reason::StillStored, message, remedy).by(managers()));
         }
@@ -85,7 +85,7 @@ fn about(case: &Case, version: &VersionReport) -> Vec<Finding> {
             ..still_named(name, &rows).by(managers())
         }));
     }
-    if is_storage || name == route.target {
+    if is_storage || name == plan.target {
         findings.push(Finding::retiring_target(name, is_storage));
     } else if version.stored {
         findings.push(still_stored(name));
@@ -135,13 +135,13 @@ fn crd_dropped(objects: i64) -> Finding {
 }
 
 /// Sorts what the sweep found by what it means for the question.
-fn sort_causes(case: &Case, answer: &mut Answer) {
-    let (snapshot, is_overview) = (&case.snapshot, matches!(case.ask, Ask::Overview));
+fn sort_causes(case: &CheckedCrd, answer: &mut Answer) {
+    let (snapshot, is_overview) = (&case.snapshot, matches!(case.ask, CheckQuestion::Overview));
     let is = |cause: &Cause, reasons: &[Reason]| reasons.iter().any(|reason| reason.is_of(cause));
     let names_removed = answer
         .managers
         .iter()
-        .any(|row| case.route.crd.version(&row.version).is_none());
+        .any(|row| case.plan.crd.version(&row.version).is_none());
     let is_problem = |cause: &Cause| {
         Reason::ListFailed.is_of(cause)
             || (is_overview && is(cause, &Reason::BREAKAGE))

@@ -17,10 +17,10 @@ use super::{
     verdicts::Verdicts,
 };
 use crate::{
-    check::{Answer, Ask, Check, References, Verdict},
+    check::{Answer, Check, CheckQuestion, References, Verdict},
     cluster::Cluster,
     release::Release,
-    sweep::Gate,
+    sweep::StartLimiter,
 };
 
 const MAX_PAUSE: Duration = Duration::from_secs(15);
@@ -32,9 +32,9 @@ pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
         .until(stop_on_signal()?);
     let remove = BTreeSet::from_iter(arguments.remove.iter().cloned());
     let ask = match &release {
-        Some(release) => Ask::Release(release),
-        None if remove.is_empty() => Ask::Overview,
-        None => Ask::Remove(&remove),
+        Some(release) => CheckQuestion::Release(release),
+        None if remove.is_empty() => CheckQuestion::Overview,
+        None => CheckQuestion::Remove(&remove),
     };
     let names = names(&cluster, &arguments, release.as_ref()).await?;
     let mut verdicts = cluster
@@ -99,7 +99,7 @@ async fn names(
 async fn poll(
     cluster: &Cluster,
     arguments: &CheckArgs,
-    ask: Ask<'_>,
+    ask: CheckQuestion<'_>,
     all: BTreeSet<String>,
 ) -> Verdicts {
     let (deadline, mut pause) = (
@@ -111,7 +111,7 @@ async fn poll(
             crds: BTreeMap::new(),
             not_checked: Vec::new(),
         },
-        Gate::new(),
+        StartLimiter::new(),
     );
     let (mut unsafe_ones, mut announced) = (BTreeSet::new(), false);
     loop {

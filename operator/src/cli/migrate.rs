@@ -19,7 +19,7 @@ use crate::{
     cluster::{Cluster, Failure},
     plan::{Options, Reason, Upgrade},
     release::Release,
-    sweep::{Gate, Job, Look, Mode, Snapshot, Sweep},
+    sweep::{Job, Mode, RoundScope, Snapshot, StartLimiter, Sweep},
 };
 
 const MAX_PAUSE: Duration = Duration::from_secs(8);
@@ -44,7 +44,7 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
         jobs => jobs?,
     };
 
-    let (progress, gate) = (Progress::new(), Gate::new());
+    let (progress, gate) = (Progress::new(), StartLimiter::new());
     let sweeps = jobs.into_iter().map(async |job| {
         (
             job.crd.clone(),
@@ -144,7 +144,7 @@ async fn names_a_removed_version(cluster: &Cluster, crd: &str) -> Result<bool, C
         backup: None,
     };
     let snapshot = Sweep::new(job, None)
-        .round(cluster, Look::Rescan, cluster.stop(), &drop)
+        .round(cluster, RoundScope::Rescan, cluster.stop(), &drop)
         .await;
     Ok(snapshot
         .map_err(|failure| explain(cluster, failure))?
@@ -165,7 +165,7 @@ async fn finish(
     );
     let show = |snapshot: Snapshot| line.borrow_mut().show(&snapshot);
     let mut sweep = Sweep::new(job, None);
-    let mut snapshot = sweep.round(cluster, Look::Retry, stop, &show).await?;
+    let mut snapshot = sweep.round(cluster, RoundScope::Retry, stop, &show).await?;
     let mut pause = Duration::from_millis(250);
     while writes
         && snapshot.report.state == State::Blocked
@@ -180,7 +180,7 @@ async fn finish(
         && sweep.time_without_progress() < cluster.patience()
         && stop.run_until_cancelled(sleep(pause)).await.is_some()
     {
-        snapshot = match sweep.round(cluster, Look::Retry, stop, &show).await {
+        snapshot = match sweep.round(cluster, RoundScope::Retry, stop, &show).await {
             Err(Failure::Stopped) => break,
             next => next?,
         };

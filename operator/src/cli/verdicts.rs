@@ -13,7 +13,7 @@ use super::{
     output::{cause, listed, managers, table, write_lines, write_out},
 };
 use crate::{
-    check::{Answer, Ask, Verdict},
+    check::{Answer, CheckQuestion, Verdict},
     plan::Reason,
 };
 
@@ -36,14 +36,14 @@ impl Verdicts {
             .fold(Verdict::of(&[], &self.not_checked), Verdict::max)
     }
 
-    pub fn print(&self, ask: Ask, format: Format) -> io::Result<()> {
+    pub fn print(&self, ask: CheckQuestion, format: Format) -> io::Result<()> {
         if format == Format::Json {
             let (crds, verdict) = (Vec::from_iter(self.crds.values()), self.verdict());
             let report = json!({"verdict": verdict, "crds": crds, "notChecked": self.not_checked, "notes": [NO_TRACE]});
             return write_out(&format!("{report:#}"));
         }
         let mut parts = match ask {
-            Ask::Overview => self.overview(),
+            CheckQuestion::Overview => self.overview(),
             _ => self
                 .crds
                 .values()
@@ -156,7 +156,7 @@ fn data_at_risk(answer: &Answer) -> String {
     }
 }
 
-fn in_full(answer: &Answer, ask: Ask) -> Vec<String> {
+fn in_full(answer: &Answer, ask: CheckQuestion) -> Vec<String> {
     let groups = [
         ("Problem", &answer.problems),
         ("Blocker", &answer.blockers),
@@ -172,8 +172,10 @@ fn in_full(answer: &Answer, ask: Ask) -> Vec<String> {
         lines.extend(step.command.iter().map(|command| format!("    {command}")));
     }
     let heading = match (ask, answer.verdict) {
-        (Ask::Remove(versions), Verdict::Safe) => format!("removable: {}", listed(versions)),
-        (Ask::Remove(versions), Verdict::NotSafe) => {
+        (CheckQuestion::Remove(versions), Verdict::Safe) => {
+            format!("removable: {}", listed(versions))
+        }
+        (CheckQuestion::Remove(versions), Verdict::NotSafe) => {
             format!("not safe to remove {}", listed(versions))
         }
         (_, Verdict::Safe) if lines.is_empty() => return lines,

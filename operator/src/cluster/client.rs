@@ -38,7 +38,7 @@ pub struct Connection {
 }
 
 /// Is told of every request that was sent: what it was, its result, and how long it took.
-pub type Observer = Box<dyn Fn(&Call, &'static str, Duration)>;
+pub type Observer = Box<dyn Fn(&ApiRequest, &'static str, Duration)>;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -56,7 +56,7 @@ struct Shared {
     observer: Observer,
 }
 
-pub struct Call {
+pub struct ApiRequest {
     /// A label for metrics.
     pub verb: &'static str,
     /// It changes a custom resource.
@@ -73,7 +73,7 @@ pub struct Reply {
     pub date: Option<SystemTime>,
 }
 
-impl Call {
+impl ApiRequest {
     pub fn new(verb: &'static str, method: Method, segments: &[&str]) -> Self {
         let path: String = segments
             .iter()
@@ -175,7 +175,7 @@ impl Cluster {
         }
     }
 
-    pub async fn send(&self, call: &Call) -> Result<Reply, Failure> {
+    pub async fn send(&self, call: &ApiRequest) -> Result<Reply, Failure> {
         let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
         let mut delays = backoff
             .with_max_delay(Duration::from_secs(3))
@@ -238,7 +238,7 @@ impl Cluster {
     }
 
     /// Outside the budget, and with no retry.
-    pub(super) async fn once(&self, call: &Call) -> Result<Reply, Failure> {
+    pub(super) async fn once(&self, call: &ApiRequest) -> Result<Reply, Failure> {
         let started = Instant::now();
         let timed_out = |_| Err(Failure::Unavailable("no answer in time".to_owned()));
         let result = timeout(DEADLINE, self.exchange(call))
@@ -252,7 +252,7 @@ impl Cluster {
         result
     }
 
-    async fn exchange(&self, call: &Call) -> Result<Reply, Failure> {
+    async fn exchange(&self, call: &ApiRequest) -> Result<Reply, Failure> {
         let mut request = Request::builder()
             .method(&call.method)
             .uri(&call.uri)

@@ -10,14 +10,14 @@ use k8s_openapi::{
 use kube::core::ObjectList;
 use serde_json::json;
 
-use super::{Call, Cluster, Failure, objects::METADATA};
-use crate::plan::{Crd, CrdHead, OWN_MANAGER, Object};
+use super::{ApiRequest, Cluster, Failure, objects::METADATA};
+use crate::plan::{Crd, CrdHead, OWN_MANAGER, ObjectMetadata};
 
 const GROUP: &str = "apiextensions.k8s.io";
 const PLURAL: &str = "customresourcedefinitions";
 
-fn call(verb: &'static str, method: Method, rest: &[&str]) -> Call {
-    Call::new(
+fn call(verb: &'static str, method: Method, rest: &[&str]) -> ApiRequest {
+    ApiRequest::new(
         verb,
         method,
         &[&["apis", GROUP, "v1", PLURAL], rest].concat(),
@@ -45,7 +45,7 @@ impl Cluster {
             .await
         {
             Err(Failure::Deleted) => return Ok(false),
-            reply => Object::parse(&reply?.body)?,
+            reply => ObjectMetadata::parse(&reply?.body)?,
         };
         Ok(now.uid == crd.uid && now.generation == crd.generation)
     }
@@ -85,7 +85,7 @@ impl Cluster {
     /// Whether discovery shows the storage version. An unserved one may have no hash, which counts as agreeing.
     pub async fn discovery_agrees(&self, crd: &Crd, served: &str) -> Result<bool, Failure> {
         let listed: APIResourceList = match self
-            .send(&Call::new(
+            .send(&ApiRequest::new(
                 "get",
                 Method::GET,
                 &["apis", &crd.group, served],
@@ -132,7 +132,7 @@ impl Cluster {
             on_kind.into_iter().chain(on_status).chain(on_crd)
         {
             let attributes = json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name});
-            let review = Call::new(
+            let review = ApiRequest::new(
                 "review",
                 Method::POST,
                 &[

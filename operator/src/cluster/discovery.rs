@@ -4,7 +4,7 @@ use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 
 use super::{
-    Call, Cluster, Failure, ListedPage,
+    ApiRequest, Cluster, Failure, ListedPage,
     objects::{METADATA, METADATA_LIST},
 };
 
@@ -16,13 +16,13 @@ pub struct Listable {
     plural: String,
 }
 
-fn call(verb: &'static str, api_version: &str, plural: Option<&str>) -> Call {
+fn call(verb: &'static str, api_version: &str, plural: Option<&str>) -> ApiRequest {
     let root = if api_version.contains('/') {
         "apis"
     } else {
         "api"
     };
-    Call::new(
+    ApiRequest::new(
         verb,
         Method::GET,
         &Vec::from_iter(
@@ -37,15 +37,15 @@ fn call(verb: &'static str, api_version: &str, plural: Option<&str>) -> Call {
 impl Cluster {
     /// Whether the server says that there is no such namespace.
     pub async fn lacks_namespace(&self, name: &str) -> bool {
-        let get =
-            Call::new("get", Method::GET, &["api", "v1", "namespaces", name]).accept(METADATA);
+        let get = ApiRequest::new("get", Method::GET, &["api", "v1", "namespaces", name])
+            .accept(METADATA);
         matches!(self.send(&get).await, Err(Failure::NamespaceGone))
     }
 
     /// Every served `apiVersion`. Each group's preferred one comes before its others.
     pub async fn api_versions(&self) -> Result<Vec<String>, Failure> {
         let listed: APIGroupList = self
-            .send(&Call::new("get", Method::GET, &["apis"]))
+            .send(&ApiRequest::new("get", Method::GET, &["apis"]))
             .await?
             .json()?;
         let versions = listed

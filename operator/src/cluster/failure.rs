@@ -8,7 +8,7 @@ use kube::core::{Status, response::StatusCause};
 use serde_json::json;
 
 use super::validation;
-use crate::plan::{Finding, Reason, Route, shell_quoted};
+use crate::plan::{Finding, Reason, VersionPlan, shell_quoted};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -166,8 +166,8 @@ impl Failure {
     }
 
     /// The blocker for an object whose request, through `version`, failed like this.
-    pub fn blocker(&self, route: &Route, version: &str) -> Finding {
-        let Route { crd, .. } = route;
+    pub fn blocker(&self, plan: &VersionPlan, version: &str) -> Finding {
+        let VersionPlan { crd, .. } = plan;
         match self {
             Self::Conflict(_) | Self::Unconfirmed => Finding::contended(),
             Self::NamespaceGone => Finding::blocker(

@@ -4,13 +4,13 @@ use http::Method;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::json;
 
-use super::{Call, Cluster, Failure};
+use super::{ApiRequest, Cluster, Failure};
 
 const NAME: &str = "restow";
 
 impl Cluster {
     /// In the namespace of the pod, or of the kubeconfig's context.
-    fn lease_call(&self, method: Method, name: &[&str]) -> Call {
+    fn lease_call(&self, method: Method, name: &[&str]) -> ApiRequest {
         let client = self.client();
         let leases = [
             "apis",
@@ -20,7 +20,7 @@ impl Cluster {
             client.default_namespace(),
             "leases",
         ];
-        Call::new("lease", method, &[&leases, name].concat())
+        ApiRequest::new("lease", method, &[&leases, name].concat())
     }
 
     /// One with no `resourceVersion` if there is none yet.

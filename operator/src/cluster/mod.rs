@@ -11,7 +11,7 @@ mod pace;
 mod transport;
 mod validation;
 
-pub use client::{Call, Cluster, Connection, Observer};
+pub use client::{ApiRequest, Cluster, Connection, Observer};
 pub use discovery::Listable;
 pub use failure::Failure;
 pub use objects::{Detail, ListedPage, Objects, Patch};

@@ -5,8 +5,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Call, Cluster, Failure};
-use crate::plan::{Crd, Entry, OWN_MANAGER, Object, ObjectName};
+use super::{ApiRequest, Cluster, Failure};
+use crate::plan::{Crd, Entry, OWN_MANAGER, ObjectMetadata, ObjectName};
 
 pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 pub(super) const METADATA_LIST: &str =
@@ -49,17 +49,17 @@ impl Objects<'_> {
         version: &str,
         name: &ObjectName,
         status: bool,
-    ) -> Call {
+    ) -> ApiRequest {
         let mut segments = vec!["apis", &self.crd.group, version];
         if self.crd.namespaced {
             segments.extend(["namespaces", &name.namespace]);
         }
         segments.extend([self.crd.plural.as_str(), &name.name]);
         segments.extend(status.then_some("status"));
-        Call::new(verb, method, &segments)
+        ApiRequest::new(verb, method, &segments)
     }
 
-    async fn send(&self, call: Call, detail: Detail) -> Result<Vec<u8>, Failure> {
+    async fn send(&self, call: ApiRequest, detail: Detail) -> Result<Vec<u8>, Failure> {
         let call = if detail == Detail::Metadata {
             call.accept(METADATA)
         } else {
@@ -76,7 +76,7 @@ impl Objects<'_> {
         token: &str,
         limit: usize,
     ) -> Result<ListedPage, Failure> {
-        let call = Call::new(
+        let call = ApiRequest::new(
             "list",
             Method::GET,
             &["apis", &self.crd.group, version, &self.crd.plural],
@@ -105,7 +105,11 @@ impl Objects<'_> {
     }
 
     /// Any patch stores the object anew. This one also replaces its entries, and never carries spec or status.
-    pub async fn rewrite(&self, object: &Object, patch: Patch<'_>) -> Result<Vec<u8>, Failure> {
+    pub async fn rewrite(
+        &self,
+        object: &ObjectMetadata,
+        patch: Patch<'_>,
+    ) -> Result<Vec<u8>, Failure> {
         // The server ignores an empty list of entries, and clears them for a list of one empty entry.
         let entries = if patch.entries.is_empty() {
             json!([{}])
@@ -130,7 +134,13 @@ impl Objects<'_> {
         .await
     }
 
-    fn dry_run(&self, verb: &'static str, version: &str, object: &Object, status: bool) -> Call {
+    fn dry_run(
+        &self,
+        verb: &'static str,
+        version: &str,
+        object: &ObjectMetadata,
+        status: bool,
+    ) -> ApiRequest {
         let call = self.call(verb, Method::PATCH, version, &object.name(), status);
         call.query("dryRun", "All")
             .query("fieldManager", PROBE_MANAGER)
@@ -139,7 +149,7 @@ impl Objects<'_> {
     pub async fn dry_run_apply(
         &self,
         version: &str,
-        object: &Object,
+        object: &ObjectMetadata,
         content: &Value,
         status: bool,
     ) -> Result<(), Failure> {
@@ -153,7 +163,7 @@ impl Objects<'_> {
     pub async fn dry_run_operations(
         &self,
         version: &str,
-        object: &Object,
+        object: &ObjectMetadata,
         mut operations: Vec<Value>,
         status: bool,
         reply: Detail,

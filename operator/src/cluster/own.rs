@@ -5,11 +5,11 @@ use kube::Resource;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Call, Cluster, Failure};
-use crate::plan::{OWN_MANAGER, Object};
+use super::{ApiRequest, Cluster, Failure};
+use crate::plan::{OWN_MANAGER, ObjectMetadata};
 
-fn call<K: Resource<DynamicType = ()>>(method: Method, rest: &[&str]) -> Call {
-    Call::new(
+fn call<K: Resource<DynamicType = ()>>(method: Method, rest: &[&str]) -> ApiRequest {
+    ApiRequest::new(
         "report",
         method,
         &[
@@ -26,12 +26,12 @@ impl Cluster {
         &self,
         path: &[&str],
         mut body: Value,
-    ) -> Result<Object, Failure> {
+    ) -> Result<ObjectMetadata, Failure> {
         (body["apiVersion"], body["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
         let apply = call::<K>(Method::PATCH, path)
             .query("fieldManager", OWN_MANAGER)
             .query("force", "true");
-        Ok(Object::parse(
+        Ok(ObjectMetadata::parse(
             &self
                 .send(&apply.body("application/apply-patch+yaml", &body))
                 .await?
@@ -43,7 +43,7 @@ impl Cluster {
         &self,
         name: &str,
         owner: Value,
-    ) -> Result<Object, Failure> {
+    ) -> Result<ObjectMetadata, Failure> {
         self.apply::<K>(
             &[name],
             json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": {}}),
@@ -55,7 +55,7 @@ impl Cluster {
         &self,
         name: &str,
         status: &impl Serialize,
-    ) -> Result<Object, Failure> {
+    ) -> Result<ObjectMetadata, Failure> {
         self.apply::<K>(
             &[name, "status"],
             json!({"metadata": {"name": name}, "status": status}),
@@ -74,7 +74,7 @@ impl Cluster {
 
     /// Events about cluster-scoped objects go in the namespace `default`.
     pub async fn create_event(&self, event: &Value) -> Result<(), Failure> {
-        let create = Call::new(
+        let create = ApiRequest::new(
             "report",
             Method::POST,
             &[

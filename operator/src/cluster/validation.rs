@@ -7,7 +7,7 @@ use kube::core::response::StatusCause;
 use serde::de::IgnoredAny;
 
 use crate::{
-    fields::{Path, Schema, Step, spell},
+    fields::{Path, Schema, Step, display_path},
     plan::{Finding, Reason},
 };
 
@@ -40,7 +40,7 @@ fn quote(cause: &StatusCause, schema: &Schema) -> (String, String) {
     let place = if path.is_empty() {
         "(root)".to_owned()
     } else {
-        spell(&path, schema)
+        display_path(&path, schema)
     };
     (place, rule(&cause.message, &path, schema))
 }

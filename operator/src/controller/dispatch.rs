@@ -37,7 +37,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Context, REQUEST_ANNOTATION,
-    orders::{Policy, order},
+    policies::{Policy, order},
     status::policy_status,
     worker::{Assignment, Worker},
 };

@@ -9,7 +9,7 @@ use prometheus::{
 };
 use restow_crds::Report;
 
-use super::status::Standing;
+use super::status::CrdState;
 use crate::cluster::Observer;
 
 /// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are summed.
@@ -173,7 +173,7 @@ impl Metrics {
         series: &mut CrdSeries,
         crd: &str,
         report: &Report,
-        standing: Standing,
+        standing: CrdState,
         success: Option<Time>,
     ) {
         // Scrapes run on this thread too, so none sees the gap.

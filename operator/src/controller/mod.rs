@@ -3,7 +3,7 @@
 mod dispatch;
 mod election;
 mod metrics;
-mod orders;
+mod policies;
 mod record;
 mod serve;
 mod status;
@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::{dispatch::Dispatcher, election::Election};
-use crate::{cluster::Cluster, plan::Options, selection::Selection, sweep::Gate};
+use crate::{cluster::Cluster, plan::Options, selection::Selection, sweep::StartLimiter};
 
 const PAUSED_ANNOTATION: &str = "restow.dev/paused";
 const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
@@ -39,7 +39,7 @@ struct Context {
     cluster: Cluster,
     settings: Settings,
     metrics: Metrics,
-    gate: Gate,
+    gate: StartLimiter,
 }
 
 /// Returns once `stop` is cancelled and the rewrites under way have finished.
@@ -60,7 +60,7 @@ pub async fn run(
             cluster,
             settings,
             metrics,
-            gate: Gate::new(),
+            gate: StartLimiter::new(),
         }),
         ready,
     );

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::{
     Context,
     metrics::CrdSeries,
-    orders::Order,
-    status::{Standing, Summary, bounded, now, removable},
+    policies::Instruction,
+    status::{CrdState, Summary, bounded, now, removable},
     worker::Assignment,
 };
 use crate::{
@@ -91,7 +91,7 @@ impl Record {
             return;
         };
         let summary = Summary::new(
-            Standing::Sweeping,
+            CrdState::Sweeping,
             "CrdChanged",
             "The CRD has changed, and is being looked at again.",
         );
@@ -113,7 +113,7 @@ impl Record {
         let is_new = |status: &StorageMigrationStatus| {
             status.report.crd_generation != snapshot.report.crd_generation
         };
-        let is_working = !snapshot.complete && matches!(assignment.order, Order::Migrate(_));
+        let is_working = !snapshot.complete && matches!(assignment.order, Instruction::Migrate(_));
         let has_begun =
             snapshot.report.state == State::Settling || snapshot.report.objects.rewritten > 0;
         if (is_working && has_begun) || self.written.as_ref().is_some_and(is_new) {
@@ -129,7 +129,7 @@ impl Record {
     }
 
     async fn publish(&mut self, assignment: &Assignment, snapshot: Snapshot) {
-        if assignment.order == Order::NotSelected
+        if assignment.order == Instruction::NotSelected
             && snapshot.has_blocker(Reason::Forbidden)
             && self.written.is_none()
         {
@@ -147,11 +147,11 @@ impl Record {
         let is_broken =
             !snapshot.report.blockers.is_empty() || snapshot.breakage().next().is_some();
         let needs_record =
-            self.written.is_some() || is_due || is_broken || summary.standing == Standing::Stalled;
+            self.written.is_some() || is_due || is_broken || summary.standing == CrdState::Stalled;
         self.log(&summary, &snapshot, needs_record);
 
         let conditions = summary.conditions(&previous.conditions, Some(1));
-        let is_ready = summary.standing == Standing::Ready;
+        let is_ready = summary.standing == CrdState::Ready;
         let success = if is_ready {
             Some(conditions[0].last_transition_time.clone())
         } else {
@@ -184,7 +184,7 @@ impl Record {
                 .filter(|request| !request.is_empty()),
             checkpoint: snapshot.checkpoint,
         };
-        if !matches!(assignment.order, Order::Migrate(_)) {
+        if !matches!(assignment.order, Instruction::Migrate(_)) {
             // A look that writes nothing leaves the record of the last sweep as it is.
             status.checkpoint = previous.checkpoint;
             status.report.converted_managers = previous.report.converted_managers;
@@ -278,7 +278,7 @@ impl Record {
     }
 
     async fn announce(&self, uid: &str, summary: &Summary) {
-        let is_warning = matches!(summary.standing, Standing::Stalled | Standing::Retrying);
+        let is_warning = matches!(summary.standing, CrdState::Stalled | CrdState::Retrying);
         let event = json!({
             "metadata": {"generateName": "restow-"},
             "eventTime": MicroTime(Timestamp::now()),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use restow_crds::{Cause, MigrationPolicy, MigrationPolicyStatus, Report, State};
 
-use super::orders::{Order, Policy};
+use super::policies::{Instruction, Policy};
 use crate::{
     plan::{CrdHead, Reason},
     sweep::Snapshot,
@@ -20,7 +20,7 @@ pub const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Who must act. It is the `state` label in metrics.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
+pub enum CrdState {
     Ready,
     Settling,
     Sweeping,
@@ -33,7 +33,7 @@ pub enum Standing {
 }
 
 pub struct Summary {
-    pub standing: Standing,
+    pub standing: CrdState,
     pub reason: String,
     pub message: String,
     /// A selected CRD cannot go on until a person acts.
@@ -41,7 +41,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub fn new(standing: Standing, reason: &str, message: impl Into<String>) -> Self {
+    pub fn new(standing: CrdState, reason: &str, message: impl Into<String>) -> Self {
         Self {
             standing,
             reason: reason.to_owned(),
@@ -50,7 +50,7 @@ impl Summary {
         }
     }
 
-    fn of_cause(standing: Standing, cause: &Cause) -> Self {
+    fn of_cause(standing: CrdState, cause: &Cause) -> Self {
         let mut named = String::new();
         for (label, items) in [("Objects", &cause.objects), ("Managers", &cause.managers)] {
             let more = if items.len() > 3 { " and more" } else { "" };
@@ -67,12 +67,12 @@ impl Summary {
             format!("{}{named} {}", cause.message, cause.remedy),
         );
         Self {
-            needs_a_person: standing != Standing::Retrying,
+            needs_a_person: standing != CrdState::Retrying,
             ..summary
         }
     }
 
-    pub fn of(snapshot: &Snapshot, order: &Order) -> Self {
+    pub fn of(snapshot: &Snapshot, order: &Instruction) -> Self {
         let report = &snapshot.report;
         let waits =
             |cause: &&Cause| Reason::StillServed.is_of(cause) || Reason::StillWritten.is_of(cause);
@@ -81,66 +81,66 @@ impl Summary {
         let broken = snapshot.breakage().next().map(|cause| {
             Self::of_cause(
                 if passes(&cause) {
-                    Standing::Retrying
+                    CrdState::Retrying
                 } else {
-                    Standing::Stalled
+                    CrdState::Stalled
                 },
                 cause,
             )
         });
         match (order, report.state) {
-            (Order::Stalled(finding), _) => {
+            (Instruction::Stalled(finding), _) => {
                 let message = format!("{} {}", finding.message, finding.remedy);
                 Self {
                     needs_a_person: true,
-                    ..Self::new(Standing::Stalled, &finding.reason.to_string(), message)
+                    ..Self::new(CrdState::Stalled, &finding.reason.to_string(), message)
                 }
             }
-            (Order::NotSelected, _) | (_, State::Done) if let Some(broken) = broken => broken,
+            (Instruction::NotSelected, _) | (_, State::Done) if let Some(broken) = broken => broken,
             (_, State::Done) => match report.notices.iter().find(waits) {
                 Some(returned) => Self {
                     needs_a_person: false,
-                    ..Self::of_cause(Standing::Waiting, returned)
+                    ..Self::of_cause(CrdState::Waiting, returned)
                 },
-                None => Self::new(Standing::Ready, "Done", done(report)),
+                None => Self::new(CrdState::Ready, "Done", done(report)),
             },
-            (Order::Suspended(_, by), _) => Self::new(
-                Standing::Suspended,
+            (Instruction::Suspended(_, by), _) => Self::new(
+                CrdState::Suspended,
                 "Suspended",
                 format!("Suspended by {by}."),
             ),
-            (Order::NotSelected, _) => Self::new(
-                Standing::Waiting,
+            (Instruction::NotSelected, _) => Self::new(
+                CrdState::Waiting,
                 "NotSelected",
                 "No policy or argument selects this CRD, so restow only reports.",
             ),
             (_, State::Settling) => Self::new(
-                Standing::Settling,
+                CrdState::Settling,
                 "Settling",
                 format!("Waiting for {}.", snapshot.waiting_for),
             ),
             (_, State::Blocked) => {
                 let stalled = blockers()
                     .find(|cause| !waits(cause) && !passes(cause))
-                    .map(|c| (Standing::Stalled, c));
+                    .map(|c| (CrdState::Stalled, c));
                 let retrying = || {
                     blockers()
                         .find(passes)
-                        .map(|cause| (Standing::Retrying, cause))
+                        .map(|cause| (CrdState::Retrying, cause))
                 };
                 match stalled
                     .or_else(retrying)
-                    .or_else(|| blockers().next().map(|cause| (Standing::Waiting, cause)))
+                    .or_else(|| blockers().next().map(|cause| (CrdState::Waiting, cause)))
                 {
                     Some((standing, cause)) => Self::of_cause(standing, cause),
                     None => Self::new(
-                        Standing::Retrying,
+                        CrdState::Retrying,
                         "Sweeping",
                         "Some objects need another look.",
                     ),
                 }
             }
-            _ => Self::new(Standing::Sweeping, "Sweeping", "A sweep is running."),
+            _ => Self::new(CrdState::Sweeping, "Sweeping", "A sweep is running."),
         }
     }
 
@@ -160,10 +160,10 @@ impl Summary {
                 observed_generation: generation,
             }
         };
-        let mut conditions = vec![condition("Ready", self.standing == Standing::Ready)];
+        let mut conditions = vec![condition("Ready", self.standing == CrdState::Ready)];
         if matches!(
             self.standing,
-            Standing::Settling | Standing::Sweeping | Standing::Retrying
+            CrdState::Settling | CrdState::Sweeping | CrdState::Retrying
         ) {
             conditions.push(condition("Reconciling", true));
         }
@@ -232,7 +232,7 @@ pub fn policy_status(
         .collect();
     let stalled = |reason: Reason, message| Summary {
         needs_a_person: true,
-        ..Summary::new(Standing::Stalled, &reason.to_string(), message)
+        ..Summary::new(CrdState::Stalled, &reason.to_string(), message)
     };
     let summary = match &policy.options {
         Err(error) => stalled(Reason::InvalidPolicy, error.clone()),
@@ -244,10 +244,10 @@ pub fn policy_status(
             ),
         ),
         Ok(_) if resource.spec.suspend => {
-            Summary::new(Standing::Suspended, "Suspended", "The policy is suspended.")
+            Summary::new(CrdState::Suspended, "Suspended", "The policy is suspended.")
         }
         Ok(_) => Summary::new(
-            Standing::Ready,
+            CrdState::Ready,
             "Accepted",
             format!("Matching CRDs: {}.", matched.len()),
         ),

@@ -10,11 +10,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, orders::Order, record::Record};
+use super::{Context, policies::Instruction, record::Record};
 use crate::{
     cluster::Failure,
     plan::{Options, Reason},
-    sweep::{Job, Look, Mode, Snapshot, Sweep},
+    sweep::{Job, Mode, RoundScope, Snapshot, Sweep},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -27,7 +27,7 @@ pub struct Assignment {
     pub uid: String,
     pub generation: i64,
     pub stored_versions: Vec<String>,
-    pub order: Order,
+    pub order: Instruction,
     /// The values of the request annotations that concern this CRD.
     pub request: String,
     pub has_record: bool,
@@ -55,7 +55,8 @@ impl Worker {
     }
 
     pub async fn run(mut self, mut assignments: Assignments, stop: CancellationToken) {
-        let (mut look, mut backoff, mut rescan_at) = (Look::Rescan, FIRST_RETRY, Instant::now());
+        let (mut look, mut backoff, mut rescan_at) =
+            (RoundScope::Rescan, FIRST_RETRY, Instant::now());
         while !stop.is_cancelled() {
             let Some(mut assignment) = assignments.borrow_and_update().clone() else {
                 self.writing = None;
@@ -69,9 +70,9 @@ impl Worker {
             };
             if !assignment.request.is_empty() && self.record.handled_request() != assignment.request
             {
-                look = Look::Afresh;
+                look = RoundScope::Requested;
             }
-            if look > Look::Retry {
+            if look > RoundScope::Retry {
                 (backoff, rescan_at) = (FIRST_RETRY, Instant::now() + self.context.settings.rescan);
             }
             let result = self
@@ -99,9 +100,9 @@ impl Worker {
             look = tokio::select! {
                 biased;
                 () = stop.cancelled() => return,
-                () = self.news(&mut assignments, &assignment) => Look::Rescan,
-                () = sleep_until(rescan_at) => Look::Rescan,
-                () = sleep_until(retry_at.unwrap_or(rescan_at)) => Look::Retry,
+                () = self.news(&mut assignments, &assignment) => RoundScope::Rescan,
+                () = sleep_until(rescan_at) => RoundScope::Rescan,
+                () = sleep_until(retry_at.unwrap_or(rescan_at)) => RoundScope::Retry,
             };
         }
     }
@@ -130,7 +131,7 @@ impl Worker {
     async fn round(
         &mut self,
         assignment: &Assignment,
-        look: Look,
+        look: RoundScope,
         mut assignments: Assignments,
         stop: &CancellationToken,
     ) -> Result<Snapshot, Failure> {
@@ -150,13 +151,13 @@ impl Worker {
         };
         let mut observing;
         let sweep = match &assignment.order {
-            Order::Migrate(options) => {
+            Instruction::Migrate(options) => {
                 let job = job(options.clone(), Mode::Write);
                 writing.take_if(|sweep| *sweep.job() != job);
                 writing.get_or_insert_with(|| Sweep::new(job, record.checkpoint()))
             }
             order => {
-                let options = if let Order::Suspended(options, _) = order {
+                let options = if let Instruction::Suspended(options, _) = order {
                     options.clone()
                 } else {
                     Options::default()
@@ -217,7 +218,7 @@ fn supersedes(now: &Assignment, seen: &Assignment) -> bool {
 }
 
 /// The longest wait before the next try. `None` if only a change or a rescan can help.
-fn retry_limit(snapshot: &Snapshot, order: &Order) -> Option<Duration> {
+fn retry_limit(snapshot: &Snapshot, order: &Instruction) -> Option<Duration> {
     let waits_for_a_person = [
         Reason::StillServed,
         Reason::RetiringTarget,
@@ -228,7 +229,7 @@ fn retry_limit(snapshot: &Snapshot, order: &Order) -> Option<Duration> {
         State::Stopped => Some(Duration::ZERO),
         State::Blocked if snapshot.has_blocker(Reason::EntriesDamaged) => None,
         State::Blocked if snapshot.has_passing_blocker => Some(MAX_PASSING_RETRY),
-        State::Blocked if matches!(order, Order::Migrate(_)) => {
+        State::Blocked if matches!(order, Instruction::Migrate(_)) => {
             let only_waits = snapshot
                 .report
                 .blockers

@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    FieldSet, Path, Schema, Step,
+    FieldSet, Path, Schema, Step, display_path,
     schema::{ListKind, Shape},
-    spell,
 };
 
 /// The answer depends on what the object holds.
@@ -68,7 +67,7 @@ impl<'a> Carry<'a> {
             path.push(step.clone());
             match node.to.child(step) {
                 None => {
-                    dropped.insert(spell(path, self.from.unwrap_or(self.to)));
+                    dropped.insert(display_path(path, self.from.unwrap_or(self.to)));
                 }
                 Some(to) => {
                     let value = node
@@ -81,7 +80,7 @@ impl<'a> Carry<'a> {
                     } else if let Some(step) = self.rekey(step, node.to, value)? {
                         carried.graft(&[step], &below);
                     } else {
-                        dropped.insert(spell(path, self.from.unwrap_or(self.to)));
+                        dropped.insert(display_path(path, self.from.unwrap_or(self.to)));
                     }
                 }
             }

@@ -1,9 +1,8 @@
 //! How one version's schema differs from another's, field by field name.
 
 use super::{
-    Path, Schema, Step,
+    Path, Schema, Step, display_path,
     schema::{ListKind, Shape},
-    spell,
 };
 
 #[derive(Debug, Default)]
@@ -55,7 +54,7 @@ impl Walk<'_> {
         self.found.gains_defaults |= to.default.is_some() && from.default.is_none();
         self.found.regrouped |= grouping(from) != grouping(to);
         if !fits(from, to) {
-            self.found.retyped.push(spell(&self.path, self.root));
+            self.found.retyped.push(display_path(&self.path, self.root));
         }
         if let (Some(old), Shape::List { .. }, _) | (Some(old), _, Shape::List { .. }) =
             (from.items(), &from.shape, &to.shape)
@@ -85,8 +84,9 @@ impl Walk<'_> {
             None => {
                 let hidden_in = atomic.or(from.default.as_ref().map(|_| parent));
                 self.found.gaps.push(Gap {
-                    path: spell(&self.path, self.root),
-                    hidden_in: hidden_in.map(|length| spell(&self.path[..length], self.root)),
+                    path: display_path(&self.path, self.root),
+                    hidden_in: hidden_in
+                        .map(|length| display_path(&self.path[..length], self.root)),
                     is_defaulted: from.default.is_some(),
                 });
             }

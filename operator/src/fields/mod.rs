@@ -12,7 +12,7 @@ mod variation;
 
 pub use carry::{Carry, NeedsContent, collapse};
 pub use difference::Difference;
-pub use path::{Path, Step, locate, pointer_to, spell};
+pub use path::{Path, Step, display_path, locate, pointer_to};
 pub use schema::{RawSchema, Schema};
 pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;

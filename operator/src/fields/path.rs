@@ -128,7 +128,7 @@ pub fn pointer_to(parent: &str, child: &str) -> String {
 /// A path as users see it: `spec.rules[].weight`, or `spec.limits.*.max` below a map.
 ///
 /// List keys and set members are values, which can be secret, so they never appear.
-pub fn spell(path: &[Step], mut schema: &Schema) -> String {
+pub fn display_path(path: &[Step], mut schema: &Schema) -> String {
     let in_metadata = path.first().is_some_and(|step| step.is_field("metadata"));
     let mut text = String::new();
     for step in path {

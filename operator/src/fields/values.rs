@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Path, Schema, Step, pointer_to, schema::Shape, spell};
+use super::{Path, Schema, Step, display_path, pointer_to, schema::Shape};
 
 /// Null and `[]` say nothing that their absence does not. `{}`, `0`, `false` and `""` can.
 fn is_value(value: &Value) -> bool {
@@ -47,7 +47,7 @@ pub fn lacking(content: &Value, from: &Schema, to: &Schema) -> BTreeSet<String> 
     walk(content, to, &mut Vec::new(), &mut |value, to, path| {
         let pruned =
             children(value).filter(|(step, child)| to.child(step).is_none() && is_value(child));
-        found.extend(pruned.map(|(step, _)| spell(&[path, &[step]].concat(), from)));
+        found.extend(pruned.map(|(step, _)| display_path(&[path, &[step]].concat(), from)));
     });
     found
 }
@@ -66,7 +66,9 @@ pub fn missing_required(content: &Value, root: &Schema) -> BTreeSet<String> {
                     && schema.field(name).is_none_or(|f| f.default.is_none())
             };
             let missing = schema.required.iter().filter(is_missing);
-            found.extend(missing.map(|name| spell(&[path, &[Step::field(name)]].concat(), root)));
+            found.extend(
+                missing.map(|name| display_path(&[path, &[Step::field(name)]].concat(), root)),
+            );
         },
     );
     found
@@ -93,7 +95,7 @@ pub fn mistyped(content: &Value, root: &Schema) -> BTreeSet<String> {
                 },
                 _ => false,
             };
-            found.extend((!fits).then(|| spell(path, root)));
+            found.extend((!fits).then(|| display_path(path, root)));
         },
     );
     found

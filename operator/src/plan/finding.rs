@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use restow_crds::Cause;
 
-use super::Route;
+use super::VersionPlan;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
@@ -162,8 +162,8 @@ impl Finding {
         )
     }
 
-    pub fn still_served(route: &Route, version: &str) -> Self {
-        let Route { crd, target, .. } = route;
+    pub fn still_served(plan: &VersionPlan, version: &str) -> Self {
+        let VersionPlan { crd, target, .. } = plan;
         let why = match crd.webhook {
             Some(_) => "a webhook converts it".to_owned(),
             None => format!("has fields that {target} lacks"),
@@ -181,18 +181,18 @@ impl Finding {
         )
     }
 
-    pub fn still_written(route: &Route, version: &str) -> Self {
+    pub fn still_written(plan: &VersionPlan, version: &str) -> Self {
         let finding = Self::notice(
             Reason::StillWritten,
             format!("A manager is back in {version}, so {version} is not removable."),
             format!(
                 "Move these managers to {}. Then run restow again; to ask the operator, change the CRD's \
                  annotation restow.dev/requested-at.",
-                route.target
+                plan.target
             ),
         );
         Self {
-            blocks: route.options.retire.contains(version),
+            blocks: plan.options.retire.contains(version),
             ..finding
         }
     }
@@ -249,8 +249,8 @@ impl Finding {
         .at(paths)
     }
 
-    pub fn would_lose_owners(route: &Route, strips_keys: bool) -> Self {
-        let retyped = route.retyped();
+    pub fn would_lose_owners(plan: &VersionPlan, strips_keys: bool) -> Self {
+        let retyped = plan.retyped();
         let remedy = if strips_keys {
             "A mutating admission webhook strips keys such as `subresource` from entries. Upgrade it, or exempt restow."
         } else if !retyped.is_empty() {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, Evidence, Finding, Question, Rehearsal, Route};
-use crate::fields::{lacking, spell};
+use super::{Entry, Evidence, Finding, Question, Rehearsal, VersionPlan};
+use crate::fields::{display_path, lacking};
 
 pub struct Loss<'a> {
-    pub route: &'a Route,
+    pub plan: &'a VersionPlan,
     pub entries: &'a [Entry],
     pub evidence: &'a Evidence,
 }
@@ -16,19 +16,19 @@ type Paths = BTreeSet<String>;
 impl Loss<'_> {
     /// Blockers for losses, and a notice for those that the user allowed, when writing through this version.
     pub fn findings(&self, through: &str) -> Result<Vec<Finding>, Question> {
-        let Route { crd, options, .. } = self.route;
+        let VersionPlan { crd, options, .. } = self.plan;
         let (mut findings, mut lost, mut accepted) = (Vec::new(), Paths::new(), Paths::new());
-        for home in self.homes() {
-            let paths = match (crd.webhook.is_some(), crd.serves(home)) {
-                (false, true) => self.read(home, through)?,
-                (false, false) => self.inferred(home, through),
-                (true, false) => self.unplaced(home)?,
-                (true, true) if home == crd.storage() => continue,
-                (true, true) => match self.evidence.rehearsal(home)? {
+        for stored in self.possible_stored_versions() {
+            let paths = match (crd.webhook.is_some(), crd.serves(stored)) {
+                (false, true) => self.read(stored, through)?,
+                (false, false) => self.inferred(stored, through),
+                (true, false) => self.unplaced(stored)?,
+                (true, true) if stored == crd.storage() => continue,
+                (true, true) => match self.evidence.rehearsal(stored)? {
                     Rehearsal::Loses(paths) => paths.clone(),
                     // What was written only through newer versions need not be valid in this one.
                     Rehearsal::Refused(_)
-                        if !self.entries.is_empty() && self.written_in(home).next().is_none() =>
+                        if !self.entries.is_empty() && self.written_in(stored).next().is_none() =>
                     {
                         continue;
                     }
@@ -42,10 +42,10 @@ impl Loss<'_> {
                 .into_iter()
                 .partition(|path| options.allow_loss.contains(path));
             accepted.extend(allowed);
-            if crd.serves(home) {
+            if crd.serves(stored) {
                 lost.extend(paths);
             } else if !paths.is_empty() {
-                findings.push(Finding::may_lose_data(crd.storage(), home, paths));
+                findings.push(Finding::may_lose_data(crd.storage(), stored, paths));
             }
         }
         findings.extend((!lost.is_empty()).then(|| Finding::would_lose_data(crd.storage(), lost)));
@@ -54,12 +54,12 @@ impl Loss<'_> {
     }
 
     /// The versions that the object may be stored in. Entries count too, in case someone trimmed by hand.
-    pub fn homes(&self) -> BTreeSet<&str> {
-        let crd = &self.route.crd;
+    pub fn possible_stored_versions(&self) -> BTreeSet<&str> {
+        let crd = &self.plan.crd;
         let named = self
             .entries
             .iter()
-            .map(|entry| self.route.version_of(entry))
+            .map(|entry| self.plan.version_of(entry))
             .filter(|version| crd.serves(version));
         crd.stored_versions
             .iter()
@@ -71,40 +71,44 @@ impl Loss<'_> {
     fn written_in(&self, version: &str) -> impl Iterator<Item = &Entry> {
         self.entries
             .iter()
-            .filter(move |entry| self.route.version_of(entry) == version)
+            .filter(move |entry| self.plan.version_of(entry) == version)
     }
 
     /// A value must survive the schema of the version that is written, and then that of storage.
-    fn sieves<'s>(&'s self, home: &'s str, through: &'s str) -> impl Iterator<Item = &'s str> {
-        let versions = BTreeSet::from([through, self.route.crd.storage()]);
+    fn pruning_versions<'s>(
+        &'s self,
+        stored: &'s str,
+        through: &'s str,
+    ) -> impl Iterator<Item = &'s str> {
+        let versions = BTreeSet::from([through, self.plan.crd.storage()]);
         versions
             .into_iter()
-            .filter(move |version| self.route.has_gaps(home, version))
+            .filter(move |version| self.plan.has_gaps(stored, version))
     }
 
-    fn read(&self, home: &str, through: &str) -> Result<Paths, Question> {
-        let crd = &self.route.crd;
+    fn read(&self, stored: &str, through: &str) -> Result<Paths, Question> {
+        let crd = &self.plan.crd;
         let mut paths = Paths::new();
-        for sieve in self.sieves(home, through) {
+        for pruning in self.pruning_versions(stored, through) {
             paths.extend(lacking(
-                &self.evidence.view(home)?.content,
-                crd.schema(home),
-                crd.schema(sieve),
+                &self.evidence.view(stored)?.content,
+                crd.schema(stored),
+                crd.schema(pruning),
             ));
         }
         Ok(paths)
     }
 
     /// No read shows the values of an unserved version, so the entries are the only trace of them.
-    fn inferred(&self, home: &str, through: &str) -> Paths {
-        let crd = &self.route.crd;
+    fn inferred(&self, stored: &str, through: &str) -> Paths {
+        let crd = &self.plan.crd;
         let mut paths = Paths::new();
-        for sieve in self.sieves(home, through) {
-            let (old, new) = (crd.schema(home), crd.schema(sieve));
+        for pruning in self.pruning_versions(stored, through) {
+            let (old, new) = (crd.schema(stored), crd.schema(pruning));
             let others = self
                 .entries
                 .iter()
-                .filter(|entry| self.route.version_of(entry) != sieve);
+                .filter(|entry| self.plan.version_of(entry) != pruning);
             let members: Vec<_> = others.flat_map(|entry| entry.fields.members()).collect();
             for path in &members {
                 let lacks = |schema: &crate::fields::Schema, end: usize| {
@@ -112,14 +116,14 @@ impl Loss<'_> {
                 };
                 if let Some(end) = (0..path.len()).find(|end| lacks(new, *end) && !lacks(old, *end))
                 {
-                    paths.insert(spell(&path[..=end], old));
+                    paths.insert(display_path(&path[..=end], old));
                 }
             }
-            let named: Paths = members.iter().map(|path| spell(path, old)).collect();
+            let named: Paths = members.iter().map(|path| display_path(path, old)).collect();
             let may_hide = |parent: &String| named.iter().any(|path| is_within(path, parent));
             let gaps = self
-                .route
-                .difference(home, sieve)
+                .plan
+                .difference(stored, pruning)
                 .into_iter()
                 .flat_map(|difference| &difference.gaps);
             let unchecked = gaps.filter(|gap| {
@@ -130,12 +134,12 @@ impl Loss<'_> {
         paths
     }
 
-    /// An object stored in `home` can hold values that were written through any version before it.
-    fn unplaced(&self, home: &str) -> Result<Paths, Question> {
-        let Route { crd, target, .. } = self.route;
+    /// An object stored in `stored` can hold values that were written through any version before it.
+    fn unplaced(&self, stored: &str) -> Result<Paths, Question> {
+        let VersionPlan { crd, target, .. } = self.plan;
         let (mut paths, mut gone) = (Paths::new(), Vec::new());
         for entry in self.entries {
-            match crd.version(self.route.version_of(entry)) {
+            match crd.version(self.plan.version_of(entry)) {
                 Some(version) if version.served => {}
                 Some(version) => {
                     paths.extend(self.evidence.mapping(&version.name)?.unplaced.clone())
@@ -150,7 +154,7 @@ impl Loss<'_> {
                     entries: &gone,
                     ..*self
                 }
-                .inferred(home, target),
+                .inferred(stored, target),
             );
         }
         Ok(paths)

@@ -38,7 +38,7 @@ impl fmt::Display for ObjectName {
 /// An object's metadata.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Object {
+pub struct ObjectMetadata {
     namespace: String,
     name: String,
     pub uid: String,
@@ -52,11 +52,11 @@ pub struct Object {
     pub entries: Vec<Entry>,
 }
 
-impl Object {
+impl ObjectMetadata {
     pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         struct Whole {
-            metadata: Object,
+            metadata: ObjectMetadata,
         }
         serde_json::from_slice::<Whole>(json).map(|whole| whole.metadata)
     }

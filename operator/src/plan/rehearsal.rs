@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{Finding, Version};
-use crate::fields::{Change, ChangeKind, Path, Step, Variation, changes, pointer_to, spell};
+use crate::fields::{Change, ChangeKind, Path, Step, Variation, changes, display_path, pointer_to};
 
 #[derive(Debug)]
 pub enum Rehearsal {
@@ -76,9 +76,9 @@ pub async fn rehearse<E>(
         for change in suspects {
             if change.kind == ChangeKind::Vanished {
                 let paths = without_effect(content, version, change, &has_effect).await?;
-                lost.extend(paths.iter().map(|path| spell(path, schema)));
+                lost.extend(paths.iter().map(|path| display_path(path, schema)));
             } else if !noise.contains(change.pointer.as_str()) {
-                lost.insert(spell(&change.path, schema));
+                lost.insert(display_path(&change.path, schema));
             }
         }
     }
@@ -184,7 +184,7 @@ mod tests {
     use futures::executor::block_on;
 
     use super::*;
-    use crate::testing::route;
+    use crate::testing::version_plan;
 
     #[test]
     fn a_canonical_spelling_is_no_loss() {
@@ -201,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_stamp_on_every_write_does_not_hide_a_loss() {
-        let (route, writes) = (route(&["v1 storage"], |_| json!({})), Cell::new(0));
+        let (plan, writes) = (version_plan(&["v1 storage"], |_| json!({})), Cell::new(0));
         let content = json!({"spec": {"moved": "a", "lost": "b", "stamp": 0}});
         let server = async |operations: Vec<Value>, _| {
             writes.set(writes.get() + 1);
@@ -211,7 +211,7 @@ mod tests {
             Ok::<_, Infallible>(Ok(json!({"spec": {"new": moved, "stamp": writes.get()}})))
         };
         let Ok(Rehearsal::Loses(paths)) =
-            block_on(rehearse(&content, &route.crd.versions[0], server))
+            block_on(rehearse(&content, &plan.crd.versions[0], server))
         else {
             panic!()
         };

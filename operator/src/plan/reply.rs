@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Entry, Object, Route, View,
+    Entry, ObjectMetadata, VersionPlan, View,
     entry::{owned_by, unite},
 };
-use crate::fields::{changes, collapse, spell};
+use crate::fields::{changes, collapse, display_path};
 
 /// The server merges the oldest `Update` entries beyond this many.
 const MAX_UPDATE_ENTRIES: usize = 10;
@@ -23,7 +23,7 @@ pub enum Verdict {
     Wrong,
 }
 
-pub fn judge(route: &Route, intended: &[Entry], reply: &[Entry]) -> Verdict {
+pub fn judge(plan: &VersionPlan, intended: &[Entry], reply: &[Entry]) -> Verdict {
     if intended.len() == reply.len() && intended.iter().all(|entry| reply.contains(entry)) {
         return Verdict::Exact;
     }
@@ -32,7 +32,7 @@ pub fn judge(route: &Route, intended: &[Entry], reply: &[Entry]) -> Verdict {
     let comparable = |entries: &[Entry]| {
         unite(entries.iter().map(|entry| {
             entry.with_fields(
-                collapse(&entry.fields, route.crd.schema(route.version_of(entry)))
+                collapse(&entry.fields, plan.crd.schema(plan.version_of(entry)))
                     .difference(&borrowed),
             )
         }))
@@ -99,20 +99,20 @@ pub fn outgrows_etcd(before: usize, after: usize) -> bool {
 
 /// What a write changed besides defaults. With metadata alone, a new generation is the only sign of that.
 pub fn changed_by_admission(
-    route: &Route,
+    plan: &VersionPlan,
     through: &str,
-    (before, after): (&Object, &Object),
+    (before, after): (&ObjectMetadata, &ObjectMetadata),
     views: Option<(&View, &View)>,
 ) -> BTreeSet<String> {
-    let schema = route.crd.schema(through);
+    let schema = plan.crd.schema(through);
     if let Some((before, after)) = views {
         return changes(&before.content, &after.content, schema)
             .iter()
-            .map(|change| spell(&change.path, schema))
+            .map(|change| display_path(&change.path, schema))
             .collect();
     }
     let defaulted =
-        after.entries.iter().any(Entry::is_own) || route.may_grow() && after.entries.is_empty();
+        after.entries.iter().any(Entry::is_own) || plan.may_grow() && after.entries.is_empty();
     let changed = [
         ("metadata.labels", before.labels != after.labels),
         (
@@ -134,26 +134,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{entry, route};
+    use crate::testing::{entry, version_plan};
 
     #[test]
     fn only_what_restow_took_may_be_missing() {
-        let route = route(&["v2 storage"], |_| json!({}));
+        let plan = version_plan(&["v2 storage"], |_| json!({}));
         let intended = [entry("a Apply v2", &["spec.x", "spec.y"])];
         let (less, own) = (entry("a Apply v2", &["spec.x"]), |path| {
             entry("restow Update v2", &[path])
         });
-        assert_eq!(judge(&route, &intended, &intended), Verdict::Exact);
+        assert_eq!(judge(&plan, &intended, &intended), Verdict::Exact);
         assert_eq!(
-            judge(&route, &intended, &[less.clone(), own("spec.y")]),
+            judge(&plan, &intended, &[less.clone(), own("spec.y")]),
             Verdict::Borrowed
         );
         assert_eq!(
-            judge(&route, &intended, &[less.clone(), own("spec.z")]),
+            judge(&plan, &intended, &[less.clone(), own("spec.z")]),
             Verdict::Wrong
         );
-        assert_eq!(judge(&route, &intended, &[less]), Verdict::Wrong);
-        assert_eq!(judge(&route, &intended, &[]), Verdict::Wrong);
+        assert_eq!(judge(&plan, &intended, &[less]), Verdict::Wrong);
+        assert_eq!(judge(&plan, &intended, &[]), Verdict::Wrong);
     }
 
     #[test]

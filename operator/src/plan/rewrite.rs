@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use restow_crds::ManagedFields;
 
 use super::{
-    Entry, Evidence, Finding, Object, Question, Route,
+    Entry, Evidence, Finding, ObjectMetadata, Question, VersionPlan,
     entry::{owned_by, unite},
-    loan,
     loss::Loss,
     mapping::Moves,
+    temporary,
 };
 use crate::fields::{Carry, FieldSet, NeedsContent, Step};
 
@@ -18,7 +18,7 @@ const WEIGH_ABOVE: usize = 128 << 10;
 
 /// What the sweep knows of an object that its metadata does not say.
 #[derive(Clone, Copy)]
-pub struct Duty<'a> {
+pub struct Due<'a> {
     /// It may be stored in an old version.
     pub restore: bool,
     /// Whether an entry in a served version came back after its turn, and is to be named, not fought.
@@ -27,7 +27,7 @@ pub struct Duty<'a> {
 
 /// With no rewrite and no findings, nothing is due.
 #[derive(Debug, Default)]
-pub struct Plan {
+pub struct ObjectPlan {
     pub rewrite: Option<Rewrite>,
     /// What holds whether or not there is a rewrite.
     pub findings: Vec<Finding>,
@@ -51,22 +51,22 @@ pub struct Rewrite {
     pub notices: Vec<Finding>,
 }
 
-pub fn plan(
-    route: &Route,
-    object: &Object,
-    duty: Duty,
+pub fn plan_object(
+    plan: &VersionPlan,
+    object: &ObjectMetadata,
+    due: Due,
     evidence: &Evidence,
-) -> Result<Plan, Question> {
-    let entries = loan::repaid(&object.entries);
+) -> Result<ObjectPlan, Question> {
+    let entries = temporary::permanent_entries(&object.entries);
     let has_own = object.entries.iter().any(Entry::is_own);
     let Sorted {
         stale,
         kept,
         mut findings,
         waits,
-    } = sort(route, &entries, duty);
-    if !(duty.restore || has_own || waits || !stale.is_empty()) {
-        return Ok(Plan {
+    } = sort(plan, &entries, due);
+    if !(due.restore || has_own || waits || !stale.is_empty()) {
+        return Ok(ObjectPlan {
             rewrite: None,
             findings,
         });
@@ -75,21 +75,21 @@ pub fn plan(
     let urgent = has_own
         || stale
             .iter()
-            .any(|entry| route.crd.version(route.version_of(entry)).is_none());
+            .any(|entry| plan.crd.version(plan.version_of(entry)).is_none());
     let loss = Loss {
-        route,
+        plan,
         entries: &entries,
         evidence,
     };
     if waits && !urgent {
-        if route.crd.webhook.is_none() {
+        if plan.crd.webhook.is_none() {
             findings.extend(
-                loss.findings(&route.target)?
+                loss.findings(&plan.target)?
                     .into_iter()
                     .filter(|finding| finding.blocks),
             );
         }
-        return Ok(Plan {
+        return Ok(ObjectPlan {
             rewrite: None,
             findings,
         });
@@ -98,11 +98,11 @@ pub fn plan(
     let mut rewrite = Rewrite::default();
     let mut outcomes = match object.deletion_timestamp {
         Some(_) if object.finalizers.is_empty() => vec![Finding::terminating()],
-        _ => loss.findings(&route.target)?,
+        _ => loss.findings(&plan.target)?,
     };
     if !outcomes.iter().any(|finding| finding.blocks) {
         let converted = convert(
-            route,
+            plan,
             &stale,
             &entries,
             evidence,
@@ -115,7 +115,7 @@ pub fn plan(
         outcomes.into_iter().partition(|finding| finding.blocks);
     if !blockers.is_empty() {
         findings.extend(blockers);
-        return Ok(Plan {
+        return Ok(ObjectPlan {
             rewrite: None,
             findings,
         });
@@ -123,23 +123,22 @@ pub fn plan(
     if let ([], [first, ..]) = (&rewrite.entries[..], &stale[..]) {
         // With no entries at all, the next apply would invent an owner of everything.
         let name = FieldSet::from_iter([[Step::field("metadata"), Step::field("name")]]);
-        rewrite.entries.push(in_target(route, first, name));
+        rewrite.entries.push(in_target(plan, first, name));
     }
     rewrite.notices = notices;
     rewrite.converted = stale
         .iter()
-        .map(|entry| (entry.manager.clone(), route.version_of(entry).to_owned()))
+        .map(|entry| (entry.manager.clone(), plan.version_of(entry).to_owned()))
         .collect();
     choose_versions(&mut rewrite, &loss)?;
 
     let size = |entries: &[Entry]| serde_json::json!(entries).to_string().len();
-    if route.may_grow() || (!route.restores_all() && size(&rewrite.entries) > size(&object.entries))
-    {
+    if plan.may_grow() || (!plan.restores_all() && size(&rewrite.entries) > size(&object.entries)) {
         rewrite.weight =
-            Some(evidence.nearest_view(&route.target)?.bytes).filter(|bytes| *bytes > WEIGH_ABOVE);
+            Some(evidence.nearest_view(&plan.target)?.bytes).filter(|bytes| *bytes > WEIGH_ABOVE);
     }
-    rewrite.needs_dry_run |= rewrite.weight.is_some() || !route.retyped().is_empty();
-    Ok(Plan {
+    rewrite.needs_dry_run |= rewrite.weight.is_some() || !plan.retyped().is_empty();
+    Ok(ObjectPlan {
         rewrite: Some(rewrite),
         findings,
     })
@@ -154,7 +153,7 @@ struct Sorted<'e> {
     waits: bool,
 }
 
-fn sort<'e>(route: &Route, entries: &'e [Entry], duty: Duty) -> Sorted<'e> {
+fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: Due) -> Sorted<'e> {
     let mut sorted = Sorted {
         stale: Vec::new(),
         kept: Vec::new(),
@@ -162,17 +161,17 @@ fn sort<'e>(route: &Route, entries: &'e [Entry], duty: Duty) -> Sorted<'e> {
         waits: false,
     };
     for entry in entries {
-        let version = route.version_of(entry);
+        let version = plan.version_of(entry);
         let manager = [entry.manager.clone()];
-        if route.options.managed_fields == ManagedFields::Keep || !route.is_retiring(version) {
-        } else if route.crd.serves(version) && (duty.is_back)(entry) {
+        if plan.options.managed_fields == ManagedFields::Keep || !plan.is_retiring(version) {
+        } else if plan.crd.serves(version) && (due.is_back)(entry) {
             sorted
                 .findings
-                .push(Finding::still_written(route, version).by(manager));
-        } else if route.must_wait_for(version) {
+                .push(Finding::still_written(plan, version).by(manager));
+        } else if plan.must_wait_for(version) {
             sorted
                 .findings
-                .push(Finding::still_served(route, version).by(manager));
+                .push(Finding::still_served(plan, version).by(manager));
             sorted.waits = true;
         } else {
             sorted.stale.push(entry);
@@ -183,15 +182,15 @@ fn sort<'e>(route: &Route, entries: &'e [Entry], duty: Duty) -> Sorted<'e> {
     sorted
 }
 
-fn in_target(route: &Route, entry: &Entry, fields: FieldSet) -> Entry {
+fn in_target(plan: &VersionPlan, entry: &Entry, fields: FieldSet) -> Entry {
     Entry {
-        api_version: route.crd.api_version(&route.target),
+        api_version: plan.crd.api_version(&plan.target),
         ..entry.with_fields(fields)
     }
 }
 
 fn convert(
-    route: &Route,
+    plan: &VersionPlan,
     stale: &[&Entry],
     all: &[Entry],
     evidence: &Evidence,
@@ -201,18 +200,18 @@ fn convert(
     let mut by_version: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
     for entry in stale
         .iter()
-        .filter(|_| route.options.managed_fields == ManagedFields::Convert)
+        .filter(|_| plan.options.managed_fields == ManagedFields::Convert)
     {
         by_version
-            .entry(route.version_of(entry))
+            .entry(plan.version_of(entry))
             .or_default()
             .push(entry);
     }
     let (owned, mut converted) = (owned_by(all), Vec::new());
     for (version, entries) in by_version {
-        let from = route.crd.version(version).map(|version| &version.schema);
+        let from = plan.crd.version(version).map(|version| &version.schema);
         let mapping = from
-            .and(route.crd.webhook.as_ref())
+            .and(plan.crd.webhook.as_ref())
             .map(|_| evidence.mapping(version))
             .transpose()?;
         if let Some(unanswered) = mapping
@@ -233,17 +232,17 @@ fn convert(
                 None if mapping.is_some() => return Err(Question::Mapping(version.to_owned())),
                 None => {
                     // Under a webhook, another version's content is laid out differently.
-                    let view = match route.crd.webhook {
-                        Some(_) => evidence.view(&route.target),
-                        None => evidence.nearest_view(if route.crd.serves(version) {
+                    let view = match plan.crd.webhook {
+                        Some(_) => evidence.view(&plan.target),
+                        None => evidence.nearest_view(if plan.crd.serves(version) {
                             version
                         } else {
-                            &route.target
+                            &plan.target
                         }),
                     };
                     let carry = Carry {
                         from,
-                        to: route.crd.schema(&route.target),
+                        to: plan.crd.schema(&plan.target),
                         content: view.as_ref().ok().map(|view| &view.content),
                         applied: entry.is_apply(),
                         owned_in_version: &owned_in_version,
@@ -251,16 +250,16 @@ fn convert(
                     };
                     carry
                         .carry(&entry.fields)
-                        .map_err(|NeedsContent| Question::View(route.target.clone()))?
+                        .map_err(|NeedsContent| Question::View(plan.target.clone()))?
                 }
             };
             if !dropped.is_empty() {
                 findings.push(
-                    Finding::paths_dropped(version, &route.target, dropped)
+                    Finding::paths_dropped(version, &plan.target, dropped)
                         .by([entry.manager.clone()]),
                 );
             }
-            converted.push(in_target(route, entry, fields));
+            converted.push(in_target(plan, entry, fields));
         }
     }
     Ok(converted)
@@ -269,14 +268,12 @@ fn convert(
 /// The server converts the object to every entry's version on a write, and erases all entries if that fails.
 /// A write through the one version that all entries are in needs no conversion.
 fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
-    let Loss {
-        route, evidence, ..
-    } = loss;
-    let (crd, target) = (&route.crd, route.target.as_str());
+    let Loss { plan, evidence, .. } = loss;
+    let (crd, target) = (&plan.crd, plan.target.as_str());
     let named: BTreeSet<&str> = rewrite
         .entries
         .iter()
-        .map(|entry| route.version_of(entry))
+        .map(|entry| plan.version_of(entry))
         .collect();
     let mut versions = vec![target];
     for version in named.iter().copied().filter(|version| *version != target) {
@@ -284,24 +281,23 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
         let usable = crd.serves(version) && (crd.webhook.is_none() || named.len() == 1);
         if usable && !loss.findings(version)?.iter().any(|finding| finding.blocks) {
             versions.insert(if named.len() == 1 { 0 } else { versions.len() }, version);
-            rewrite.validate_in_target |= route.is_retiring(version);
+            rewrite.validate_in_target |= plan.is_retiring(version);
         }
     }
     for version in versions {
-        let gains_defaults = |home: &&str| {
-            route
-                .difference(home, version)
+        let gains_defaults = |stored: &&str| {
+            plan.difference(stored, version)
                 .is_some_and(|d| d.gains_defaults)
         };
         let view = match crd.webhook {
             Some(_) => Some(evidence.view(version)?),
-            None if loss.homes().iter().any(gains_defaults) => {
+            None if loss.possible_stored_versions().iter().any(gains_defaults) => {
                 Some(evidence.nearest_view(version)?)
             }
             None => None,
         };
         let record = view.and_then(|view| {
-            loan::record(
+            temporary::record(
                 &rewrite.entries,
                 &view.content,
                 crd.schema(version),
@@ -320,15 +316,15 @@ mod tests {
     use super::*;
     use crate::{
         plan::{Reason, View},
-        testing::{entry, list, object, route, text},
+        testing::{entry, list, object, text, version_plan},
     };
 
     fn plan_for(
-        route: &Route,
+        plan: &VersionPlan,
         entries: Vec<Entry>,
         views: &[(&str, Value)],
-    ) -> Result<Plan, Question> {
-        let mut object = Object::default();
+    ) -> Result<ObjectPlan, Question> {
+        let mut object = ObjectMetadata::default();
         object.entries = entries;
         let views = views.iter().map(|(name, content)| {
             (
@@ -343,18 +339,18 @@ mod tests {
             views: views.collect(),
             ..Evidence::default()
         };
-        plan(
-            route,
+        plan_object(
+            plan,
             &object,
-            Duty {
-                restore: route.restores_all(),
+            Due {
+                restore: plan.restores_all(),
                 is_back: &|_| false,
             },
             &evidence,
         )
     }
 
-    fn blockers(plan: Plan) -> Vec<(Reason, Vec<String>)> {
+    fn blockers(plan: ObjectPlan) -> Vec<(Reason, Vec<String>)> {
         assert!(plan.rewrite.is_none());
         plan.findings
             .into_iter()
@@ -373,15 +369,15 @@ mod tests {
 
     #[test]
     fn a_trimmed_crd_leaves_only_stale_entries_due() {
-        let route = route(&["v2 storage"], v1_has_more);
+        let plan = version_plan(&["v2 storage"], v1_has_more);
         assert!(
-            plan_for(&route, vec![entry("a Apply v2", &["spec.a"])], &[])
+            plan_for(&plan, vec![entry("a Apply v2", &["spec.a"])], &[])
                 .unwrap()
                 .rewrite
                 .is_none()
         );
         let rewrite = plan_for(
-            &route,
+            &plan,
             vec![entry("a Apply v1", &["spec.a", "spec.old"])],
             &[],
         )
@@ -394,12 +390,12 @@ mod tests {
 
     #[test]
     fn content_is_asked_for_and_then_judged() {
-        let route = route(&["v1 stored retire", "v2 storage"], v1_has_more);
+        let plan = version_plan(&["v1 stored retire", "v2 storage"], v1_has_more);
         assert_eq!(
-            plan_for(&route, vec![], &[]).unwrap_err(),
+            plan_for(&plan, vec![], &[]).unwrap_err(),
             Question::View("v1".into())
         );
-        let plan = plan_for(&route, vec![], &[("v1", json!({"spec": {"old": "x"}}))]).unwrap();
+        let plan = plan_for(&plan, vec![], &[("v1", json!({"spec": {"old": "x"}}))]).unwrap();
         assert_eq!(
             blockers(plan),
             [(Reason::WouldLoseData, vec!["spec.old".into()])]
@@ -408,12 +404,8 @@ mod tests {
 
     #[test]
     fn for_an_unserved_version_entries_are_the_evidence() {
-        let route = route(&["v1 stored unserved", "v2 storage"], v1_has_more);
-        let lost = |entries| {
-            blockers(plan_for(&route, entries, &[]).unwrap())
-                .remove(0)
-                .1
-        };
+        let plan = version_plan(&["v1 stored unserved", "v2 storage"], v1_has_more);
+        let lost = |entries| blockers(plan_for(&plan, entries, &[]).unwrap()).remove(0).1;
         assert_eq!(lost(vec![entry("a Apply v1", &["spec.old"])]), ["spec.old"]);
         assert_eq!(
             lost(vec![entry("a Apply v1", &["spec.rules"])]),
@@ -424,17 +416,17 @@ mod tests {
             entry("a Apply v1", &["spec.a"]),
             entry("b Apply v2", &["spec.rules"]),
         ];
-        assert!(plan_for(&route, safe, &[]).unwrap().rewrite.is_some());
+        assert!(plan_for(&plan, safe, &[]).unwrap().rewrite.is_some());
     }
 
     #[test]
     fn an_entry_in_a_removed_version_does_not_wait_for_one_in_a_served_version() {
-        let route = route(&["v1", "v2 storage"], v1_has_more);
+        let plan = version_plan(&["v1", "v2 storage"], v1_has_more);
         let entries = vec![
             entry("a Apply v1", &["spec.a"]),
             entry("b Apply v1alpha1", &["spec.a"]),
         ];
-        let plan = plan_for(&route, entries, &[("v1", json!({}))]).unwrap();
+        let plan = plan_for(&plan, entries, &[("v1", json!({}))]).unwrap();
         assert_eq!(plan.findings[0].reason, Reason::StillServed);
         assert_eq!(
             plan.rewrite.unwrap().entries,

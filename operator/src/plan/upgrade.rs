@@ -138,16 +138,16 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{route, text};
+    use crate::testing::{text, version_plan};
 
     #[test]
     fn a_version_leaves_when_it_is_dropped_or_no_longer_served() {
-        let now = route(
+        let now = version_plan(
             &["v1", "v2", "v3 unserved", "v4 unserved", "v5 storage", "v6"],
             |_| json!({}),
         )
         .crd;
-        let next = route(
+        let next = version_plan(
             &["v2 unserved", "v3 unserved", "v5 storage unserved", "v6"],
             |_| json!({}),
         )
@@ -167,14 +167,14 @@ mod tests {
     #[test]
     fn a_loss_that_threatens_already_is_not_laid_to_the_release() {
         let versions = ["v1 stored", "v2 storage"];
-        let now = route(&versions, |v| {
+        let now = version_plan(&versions, |v| {
             if v == "v1" {
                 json!({"a": text(), "b": text()})
             } else {
                 json!({"b": text()})
             }
         });
-        let next = route(&versions[1..], |_| json!({}));
+        let next = version_plan(&versions[1..], |_| json!({}));
         let content = json!({"spec": {"a": "x", "b": "y"}});
 
         let comparisons = Upgrade {

@@ -10,7 +10,7 @@ use std::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::NamedTempFile;
 
-use crate::plan::{Finding, Object, Reason, View};
+use crate::plan::{Finding, ObjectMetadata, Reason, View};
 
 const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -18,7 +18,7 @@ const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(
 pub async fn save(
     root: &Path,
     crd: &str,
-    object: &Object,
+    object: &ObjectMetadata,
     version: &str,
     view: &View,
 ) -> Result<(), Finding> {

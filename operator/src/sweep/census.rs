@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use restow_crds::{Cause, ManagerEntries};
 
-use crate::plan::{Entry, Finding, ObjectName, Route};
+use crate::plan::{Entry, Finding, ObjectName, VersionPlan};
 
 const MAX_NAMES: usize = 1000;
 
@@ -25,14 +25,14 @@ pub struct Census {
 
 impl Census {
     /// Counts one object. `None` if its entries could not be read.
-    pub fn count(&mut self, route: &Route, name: &ObjectName, entries: Option<&[Entry]>) {
+    pub fn count(&mut self, plan: &VersionPlan, name: &ObjectName, entries: Option<&[Entry]>) {
         self.sample.get_or_insert_with(|| name.clone());
         self.total += 1;
         self.unread += i64::from(entries.is_none());
         for entry in entries.unwrap_or_default() {
             self.entries.add(
                 &entry.manager,
-                route.version_of(entry),
+                plan.version_of(entry),
                 1,
                 entry.time.as_deref(),
             );

@@ -12,7 +12,7 @@ use super::{
     Mode,
     census::{Causes, Census, Managers},
 };
-use crate::plan::{Finding, ObjectName, Options, Route, mapping::Moves};
+use crate::plan::{Finding, ObjectName, Options, VersionPlan, mapping::Moves};
 
 /// Raise it when a checkpoint's meaning changes. Old ones are then discarded, which costs one sweep.
 const CHECKPOINT_FORMAT: u32 = 1;
@@ -50,7 +50,7 @@ pub struct Ledger {
 }
 
 /// Stored versions count, because adding one by hand does not move the generation.
-pub fn fingerprint(route: &Route, stored_versions: &[String], mode: Mode) -> String {
+pub fn fingerprint(plan: &VersionPlan, stored_versions: &[String], mode: Mode) -> String {
     let Options {
         retire,
         managed_fields,
@@ -58,8 +58,8 @@ pub fn fingerprint(route: &Route, stored_versions: &[String], mode: Mode) -> Str
         force,
         no_trim: _,
         settle,
-    } = &route.options;
-    let crd = (&route.crd.uid, route.crd.generation, stored_versions);
+    } = &plan.options;
+    let crd = (&plan.crd.uid, plan.crd.generation, stored_versions);
     let options = (
         mode == Mode::Write,
         retire,

@@ -2,20 +2,20 @@
 
 mod backup;
 mod census;
-mod gate;
 mod ledger;
 mod pass;
 mod report;
 mod round;
 mod settle;
+mod start_limiter;
 mod write;
 
 use std::path::PathBuf;
 
 pub use census::Causes;
-pub use gate::Gate;
 pub use report::Snapshot;
-pub use round::{Look, Sweep};
+pub use round::{RoundScope, Sweep};
+pub use start_limiter::StartLimiter;
 
 use crate::plan::Options;
 

@@ -12,9 +12,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Mode, census::Census, ledger::Ledger, write::Writer};
 use crate::{
-    assess::{Page, Pager, Setback, Subject, list_blocker},
+    assess::{AssessedObject, Interruption, Page, Pager, list_blocker},
     cluster::Failure,
-    plan::{Duty, Entry, Finding, Object, ObjectName, Plan, Reason, Rewrite, Route},
+    plan::{
+        Due, Entry, Finding, ObjectMetadata, ObjectName, ObjectPlan, Reason, Rewrite, VersionPlan,
+    },
 };
 
 const CONFLICT_TRIES: usize = 8;
@@ -48,8 +50,8 @@ enum Turn {
 }
 
 impl Pass<'_> {
-    fn route(&self) -> &Route {
-        self.writer.assessor.route
+    fn plan(&self) -> &VersionPlan {
+        self.writer.assessor.plan
     }
 
     fn writes(&self) -> bool {
@@ -58,7 +60,7 @@ impl Pass<'_> {
 
     /// Lists the kind. It leaves a census only if it saw every object and wrote none.
     pub async fn list(&self, purpose: Purpose) -> Result<(), Failure> {
-        let (route, job) = (self.route(), self.writer.job);
+        let (plan, job) = (self.plan(), self.writer.job);
         let (token, rewritten, mut unseen) = {
             let mut ledger = self.ledger.borrow_mut();
             ledger.seen_on_page = 0;
@@ -80,26 +82,24 @@ impl Pass<'_> {
             .last_listed
             .clone()
             .filter(|_| !is_whole);
-        let mut views = route.views();
+        let mut views = plan.views();
         if job.backup.is_some() && views.is_empty() {
             views.extend(
-                route
-                    .crd
+                plan.crd
                     .stored_versions
                     .iter()
                     .map(String::as_str)
-                    .find(|version| route.crd.serves(version)),
+                    .find(|version| plan.crd.serves(version)),
             );
         }
         let most_are_due = match purpose {
-            Purpose::First => route.restores_all(),
+            Purpose::First => plan.restores_all(),
             Purpose::Rescan => unseen.len() > super::round::FEW,
             Purpose::Verify => false,
         };
-        views
-            .retain(|_| most_are_due && (job.mode != Mode::Observe || route.crd.webhook.is_none()));
+        views.retain(|_| most_are_due && (job.mode != Mode::Observe || plan.crd.webhook.is_none()));
 
-        let mut pager = Pager::new(self.writer.assessor.objects.clone(), route, views, token);
+        let mut pager = Pager::new(self.writer.assessor.objects.clone(), plan, views, token);
         let census = RefCell::new(Census::default());
         let mut fetched = pager.next().await;
         loop {
@@ -111,7 +111,7 @@ impl Pass<'_> {
                     let mut ledger = self.ledger.borrow_mut();
                     ledger
                         .obstacles
-                        .push(list_blocker(route, &failure, last.as_ref()));
+                        .push(list_blocker(plan, &failure, last.as_ref()));
                     ledger.census = None;
                     return Ok(());
                 }
@@ -152,13 +152,13 @@ impl Pass<'_> {
     /// Gives the held objects another turn, without a list.
     pub async fn retry_held(&self) -> Result<(), Failure> {
         let names = Vec::from_iter(self.ledger.borrow().held.keys().cloned());
-        let duty = Duty {
+        let due = Due {
             restore: true,
             is_back: &|_| false,
         };
         let retry = async |name: &ObjectName| {
             let turn = self
-                .take_turn(name, self.writer.assessor.read(name).await, duty)
+                .take_turn(name, self.writer.assessor.read(name).await, due)
                 .await;
             self.book(name, turn, &mut Census::default(), false);
         };
@@ -183,14 +183,14 @@ impl Pass<'_> {
         if self.stop.is_cancelled() {
             return;
         }
-        let route = self.route();
-        let subject = Subject::parse(json.get().as_bytes(), page.view, Some(page));
-        let listed = subject
+        let plan = self.plan();
+        let assessed = AssessedObject::parse(json.get().as_bytes(), page.view, Some(page));
+        let listed = assessed
             .as_ref()
             .ok()
-            .map(|subject| subject.object.entries.clone());
+            .map(|assessed| assessed.object.entries.clone());
         let mut entries = listed.or_else(|| {
-            Object::parse(json.get().as_bytes())
+            ObjectMetadata::parse(json.get().as_bytes())
                 .ok()
                 .map(|object| object.entries)
         });
@@ -208,15 +208,15 @@ impl Pass<'_> {
                     .ledger
                     .borrow()
                     .left_alone
-                    .contains(&entry.manager, route.version_of(entry)),
+                    .contains(&entry.manager, plan.version_of(entry)),
                 Purpose::Verify => true,
             };
-            let restore = in_doubt.is_some() || (purpose == Purpose::First && route.restores_all());
+            let restore = in_doubt.is_some() || (purpose == Purpose::First && plan.restores_all());
             let turn = self
                 .take_turn(
                     name,
-                    subject.map_err(Setback::from),
-                    Duty {
+                    assessed.map_err(Interruption::from),
+                    Due {
                         restore,
                         is_back: &is_back,
                     },
@@ -239,54 +239,58 @@ impl Pass<'_> {
                 purpose == Purpose::Verify,
             );
         }
-        census.borrow_mut().count(route, name, entries.as_deref());
+        census.borrow_mut().count(plan, name, entries.as_deref());
         self.ledger.borrow_mut().seen_on_page += i64::from(purpose == Purpose::First);
     }
 
     async fn take_turn(
         &self,
         name: &ObjectName,
-        mut subject: Result<Subject<'_>, Setback>,
-        duty: Duty<'_>,
+        mut assessed: Result<AssessedObject<'_>, Interruption>,
+        due: Due<'_>,
     ) -> Turn {
         let blocked = |finding| Turn::Planned {
             findings: vec![finding],
             rewrite: None,
         };
         for _ in 0..CONFLICT_TRIES {
-            let attempt = match subject {
-                Ok(subject) => self.attempt(subject, duty).await,
-                Err(setback) => Err(setback),
+            let attempt = match assessed {
+                Ok(assessed) => self.attempt(assessed, due).await,
+                Err(interruption) => Err(interruption),
             };
             match attempt {
                 Ok(turn) => return turn,
-                Err(Setback::Stale) => subject = self.writer.assessor.read(name).await,
-                Err(Setback::NeedsDryRun) => return Turn::NotChecked,
-                Err(Setback::Blocked(finding)) => return blocked(finding),
-                Err(Setback::Failed(Failure::Deleted)) => return Turn::Deleted,
-                Err(Setback::Failed(Failure::Stopped)) => return Turn::Stopped,
-                Err(Setback::Failed(failure)) => {
-                    return blocked(failure.blocker(self.route(), &self.route().target));
+                Err(Interruption::Stale) => assessed = self.writer.assessor.read(name).await,
+                Err(Interruption::NeedsDryRun) => return Turn::NotChecked,
+                Err(Interruption::Blocked(finding)) => return blocked(finding),
+                Err(Interruption::Failed(Failure::Deleted)) => return Turn::Deleted,
+                Err(Interruption::Failed(Failure::Stopped)) => return Turn::Stopped,
+                Err(Interruption::Failed(failure)) => {
+                    return blocked(failure.blocker(self.plan(), &self.plan().target));
                 }
             }
         }
         blocked(Finding::contended())
     }
 
-    async fn attempt(&self, mut subject: Subject<'_>, duty: Duty<'_>) -> Result<Turn, Setback> {
-        let planned = self.writer.assessor.plan(&mut subject, duty).await;
+    async fn attempt(
+        &self,
+        mut assessed: AssessedObject<'_>,
+        due: Due<'_>,
+    ) -> Result<Turn, Interruption> {
+        let planned = self.writer.assessor.plan_object(&mut assessed, due).await;
         let is_due = matches!(
             planned,
-            Ok(Plan {
+            Ok(ObjectPlan {
                 rewrite: Some(_),
                 ..
-            }) | Err(Setback::NeedsDryRun)
+            }) | Err(Interruption::NeedsDryRun)
         );
         // In the other modes a patch finds this out.
         if is_due && self.writer.job.mode == Mode::Observe {
             self.writer
                 .assessor
-                .confirm_namespace(subject.object.name().namespace)
+                .confirm_namespace(assessed.object.name().namespace)
                 .await?;
         }
         let mut plan = planned?;
@@ -295,7 +299,7 @@ impl Pass<'_> {
             .as_ref()
             .filter(|_| self.writer.job.mode != Mode::Observe)
         {
-            let findings = self.writer.write(&mut subject, rewrite).await?;
+            let findings = self.writer.write(&mut assessed, rewrite).await?;
             plan.findings.extend(findings);
         }
         Ok(Turn::Planned {

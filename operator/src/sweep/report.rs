@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use restow_crds::{Cause, Checkpoint, ManagerEntries, ObjectCounts, Report, State, VersionReport};
 
 use super::{census::Causes, ledger::Ledger};
-use crate::plan::{Finding, Reason, Route, mapping::Moves};
+use crate::plan::{Finding, Reason, VersionPlan, mapping::Moves};
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -37,12 +37,12 @@ impl Snapshot {
     }
 
     pub(super) fn of(
-        route: &Route,
+        plan: &VersionPlan,
         stored_versions: &[String],
         ledger: &Ledger,
         state: State,
     ) -> Self {
-        let crd = &route.crd;
+        let crd = &plan.crd;
         let entries = ledger
             .census
             .as_ref()
@@ -56,7 +56,7 @@ impl Snapshot {
         let undefined: BTreeSet<_> = entries
             .iter()
             .map(|row| &row.version)
-            .chain(&route.options.retire)
+            .chain(&plan.options.retire)
             .collect();
         let versions = defined
             .chain(
@@ -78,7 +78,7 @@ impl Snapshot {
                     deprecated: crd.version(name).is_some_and(|version| version.deprecated),
                     stored,
                     entries: named_by,
-                    removable: is_counted && !stored && named_by == 0 && *name != route.target,
+                    removable: is_counted && !stored && named_by == 0 && *name != plan.target,
                 }
             });
 
@@ -88,8 +88,8 @@ impl Snapshot {
             .map(|census| census.findings.clone())
             .unwrap_or_default();
         causes.add(None, &ledger.obstacles);
-        causes.add(None, &removed_versions(route, &entries));
-        causes.add(None, &Vec::from_iter(route.unknown_versions()));
+        causes.add(None, &removed_versions(plan, &entries));
+        causes.add(None, &Vec::from_iter(plan.unknown_versions()));
         ledger
             .held
             .iter()
@@ -99,7 +99,7 @@ impl Snapshot {
             crd_generation: crd.generation,
             state,
             storage_version: crd.storage().to_owned(),
-            target_version: route.target.clone(),
+            target_version: plan.target.clone(),
             stored_versions: stored_versions.to_vec(),
             trimmed: stored_versions
                 .iter()
@@ -109,7 +109,7 @@ impl Snapshot {
             converted_managers: ledger.converted.list(),
             stale_managers: entries
                 .iter()
-                .filter(|row| route.is_retiring(&row.version))
+                .filter(|row| plan.is_retiring(&row.version))
                 .cloned()
                 .collect(),
             blockers: causes.list(true).collect(),
@@ -154,7 +154,7 @@ fn counts(ledger: &Ledger) -> ObjectCounts {
     }
 }
 
-fn removed_versions(route: &Route, entries: &[ManagerEntries]) -> Vec<Finding> {
+fn removed_versions(plan: &VersionPlan, entries: &[ManagerEntries]) -> Vec<Finding> {
     let notice = |row: &ManagerEntries| {
         let message = format!(
             "Entries name {}, which the CRD no longer has. Every apply to their objects fails, and any other write \
@@ -163,13 +163,13 @@ fn removed_versions(route: &Route, entries: &[ManagerEntries]) -> Vec<Finding> {
         );
         let remedy = format!(
             "Run `restow migrate {}`, and clear any blocker that it reports.",
-            route.crd.name
+            plan.crd.name
         );
         Finding::notice(Reason::RemovedVersion, message, remedy).by([row.manager.clone()])
     };
     entries
         .iter()
-        .filter(|row| route.crd.version(&row.version).is_none())
+        .filter(|row| plan.crd.version(&row.version).is_none())
         .map(notice)
         .collect()
 }

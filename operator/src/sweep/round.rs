@@ -20,7 +20,7 @@ use super::{
 use crate::{
     assess::Assessor,
     cluster::{Cluster, Failure},
-    plan::{Finding, Reason, Route},
+    plan::{Finding, Reason, VersionPlan},
 };
 
 /// Up to this many held objects are read by name. For more, a list is cheaper.
@@ -33,13 +33,13 @@ const TRIM_TRIES: usize = 5;
 
 /// How much a round does once every object has had its turn.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Look {
+pub enum RoundScope {
     /// Only the blocked objects.
     Retry,
     /// Also lists the kind.
     Rescan,
     /// Someone asked: also converts managers that came back, and goes on after damage.
-    Afresh,
+    Requested,
 }
 
 pub struct Sweep {
@@ -81,25 +81,25 @@ impl Sweep {
     pub async fn round(
         &mut self,
         cluster: &Cluster,
-        look: Look,
+        look: RoundScope,
         stop: &CancellationToken,
         progress: &dyn Fn(Snapshot),
     ) -> Result<Snapshot, Failure> {
         loop {
-            let route = self.pin(&cluster.until(stop.clone()), look).await?;
-            let end = self.supervise(cluster, &route, look, stop, progress).await;
+            let plan = self.pin(&cluster.until(stop.clone()), look).await?;
+            let end = self.supervise(cluster, &plan, look, stop, progress).await;
             let mut ledger = self.ledger.borrow_mut();
-            let mut stored = route.crd.stored_versions.clone();
+            let mut stored = plan.crd.stored_versions.clone();
             match end {
                 Ok(End::CrdChanged) => continue,
                 Ok(End::Finished { trimmed: true }) => {
-                    stored = vec![route.crd.storage().to_owned()];
-                    ledger.fingerprint = fingerprint(&route, &stored, self.job.mode);
+                    stored = vec![plan.crd.storage().to_owned()];
+                    ledger.fingerprint = fingerprint(&plan, &stored, self.job.mode);
                 }
                 Ok(End::Finished { trimmed: false }) | Err(Failure::Stopped) => {}
                 Err(ref failure) => ledger.obstacles.push(failure.general_blocker()),
             }
-            let is_due = !route.crd.is_trimmed()
+            let is_due = !plan.crd.is_trimmed()
                 || ledger.census.as_ref().is_some_and(|census| census.due > 0);
             let state = match end {
                 Err(Failure::Stopped) if stop.is_cancelled() => State::Stopped,
@@ -107,17 +107,17 @@ impl Sweep {
                 Ok(_) if ledger.is_clear() => State::Done,
                 _ => State::Blocked,
             };
-            return Ok(Snapshot::of(&route, &stored, &ledger, state));
+            return Ok(Snapshot::of(&plan, &stored, &ledger, state));
         }
     }
 
-    async fn pin(&mut self, cluster: &Cluster, look: Look) -> Result<Route, Failure> {
+    async fn pin(&mut self, cluster: &Cluster, look: RoundScope) -> Result<VersionPlan, Failure> {
         let (crd, server_time) = cluster.crd(&self.job.crd).await?;
-        let route = Route::new(crd, self.job.options.clone());
-        let fingerprint = fingerprint(&route, &route.crd.stored_versions, self.job.mode);
+        let plan = VersionPlan::new(crd, self.job.options.clone());
+        let fingerprint = fingerprint(&plan, &plan.crd.stored_versions, self.job.mode);
         let ledger = self.ledger.get_mut();
         if ledger.fingerprint != fingerprint {
-            self.settled_at = settled_at(&route, server_time, Instant::now());
+            self.settled_at = settled_at(&plan, server_time, Instant::now());
             self.progress_at.set(Instant::now());
         }
         // Without writes nothing is proved, so each round starts from nothing.
@@ -125,21 +125,21 @@ impl Sweep {
             *ledger = Ledger::new(fingerprint, self.checkpoint.take());
         }
         ledger.obstacles.clear();
-        if look > Look::Retry {
+        if look > RoundScope::Retry {
             self.progress_at.set(Instant::now());
         }
-        if look == Look::Afresh {
+        if look == RoundScope::Requested {
             (ledger.left_alone, ledger.halted) = (Managers::default(), false);
         }
-        Ok(route)
+        Ok(plan)
     }
 
     /// Runs the steps while it reports progress and watches the pin.
     async fn supervise(
         &self,
         cluster: &Cluster,
-        route: &Route,
-        look: Look,
+        plan: &VersionPlan,
+        look: RoundScope,
         stop: &CancellationToken,
         progress: &dyn Fn(Snapshot),
     ) -> Result<End, Failure> {
@@ -156,8 +156,8 @@ impl Sweep {
             progress(Snapshot {
                 waiting_for,
                 ..Snapshot::of(
-                    route,
-                    &route.crd.stored_versions,
+                    plan,
+                    &plan.crd.stored_versions,
                     &self.ledger.borrow(),
                     state,
                 )
@@ -176,7 +176,7 @@ impl Sweep {
                     .max(self.settled_at.saturating_duration_since(Instant::now()) / 8);
                 if cluster.unless_stopped(sleep(pause)).await.is_ok()
                     && matches!(
-                        cluster.without_retries().crd_is_unchanged(&route.crd).await,
+                        cluster.without_retries().crd_is_unchanged(&plan.crd).await,
                         Ok(false)
                     )
                 {
@@ -188,7 +188,7 @@ impl Sweep {
         };
         let end = tokio::select! {
             biased;
-            end = self.steps(&cluster, route, look, &stop, &waiting_for) => end,
+            end = self.steps(&cluster, plan, look, &stop, &waiting_for) => end,
             () = watch_pin => Err(Failure::Stopped),
             () = report => Err(Failure::Stopped),
         };
@@ -202,29 +202,29 @@ impl Sweep {
     async fn steps(
         &self,
         cluster: &Cluster,
-        route: &Route,
-        look: Look,
+        plan: &VersionPlan,
+        look: RoundScope,
         stop: &CancellationToken,
         waiting_for: &RefCell<String>,
     ) -> Result<End, Failure> {
         let writes = self.job.mode == Mode::Write;
-        let mut obstacle = route.obstacle();
+        let mut obstacle = plan.obstacle();
         // With one stored version there has been no switch to wait out, and a repair is urgent.
-        let must_settle = writes && route.restores_all() && !self.ledger.borrow().complete;
-        if obstacle.is_none() && (must_settle || !route.crd.established) {
+        let must_settle = writes && plan.restores_all() && !self.ledger.borrow().complete;
+        if obstacle.is_none() && (must_settle || !plan.crd.established) {
             let settled_at = if must_settle {
                 self.settled_at
             } else {
                 Instant::now()
             };
-            obstacle = settle(cluster, route, settled_at, |what| {
+            obstacle = settle(cluster, plan, settled_at, |what| {
                 drop(waiting_for.replace(what))
             })
             .await?;
             if !waiting_for.take().is_empty() && obstacle.is_none() {
                 self.progress_at.set(Instant::now());
             }
-            if !cluster.crd_is_unchanged(&route.crd).await? {
+            if !cluster.crd_is_unchanged(&plan.crd).await? {
                 return Ok(End::CrdChanged);
             }
         }
@@ -239,7 +239,7 @@ impl Sweep {
             return Ok(End::Finished { trimmed: false });
         }
 
-        let assessor = Assessor::new(cluster, route, self.job.mode != Mode::Observe);
+        let assessor = Assessor::new(cluster, plan, self.job.mode != Mode::Observe);
         let writer = Writer {
             assessor: &assessor,
             job: &self.job,
@@ -255,7 +255,7 @@ impl Sweep {
             let ledger = self.ledger.borrow();
             (ledger.complete, ledger.held.len(), ledger.rewritten)
         };
-        let by_name = complete && look == Look::Retry && (1..=FEW).contains(&held);
+        let by_name = complete && look == RoundScope::Retry && (1..=FEW).contains(&held);
         match complete {
             false => pass.list(Purpose::First).await?,
             true if by_name => pass.retry_held().await?,
@@ -273,10 +273,10 @@ impl Sweep {
         }
         if writes
             && self.ledger.borrow().is_clear()
-            && !route.crd.is_trimmed()
-            && !route.options.no_trim
+            && !plan.crd.is_trimmed()
+            && !plan.options.no_trim
         {
-            return trim(cluster, route, waiting_for).await;
+            return trim(cluster, plan, waiting_for).await;
         }
         let sample = self
             .ledger
@@ -289,11 +289,11 @@ impl Sweep {
             .borrow()
             .blockers()
             .any(|finding| finding.reason == Reason::WebhookFailed);
-        if let Some(name) = sample.filter(|_| !is_named && (!writes || route.crd.is_trimmed())) {
+        if let Some(name) = sample.filter(|_| !is_named && (!writes || plan.crd.is_trimmed())) {
             let notice = assessor.dead_webhook(&name).await;
             self.ledger.borrow_mut().obstacles.extend(notice);
         }
-        let is_unchanged = cluster.crd_is_unchanged(&route.crd).await?;
+        let is_unchanged = cluster.crd_is_unchanged(&plan.crd).await?;
         Ok(if is_unchanged {
             End::Finished { trimmed: false }
         } else {
@@ -304,10 +304,10 @@ impl Sweep {
 
 async fn trim(
     cluster: &Cluster,
-    route: &Route,
+    plan: &VersionPlan,
     waiting_for: &RefCell<String>,
 ) -> Result<End, Failure> {
-    let (pinned, mut conflicts) = (&route.crd, 0);
+    let (pinned, mut conflicts) = (&plan.crd, 0);
     loop {
         let (now, _) = cluster.crd(&pinned.name).await?;
         let has_new_stored = now

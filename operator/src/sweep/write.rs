@@ -9,11 +9,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Job, Mode, backup};
 use crate::{
-    assess::{Assessor, Setback, Subject},
+    assess::{AssessedObject, Assessor, Interruption},
     cluster::{Detail, Failure, Objects, Patch},
     plan::{
-        Entry, Finding, Object, Rewrite, Route, Verdict, View, changed_by_admission, judge,
-        outgrows_etcd, repaid, restore_after_race,
+        Entry, Finding, ObjectMetadata, Rewrite, Verdict, VersionPlan, View, changed_by_admission,
+        judge, outgrows_etcd, permanent_entries, restore_after_race,
     },
 };
 
@@ -28,22 +28,22 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn route(&self) -> &Route {
-        self.assessor.route
+    fn plan(&self) -> &VersionPlan {
+        self.assessor.plan
     }
 
     /// Gives the findings of the write itself. A blocker among them means that it landed but is not finished.
     pub async fn write(
         &self,
-        subject: &mut Subject<'_>,
+        assessed: &mut AssessedObject<'_>,
         rewrite: &Rewrite,
-    ) -> Result<Vec<Finding>, Setback> {
-        let (through, entries) = self.choose(&subject.object, rewrite).await?;
+    ) -> Result<Vec<Finding>, Interruption> {
+        let (through, entries) = self.choose(&assessed.object, rewrite).await?;
         if self.job.mode != Mode::Write {
             return Ok(Vec::new());
         }
-        self.back_up(subject).await?;
-        let (object, before) = (&subject.object, subject.evidence.views.get(through));
+        self.back_up(assessed).await?;
+        let (object, before) = (&assessed.object, assessed.evidence.views.get(through));
         let detail = if before.is_some() {
             Detail::Content
         } else {
@@ -63,24 +63,24 @@ impl Writer<'_> {
                     .get(through, &object.name(), detail)
                     .await?;
                 // Our lost write is the likely eraser. Anything else is planned anew.
-                if !Object::parse(&now)?.entries.is_empty() || rewrite.entries.is_empty() {
-                    return Err(Setback::Stale);
+                if !ObjectMetadata::parse(&now)?.entries.is_empty() || rewrite.entries.is_empty() {
+                    return Err(Interruption::Stale);
                 }
                 now
             }
             reply => reply?,
         };
-        let written = Object::parse(&reply)?;
+        let written = ObjectMetadata::parse(&reply)?;
         let after = before.and_then(|_| View::parse(&reply).ok());
         let changed = changed_by_admission(
-            self.route(),
+            self.plan(),
             through,
             (object, &written),
             before.zip(after.as_ref()),
         );
         let mut findings =
             Vec::from_iter((!changed.is_empty()).then(|| Finding::changed_by_admission(changed)));
-        let verdict = judge(self.route(), &rewrite.entries, &written.entries);
+        let verdict = judge(self.plan(), &rewrite.entries, &written.entries);
         if verdict != Verdict::Exact {
             findings.extend(
                 self.mend(object, written, rewrite, verdict > Verdict::Borrowed)
@@ -93,10 +93,10 @@ impl Writer<'_> {
     /// The version to write through and the entries to send, after whatever dry runs are called for.
     async fn choose<'r>(
         &self,
-        object: &Object,
+        object: &ObjectMetadata,
         rewrite: &'r Rewrite,
-    ) -> Result<(&'r str, Vec<Entry>), Setback> {
-        let (route, objects) = (self.route(), &self.assessor.objects);
+    ) -> Result<(&'r str, Vec<Entry>), Interruption> {
+        let (plan, objects) = (self.plan(), &self.assessor.objects);
         let keys = optional_keys(&rewrite.entries);
         let is_proven = self.trials.borrow().get(&keys) == Some(&true);
         let trusted = is_proven && !rewrite.needs_dry_run && self.job.mode == Mode::Write;
@@ -105,7 +105,7 @@ impl Writer<'_> {
                 .rewrite(
                     object,
                     Patch {
-                        through: &route.target,
+                        through: &plan.target,
                         entries: &[],
                         dry_run: true,
                         reply: Detail::Metadata,
@@ -137,10 +137,10 @@ impl Writer<'_> {
                 .await
             {
                 Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
-                    let blocker = refusal.blocker(route, through);
+                    let blocker = refusal.blocker(plan, through);
                     // What the target refuses does not go in through another version.
-                    if *through == route.target && acceptable.is_none() {
-                        return Err(Setback::Blocked(blocker));
+                    if *through == plan.target && acceptable.is_none() {
+                        return Err(Interruption::Blocked(blocker));
                     }
                     first_refusal.get_or_insert(blocker);
                     continue;
@@ -151,9 +151,13 @@ impl Writer<'_> {
                 .weight
                 .is_some_and(|before| outgrows_etcd(before, reply.trim_ascii_end().len()))
             {
-                return Err(Setback::Blocked(Finding::too_large()));
+                return Err(Interruption::Blocked(Finding::too_large()));
             }
-            match judge(route, &rewrite.entries, &Object::parse(&reply)?.entries) {
+            match judge(
+                plan,
+                &rewrite.entries,
+                &ObjectMetadata::parse(&reply)?.entries,
+            ) {
                 Verdict::Exact => {
                     acceptable = Some((through.as_str(), entries));
                     break;
@@ -161,7 +165,7 @@ impl Writer<'_> {
                 Verdict::Borrowed => drop(acceptable.get_or_insert((through, entries))),
                 wrong => {
                     first_refusal.get_or_insert(Finding::would_lose_owners(
-                        route,
+                        plan,
                         wrong == Verdict::Stripped,
                     ));
                     if !rewrite.needs_dry_run || wrong == Verdict::Stripped {
@@ -170,14 +174,15 @@ impl Writer<'_> {
                 }
             }
         }
-        let chosen = acceptable
-            .ok_or_else(|| Setback::Blocked(first_refusal.unwrap_or_else(Finding::contended)))?;
+        let chosen = acceptable.ok_or_else(|| {
+            Interruption::Blocked(first_refusal.unwrap_or_else(Finding::contended))
+        })?;
         self.trials.borrow_mut().entry(keys).or_insert(true);
         Ok(chosen)
     }
 
-    async fn back_up(&self, subject: &mut Subject<'_>) -> Result<(), Setback> {
-        let (Some(root), Route { crd, target, .. }) = (&self.job.backup, self.route()) else {
+    async fn back_up(&self, assessed: &mut AssessedObject<'_>) -> Result<(), Interruption> {
+        let (Some(root), VersionPlan { crd, target, .. }) = (&self.job.backup, self.plan()) else {
             return Ok(());
         };
         let stored = crd
@@ -186,18 +191,21 @@ impl Writer<'_> {
             .filter(|version| crd.serves(version) && *version != crd.storage());
         let mut versions: Vec<_> = stored.collect();
         // An old version does not show what was written through the target.
-        let in_target = subject
+        let in_target = assessed
             .object
             .entries
             .iter()
-            .any(|entry| self.route().version_of(entry) == target);
+            .any(|entry| self.plan().version_of(entry) == target);
         versions.extend((versions.is_empty() || in_target).then_some(target));
         for version in versions {
-            self.assessor.fetch_view(subject, version).await?;
-            let view = subject.evidence.view(version).map_err(|_| Setback::Stale)?;
-            backup::save(root, &crd.name, &subject.object, version, view)
+            self.assessor.fetch_view(assessed, version).await?;
+            let view = assessed
+                .evidence
+                .view(version)
+                .map_err(|_| Interruption::Stale)?;
+            backup::save(root, &crd.name, &assessed.object, version, view)
                 .await
-                .map_err(Setback::Blocked)?;
+                .map_err(Interruption::Blocked)?;
         }
         Ok(())
     }
@@ -205,25 +213,25 @@ impl Writer<'_> {
     /// Sends the right entries again, to drop restow's own or to undo damage. It goes on through a shutdown.
     async fn mend(
         &self,
-        before: &Object,
-        mut now: Object,
+        before: &ObjectMetadata,
+        mut now: ObjectMetadata,
         rewrite: &Rewrite,
         mut damaged: bool,
     ) -> Option<Finding> {
-        let route = self.route();
+        let plan = self.plan();
         let objects = Objects {
             cluster: self
                 .assessor
                 .objects
                 .cluster
                 .until(CancellationToken::new()),
-            crd: &route.crd,
+            crd: &plan.crd,
         };
         let (mut wanted, mut raced, mut mended) = (rewrite.entries.clone(), false, false);
         for (attempt, (through, _)) in rewrite.through.iter().cycle().take(MEND_TRIES).enumerate() {
             // The converted entries may be what no longer fits.
             if damaged && !raced && attempt == MEND_TRIES - 1 {
-                wanted = repaid(&before.entries);
+                wanted = permanent_entries(&before.entries);
             }
             let send = async |dry_run| {
                 let reply = objects
@@ -237,13 +245,11 @@ impl Writer<'_> {
                         },
                     )
                     .await?;
-                let reply = Object::parse(&reply)?;
-                Ok::<_, Failure>((judge(route, &wanted, &reply.entries), reply))
+                let reply = ObjectMetadata::parse(&reply)?;
+                Ok::<_, Failure>((judge(plan, &wanted, &reply.entries), reply))
             };
             let is_risky = rewrite.through.len() > 1
-                || wanted
-                    .iter()
-                    .any(|entry| route.version_of(entry) != through);
+                || wanted.iter().any(|entry| plan.version_of(entry) != through);
             let sent = match if is_risky {
                 Some(send(true).await)
             } else {
@@ -263,7 +269,9 @@ impl Writer<'_> {
                 }
                 Err(Failure::Conflict(_) | Failure::Unconfirmed) => {
                     let latest = objects.get(through, &before.name(), Detail::Metadata).await;
-                    let Some(latest) = latest.ok().and_then(|json| Object::parse(&json).ok())
+                    let Some(latest) = latest
+                        .ok()
+                        .and_then(|json| ObjectMetadata::parse(&json).ok())
                     else {
                         continue;
                     };
@@ -274,7 +282,7 @@ impl Writer<'_> {
                     wanted = if damaged {
                         restore_after_race(&wanted, &now.entries, &latest.entries)
                     } else {
-                        repaid(&latest.entries)
+                        permanent_entries(&latest.entries)
                     };
                     (now, raced) = (latest, true);
                 }

@@ -8,16 +8,16 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    Answer, Probe, Sources, Survey,
-    survey::{is_metadata, is_variable, pattern},
+    Answer, ObjectPaths, Probe, Sources,
+    paths::{is_metadata, is_variable, pattern},
 };
-use crate::fields::{Path, Site, SiteKind, Step, Variation, locate, pointer_to, spell};
+use crate::fields::{Path, Site, SiteKind, Step, Variation, display_path, locate, pointer_to};
 
 /// A value that feeds nothing would otherwise be tried in every variation.
 const SILENT_ANSWERS: usize = 2;
 
-pub(super) struct Learner<'s, A> {
-    survey: &'s Survey<'s>,
+pub(super) struct Prober<'s, A> {
+    object: &'s ObjectPaths<'s>,
     ask: A,
     pub sources: Sources,
     /// For each scalar, the variation that named its sources, or else one that was answered.
@@ -34,12 +34,12 @@ pub(super) struct Learner<'s, A> {
     pub saw_failure: bool,
 }
 
-impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
-    pub fn new(survey: &'s Survey<'s>, ask: A) -> Self {
+impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
+    pub fn new(object: &'s ObjectPaths<'s>, ask: A) -> Self {
         let (sources, variations, patched, stashes, tried, released, baselines) =
             Default::default();
         Self {
-            survey,
+            object,
             ask,
             sources,
             variations,
@@ -54,7 +54,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
 
     /// Probes the `chosen` sites. If they are a sample, an old path counts as placed once one like it is.
     pub async fn learn(&mut self, chosen: &[usize]) -> Result<(), E> {
-        let sites = &self.survey.sites;
+        let sites = &self.object.sites;
         let is_sample = chosen.len() < sites.len();
         let scalars = || {
             chosen
@@ -78,7 +78,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
                 let claimable = if silent_scalar {
                     self.unplaced(is_sample)
                 } else {
-                    self.survey.needed.clone()
+                    self.object.needed.clone()
                 };
                 self.claim(index, &claimable).await?;
             }
@@ -98,7 +98,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
                     SiteKind::Scalar if self.has_sources(index) => continue,
                     SiteKind::Container => unplaced
                         .iter()
-                        .filter(|path| self.survey.is_container(path))
+                        .filter(|path| self.object.is_container(path))
                         .cloned()
                         .collect(),
                     _ => unplaced.clone(),
@@ -113,13 +113,13 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
 
     /// The target paths whose probes got no answer and could have named an owner.
     pub fn unanswered(&self) -> BTreeSet<String> {
-        let survey = self.survey;
+        let object = self.object;
         let value_unplaced = self
             .unplaced(false)
             .iter()
-            .any(|path| !survey.is_container(path));
+            .any(|path| !object.is_container(path));
         let matters = |index: usize| {
-            let site = &survey.sites[index];
+            let site = &object.sites[index];
             let unknown = match site.kind {
                 SiteKind::Scalar => !self.variations.contains_key(&index),
                 SiteKind::Bare => {
@@ -128,27 +128,27 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
                 SiteKind::Item | SiteKind::Container => false,
             };
             (value_unplaced && site.kind != SiteKind::Container)
-                || (unknown && !survey.owned_in_target.contains(site.unit()))
+                || (unknown && !object.owned_in_target.contains(site.unit()))
         };
         let refused = self
             .released
             .iter()
             .filter(|(index, released)| released.is_none() && matters(**index));
         refused
-            .map(|(index, _)| spell(&survey.sites[*index].path, survey.target))
+            .map(|(index, _)| display_path(&object.sites[*index].path, object.target))
             .collect()
     }
 
     pub fn unplaced(&self, by_pattern: bool) -> BTreeSet<Path> {
-        let mut unplaced = &self.survey.unplaced(&self.sources) - &self.stashes;
+        let mut unplaced = &self.object.unplaced(&self.sources) - &self.stashes;
         if by_pattern {
             let placed: BTreeSet<_> = self
                 .sources
                 .values()
                 .flatten()
-                .map(|path| pattern(self.survey.old, path))
+                .map(|path| pattern(self.object.old, path))
                 .collect();
-            unplaced.retain(|path| !placed.contains(&pattern(self.survey.old, path)));
+            unplaced.retain(|path| !placed.contains(&pattern(self.object.old, path)));
         }
         unplaced
     }
@@ -161,7 +161,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
 
     /// Applies variations of a scalar until one conflicts, or all of them if `exhaustive`.
     async fn change(&mut self, index: usize, exhaustive: bool) -> Result<(), E> {
-        let site = &self.survey.sites[index];
+        let site = &self.object.sites[index];
         let mut answered = self.tried.remove(&index).unwrap_or_default();
         let silent_limit = if exhaustive || !site.schema.choices.is_empty() {
             usize::MAX
@@ -175,8 +175,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             if answered.contains(&variation) || settled || answered.len() >= silent_limit {
                 continue;
             }
-            let paths = match (self.ask)(self.survey.apply_probe(&[(site, changed)])).await? {
-                Answer::Conflicts(conflicts) => self.survey.conflicting(&conflicts),
+            let paths = match (self.ask)(self.object.apply_probe(&[(site, changed)])).await? {
+                Answer::Conflicts(conflicts) => self.object.conflicting(&conflicts),
                 _ => None,
             };
             let Some(paths) = paths else {
@@ -187,7 +187,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             if !self.has_sources(index) {
                 self.variations.insert(index, variation);
             }
-            let counts = |path: &Path| !is_metadata(path) || self.survey.needed.contains(path);
+            let counts = |path: &Path| !is_metadata(path) || self.object.needed.contains(path);
             self.sources
                 .entry(index)
                 .or_default()
@@ -200,7 +200,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     /// A webhook that stashes a value in an annotation makes that annotation conflict, which is no ownership of
     /// the value. An annotation that became a field is.
     fn set_stashes_aside(&mut self) {
-        let survey = self.survey;
+        let object = self.object;
         let annotations: BTreeSet<Path> = self
             .sources
             .values()
@@ -214,10 +214,10 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
                 .iter()
                 .filter(|(_, sources)| sources.contains(&annotation))
                 .collect();
-            let held = survey
+            let held = object
                 .old_content
-                .and_then(|content| locate(content, survey.old, &annotation));
-            let is_copy = |index: usize| held == Some(survey.sites[index].value);
+                .and_then(|content| locate(content, object.old, &annotation));
+            let is_copy = |index: usize| held == Some(object.sites[index].value);
             let holds_json = held
                 .and_then(Value::as_str)
                 .is_some_and(|text| text.starts_with('{'));
@@ -227,7 +227,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             });
             let units: BTreeSet<_> = feeders
                 .iter()
-                .map(|(index, _)| survey.sites[**index].unit())
+                .map(|(index, _)| object.sites[**index].unit())
                 .collect();
             if is_stash {
                 self.stashes.insert(annotation.clone());
@@ -242,7 +242,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     }
 
     fn only_a_patch_can_tell(&self, index: usize) -> bool {
-        let sites = &self.survey.sites;
+        let sites = &self.object.sites;
         let site = &sites[index];
         let is_silent = |index: usize| self.tried.contains_key(&index) && !self.has_sources(index);
         match site.kind {
@@ -250,7 +250,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             // Changing what the old version uses as a key removes one item and adds another, without conflict.
             SiteKind::Scalar => {
                 let is_old_key = || {
-                    self.survey
+                    self.object
                         .owned
                         .members()
                         .iter()
@@ -277,7 +277,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     fn names(&self, path: &[Step], value: &Value) -> bool {
         match path {
             [.., item, Step::Field(name)] if item.key_fields().get(name) == Some(value) => true,
-            [.., Step::Field(name)] => value == name && is_variable(self.survey.old, path),
+            [.., Step::Field(name)] => value == name && is_variable(self.object.old, path),
             [.., member] => *member == Step::member(value.clone()),
             [] => false,
         }
@@ -285,7 +285,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
 
     /// Makes sources of the `claimable` paths that a patch of this site releases.
     async fn claim(&mut self, index: usize, claimable: &BTreeSet<Path>) -> Result<(), E> {
-        let site = &self.survey.sites[index];
+        let site = &self.object.sites[index];
         if !self.released.contains_key(&index) {
             let released = self.release(site).await?;
             self.released.insert(index, released);
@@ -303,7 +303,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
             _ => {
                 let is_outermost_item = |path: &&Path| {
                     let is_item = |length: usize| {
-                        is_variable(self.survey.old, &path[..length])
+                        is_variable(self.object.old, &path[..length])
                             && released.contains(&path[..length])
                     };
                     site.path.last().is_some_and(Step::is_item)
@@ -330,7 +330,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
     }
 
     async fn release(&mut self, site: &Site<'_>) -> Result<Option<BTreeSet<Path>>, E> {
-        let status = self.survey.in_status(site);
+        let status = self.object.in_status(site);
         if self.baselines[usize::from(status)].is_none() {
             self.baselines[usize::from(status)] = self.patch(None, status).await?;
         }
@@ -356,8 +356,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Learner<'s, A> {
         operation: Option<Value>,
         status: bool,
     ) -> Result<Option<BTreeSet<Path>>, E> {
-        match (self.ask)(self.survey.patch_probe(operation, status)).await? {
-            Answer::Entries(entries) => return Ok(Some(self.survey.released(&entries))),
+        match (self.ask)(self.object.patch_probe(operation, status)).await? {
+            Answer::Entries(entries) => return Ok(Some(self.object.released(&entries))),
             Answer::Invalid => {}
             _ => self.saw_failure = true,
         }

@@ -3,17 +3,17 @@
 //! The server converts ownership on every write. A stranger's apply that changes one value of the target version
 //! conflicts on the old paths which that value feeds: its *sources*. `docs/webhooks.md` has the method.
 
+mod cache;
 mod learn;
-mod lesson;
-mod memory;
+mod paths;
 mod probe;
-mod survey;
+mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use memory::{Flaky, Memory};
+pub use cache::{RuleCache, UnreliableWebhook};
+pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
-pub use survey::Survey;
 
 use super::Entry;
 use crate::fields::{FieldSet, Path};

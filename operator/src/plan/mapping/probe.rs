@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::Survey;
+use super::ObjectPaths;
 use crate::{
     fields::{Path, Site, find_printed, unquote},
     plan::{Entry, entry::owned_by},
@@ -34,7 +34,7 @@ pub enum Answer {
     Unconvertible,
 }
 
-impl Survey<'_> {
+impl ObjectPaths<'_> {
     /// An apply of the object with these sites, all on one side of `/status`, changed.
     pub(super) fn apply_probe(&self, changes: &[(&Site, Value)]) -> Probe {
         let mut content = self.content.clone();

@@ -38,7 +38,7 @@ pub fn record(
 }
 
 /// The entries without restow's own, with every loan that restow still holds given back.
-pub fn repaid(entries: &[Entry]) -> Vec<Entry> {
+pub fn permanent_entries(entries: &[Entry]) -> Vec<Entry> {
     let held = owned_by(entries.iter().filter(|entry| entry.is_own()));
     let loans = held
         .at(&record_path())
@@ -87,10 +87,10 @@ mod tests {
         .unwrap();
 
         assert_eq!(
-            repaid(&[record.clone(), entry("restow Update v2", &["spec.rules"])]),
+            permanent_entries(&[record.clone(), entry("restow Update v2", &["spec.rules"])]),
             [lender]
         );
         let taker = entry("bob Update v2", &["spec.rules"]);
-        assert_eq!(repaid(&[record, taker.clone()]), [taker]);
+        assert_eq!(permanent_entries(&[record, taker.clone()]), [taker]);
     }
 }

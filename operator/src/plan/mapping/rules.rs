@@ -5,28 +5,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::{
-    Sources, Survey,
-    learn::Learner,
-    survey::{is_variable, pattern},
+    ObjectPaths, Sources,
+    learn::Prober,
+    paths::{is_variable, pattern},
 };
 use crate::fields::{Path, Site, SiteKind, Step, Variation, locate};
 
 pub(super) type SitePattern = (Path, SiteKind);
 
-pub(super) fn site_pattern(survey: &Survey, site: &Site) -> SitePattern {
-    (pattern(survey.target, &site.path), site.kind)
+pub(super) fn site_pattern(object: &ObjectPaths, site: &Site) -> SitePattern {
+    (pattern(object.target, &site.path), site.kind)
 }
 
 #[derive(Debug)]
-pub(super) struct Lesson {
-    rules: BTreeMap<SitePattern, Rule>,
+pub(super) struct PathRules {
+    rules: BTreeMap<SitePattern, PathRule>,
     /// Patterns of the old paths that have no place.
     dropped: BTreeSet<Path>,
     pub stashes: BTreeSet<Path>,
 }
 
 #[derive(Debug, Default)]
-struct Rule {
+struct PathRule {
     sources: Vec<Template>,
     /// How a spot check changes such a site. `None` where an apply does not show the sources.
     variation: Option<Variation>,
@@ -66,15 +66,15 @@ enum Slot {
     ItemField(usize, String),
 }
 
-fn slots(survey: &Survey, site: &Site) -> BTreeMap<Slot, Value> {
+fn slots(object: &ObjectPaths, site: &Site) -> BTreeMap<Slot, Value> {
     let mut slots = BTreeMap::new();
     for depth in
-        (1..=site.path.len()).filter(|depth| is_variable(survey.target, &site.path[..*depth]))
+        (1..=site.path.len()).filter(|depth| is_variable(object.target, &site.path[..*depth]))
     {
         if let Step::Field(name) = &site.path[depth - 1] {
             slots.insert(Slot::MapKey(depth), Value::from(name.as_str()));
         }
-        let Some(item) = locate(survey.content, survey.target, &site.path[..depth]) else {
+        let Some(item) = locate(object.content, object.target, &site.path[..depth]) else {
             continue;
         };
         let fields = item
@@ -121,10 +121,10 @@ impl Atom {
 }
 
 impl Template {
-    fn of(survey: &Survey, site: &Site, source: &[Step]) -> Self {
-        let slots = slots(survey, site);
+    fn of(object: &ObjectPaths, site: &Site, source: &[Step]) -> Self {
+        let slots = slots(object, site);
         let steps = source.iter().enumerate().map(|(index, step)| match step {
-            Step::Field(name) if is_variable(survey.old, &source[..=index]) => {
+            Step::Field(name) if is_variable(object.old, &source[..=index]) => {
                 StepTemplate::MapKey(Atom::of(name.as_str().into(), &slots))
             }
             Step::Member(json) => StepTemplate::Member(Atom::of(
@@ -141,7 +141,7 @@ impl Template {
         });
         Self {
             steps: steps.collect(),
-            is_copy: holds_same(survey, site, source) == Some(true),
+            is_copy: holds_same(object, site, source) == Some(true),
         }
     }
 
@@ -171,42 +171,46 @@ impl Template {
 }
 
 /// `None` if the old version cannot be read.
-fn holds_same(survey: &Survey, site: &Site, source: &[Step]) -> Option<bool> {
+fn holds_same(object: &ObjectPaths, site: &Site, source: &[Step]) -> Option<bool> {
     Some(
         site.kind == SiteKind::Scalar
-            && locate(survey.old_content?, survey.old, source) == Some(site.value),
+            && locate(object.old_content?, object.old, source) == Some(site.value),
     )
 }
 
 /// The indexes of the sites of each pattern.
-pub(super) fn instances(survey: &Survey) -> BTreeMap<SitePattern, Vec<usize>> {
+pub(super) fn instances(object: &ObjectPaths) -> BTreeMap<SitePattern, Vec<usize>> {
     let mut instances: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (index, site) in survey.sites.iter().enumerate() {
+    for (index, site) in object.sites.iter().enumerate() {
         instances
-            .entry(site_pattern(survey, site))
+            .entry(site_pattern(object, site))
             .or_default()
             .push(index);
     }
     instances
 }
 
-impl Lesson {
+impl PathRules {
     /// `None` if no rules by pattern reproduce what the probes found.
-    pub fn of<A>(survey: &Survey, learner: &Learner<A>, dropped: &BTreeSet<Path>) -> Option<Self> {
+    pub fn of<A>(
+        object: &ObjectPaths,
+        prober: &Prober<A>,
+        dropped: &BTreeSet<Path>,
+    ) -> Option<Self> {
         let mut rules = BTreeMap::new();
-        for (site_pattern, indexes) in instances(survey) {
-            let mut rule = Rule::default();
+        for (site_pattern, indexes) in instances(object) {
+            let mut rule = PathRule::default();
             for index in &indexes {
-                let sources = learner.sources.get(index).into_iter().flatten();
+                let sources = prober.sources.get(index).into_iter().flatten();
                 if rule.sources.is_empty() {
-                    rule.variation = learner.variations.get(index).copied().or(rule.variation);
+                    rule.variation = prober.variations.get(index).copied().or(rule.variation);
                 }
-                rule.patched |= learner.patched.contains(index);
+                rule.patched |= prober.patched.contains(index);
                 for source in sources {
-                    let template = Template::of(survey, &survey.sites[*index], source);
+                    let template = Template::of(object, &object.sites[*index], source);
                     rule.lone |= indexes.len() == 1
                         && !template.names_an_item()
-                        && !survey.old.at(source).is_atomic();
+                        && !object.old.at(source).is_atomic();
                     match rule
                         .sources
                         .iter_mut()
@@ -221,40 +225,40 @@ impl Lesson {
         }
         let dropped = dropped
             .iter()
-            .map(|path| pattern(survey.old, path))
+            .map(|path| pattern(object.old, path))
             .collect();
-        let lesson = Self {
+        let learned = Self {
             rules,
             dropped,
-            stashes: learner.stashes.clone(),
+            stashes: prober.stashes.clone(),
         };
-        let predicted = lesson.apply(survey)?;
-        learner
+        let predicted = learned.apply(object)?;
+        prober
             .sources
             .iter()
             .all(|(index, found)| predicted.get(index) == Some(found))
-            .then_some(lesson)
+            .then_some(learned)
     }
 
-    /// `None` if the object does not bear the lesson out.
-    pub fn apply(&self, survey: &Survey) -> Option<Sources> {
+    /// `None` if the object does not bear the rules out.
+    pub fn apply(&self, object: &ObjectPaths) -> Option<Sources> {
         let mut sources = Sources::new();
-        for (site_pattern, indexes) in instances(survey) {
+        for (site_pattern, indexes) in instances(object) {
             let rule = self
                 .rules
                 .get(&site_pattern)
                 .filter(|rule| !rule.lone || indexes.len() == 1)?;
             for index in indexes {
-                let (site, found) = (&survey.sites[index], sources.entry(index).or_default());
+                let (site, found) = (&object.sites[index], sources.entry(index).or_default());
                 let slots = if rule.sources.is_empty() {
                     BTreeMap::new()
                 } else {
-                    slots(survey, site)
+                    slots(object, site)
                 };
                 for template in &rule.sources {
                     let source = template.fill(&slots)?;
-                    if survey.owned.contains(&source) {
-                        if template.is_copy && holds_same(survey, site, &source) == Some(false) {
+                    if object.owned.contains(&source) {
+                        if template.is_copy && holds_same(object, site, &source) == Some(false) {
                             return None;
                         }
                         found.insert(source);
@@ -263,9 +267,9 @@ impl Lesson {
             }
         }
         let is_known = |path: &Path| {
-            self.stashes.contains(path) || self.dropped.contains(&pattern(survey.old, path))
+            self.stashes.contains(path) || self.dropped.contains(&pattern(object.old, path))
         };
-        survey
+        object
             .unplaced(&sources)
             .iter()
             .all(is_known)

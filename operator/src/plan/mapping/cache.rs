@@ -1,4 +1,4 @@
-//! Remembers lessons by the shape of the object, and spot-checks them.
+//! Remembers rules by the shape of the object, and spot-checks them.
 
 use std::{
     cell::RefCell,
@@ -13,38 +13,38 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use super::{
-    Answer, Mapping, Probe, Sources, Survey,
-    learn::Learner,
-    lesson::{Lesson, SitePattern, instances, site_pattern},
-    survey::{is_metadata, pattern},
+    Answer, Mapping, ObjectPaths, Probe, Sources,
+    learn::Prober,
+    paths::{is_metadata, pattern},
+    rules::{PathRules, SitePattern, instances, site_pattern},
 };
 use crate::fields::{Path, Site, SiteKind};
 
 const MAX_SHAPES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-const MAX_LESSONS_A_SHAPE: usize = 8;
+const MAX_RULE_SETS_A_SHAPE: usize = 8;
 const CHECK_EVERY: u64 = 256;
 const CONTROL_PROBES: usize = 3;
 
 /// The webhook fails on the unchanged object too, so its refusals say nothing about the values in them.
-pub struct Flaky;
+pub struct UnreliableWebhook;
 
-pub struct Memory {
+pub struct RuleCache {
     shapes: RefCell<LruCache<[u8; 32], Rc<Mutex<Shape>>>>,
 }
 
 #[derive(Default)]
 struct Shape {
     /// Each with the switches that it has been checked under.
-    lessons: Vec<(Lesson, Switches)>,
+    rule_sets: Vec<(PathRules, Switches)>,
     uses: u64,
-    /// A lesson has proved wrong for an object of this shape, so each one is checked.
-    fickle: bool,
+    /// A set of rules has proved wrong for an object of this shape, so each one is checked.
+    depends_on_values: bool,
 }
 
 /// The values that conversions branch on: booleans, enum members, and whether a value is zero.
 type Switches = BTreeSet<(SitePattern, String)>;
 
-impl Default for Memory {
+impl Default for RuleCache {
     fn default() -> Self {
         Self {
             shapes: RefCell::new(LruCache::new(MAX_SHAPES)),
@@ -52,107 +52,105 @@ impl Default for Memory {
     }
 }
 
-impl Memory {
+impl RuleCache {
     /// `confirm` fails if the object has changed, since then the answers were about another one.
-    pub async fn map<E: From<Flaky>>(
+    pub async fn map<E: From<UnreliableWebhook>>(
         &self,
-        survey: &Survey<'_>,
+        object: &ObjectPaths<'_>,
         ask: impl AsyncFn(Probe) -> Result<Answer, E>,
         confirm: impl AsyncFn() -> Result<(), E>,
     ) -> Result<Mapping, E> {
-        if survey.needed.is_empty() {
-            return Ok(survey.mapping(&Sources::new(), &BTreeSet::new()));
+        if object.needed.is_empty() {
+            return Ok(object.mapping(&Sources::new(), &BTreeSet::new()));
         }
         let shape = self
             .shapes
             .borrow_mut()
-            .get_or_insert(shape_of(survey), Rc::default)
+            .get_or_insert(shape_of(object), Rc::default)
             .clone();
         // Objects of one shape wait for the first to learn it.
         let mut guard = shape.lock().await;
         let shape = &mut *guard;
         shape.uses += 1;
-        let switches = switches(survey);
+        let switches = switches(object);
         let candidates: Vec<_> = shape
-            .lessons
+            .rule_sets
             .iter_mut()
-            .filter_map(|(lesson, seen)| Some((lesson.apply(survey)?, &*lesson, seen)))
+            .filter_map(|(rules, seen)| Some((rules.apply(object)?, &*rules, seen)))
             .collect();
-        let trusted = !shape.fickle
+        let trusted = !shape.depends_on_values
             && shape.uses != 2
             && !shape.uses.is_multiple_of(CHECK_EVERY)
             && candidates
                 .iter()
                 .all(|(sources, ..)| *sources == candidates[0].0);
-        if let Some((sources, lesson, _)) = candidates
+        if let Some((sources, rules, _)) = candidates
             .iter()
             .find(|(.., seen)| trusted && switches.is_subset(seen))
         {
-            return Ok(survey.mapping(sources, &lesson.stashes));
+            return Ok(object.mapping(sources, &rules.stashes));
         }
         let mut refuted = Vec::new();
-        for (sources, lesson, seen) in candidates {
-            if !refuted.contains(&sources) && spot_check(survey, lesson, &sources, &ask).await? {
+        for (sources, rules, seen) in candidates {
+            if !refuted.contains(&sources) && spot_check(object, rules, &sources, &ask).await? {
                 seen.extend(switches);
-                shape.fickle |= !refuted.is_empty();
-                return Ok(survey.mapping(&sources, &lesson.stashes));
+                shape.depends_on_values |= !refuted.is_empty();
+                return Ok(object.mapping(&sources, &rules.stashes));
             }
             refuted.push(sources);
         }
 
-        let (mapping, learned) = learn(survey, &ask).await?;
+        let (mapping, learned) = learn(object, &ask).await?;
         confirm().await?;
         let sources = learned.as_ref().map(|(_, sources)| sources);
-        shape.fickle |= refuted.iter().any(|predicted| Some(predicted) != sources);
-        if let Some((lesson, _)) = learned {
-            shape.lessons.insert(0, (lesson, switches));
-            shape.lessons.truncate(MAX_LESSONS_A_SHAPE);
+        shape.depends_on_values |= refuted.iter().any(|predicted| Some(predicted) != sources);
+        if let Some((rules, _)) = learned {
+            shape.rule_sets.insert(0, (rules, switches));
+            shape.rule_sets.truncate(MAX_RULE_SETS_A_SHAPE);
         }
         Ok(mapping)
     }
 }
 
 /// Tries the first and last site of each pattern, and all sites if that leaves any doubt.
-async fn learn<E: From<Flaky>>(
-    survey: &Survey<'_>,
+async fn learn<E: From<UnreliableWebhook>>(
+    object: &ObjectPaths<'_>,
     ask: &impl AsyncFn(Probe) -> Result<Answer, E>,
-) -> Result<(Mapping, Option<(Lesson, Sources)>), E> {
-    let mut learner = Learner::new(survey, ask);
-    let ends = instances(survey)
+) -> Result<(Mapping, Option<(PathRules, Sources)>), E> {
+    let mut prober = Prober::new(object, ask);
+    let ends = instances(object)
         .into_values()
         .flat_map(|indexes| [indexes[0], indexes[indexes.len() - 1]]);
     let sample = Vec::from_iter(BTreeSet::from_iter(ends));
-    if sample.len() < survey.sites.len() {
-        learner.learn(&sample).await?;
-        if learner.unplaced(true).is_empty()
-            && learner.unanswered().is_empty()
-            && let Some(lesson) = Lesson::of(survey, &learner, &BTreeSet::new())
-            && let Some(sources) = lesson.apply(survey)
-            && spot_check(survey, &lesson, &sources, ask).await?
+    if sample.len() < object.sites.len() {
+        prober.learn(&sample).await?;
+        if prober.unplaced(true).is_empty()
+            && prober.unanswered().is_empty()
+            && let Some(rules) = PathRules::of(object, &prober, &BTreeSet::new())
+            && let Some(sources) = rules.apply(object)
+            && spot_check(object, &rules, &sources, ask).await?
         {
             return Ok((
-                survey.mapping(&sources, &lesson.stashes),
-                Some((lesson, sources)),
+                object.mapping(&sources, &rules.stashes),
+                Some((rules, sources)),
             ));
         }
     }
-    learner
-        .learn(&Vec::from_iter(0..survey.sites.len()))
-        .await?;
-    let (dropped, unanswered) = (learner.unplaced(false), learner.unanswered());
-    if learner.saw_failure && !(dropped.is_empty() && unanswered.is_empty()) {
+    prober.learn(&Vec::from_iter(0..object.sites.len())).await?;
+    let (dropped, unanswered) = (prober.unplaced(false), prober.unanswered());
+    if prober.saw_failure && !(dropped.is_empty() && unanswered.is_empty()) {
         for _ in 0..CONTROL_PROBES {
-            if !matches!(ask(survey.apply_probe(&[])).await?, Answer::Conflicts(_)) {
-                return Err(Flaky.into());
+            if !matches!(ask(object.apply_probe(&[])).await?, Answer::Conflicts(_)) {
+                return Err(UnreliableWebhook.into());
             }
         }
     }
-    let lesson = Lesson::of(survey, &learner, &dropped).filter(|_| unanswered.is_empty());
-    let learned = lesson.and_then(|lesson| lesson.apply(survey).map(|sources| (lesson, sources)));
+    let rules = PathRules::of(object, &prober, &dropped).filter(|_| unanswered.is_empty());
+    let learned = rules.and_then(|rules| rules.apply(object).map(|sources| (rules, sources)));
     Ok((
         Mapping {
             unanswered,
-            ..survey.mapping(&learner.sources, &learner.stashes)
+            ..object.mapping(&prober.sources, &prober.stashes)
         },
         learned,
     ))
@@ -160,39 +158,39 @@ async fn learn<E: From<Flaky>>(
 
 /// Changes all sites that should have the same owners in one apply, which must conflict on exactly their sources.
 async fn spot_check<E>(
-    survey: &Survey<'_>,
-    lesson: &Lesson,
+    object: &ObjectPaths<'_>,
+    rules: &PathRules,
     sources: &Sources,
     ask: &impl AsyncFn(Probe) -> Result<Answer, E>,
 ) -> Result<bool, E> {
     type Group<'s> = (Vec<(&'s Site<'s>, Value)>, BTreeSet<Path>);
     let mut groups: BTreeMap<(bool, Vec<bool>), Group> = BTreeMap::new();
     for (index, paths) in sources {
-        let site = &survey.sites[*index];
+        let site = &object.sites[*index];
         // Changing a switch can change what the other sites feed.
-        let variation = lesson
-            .variation(&site_pattern(survey, site))
+        let variation = rules
+            .variation(&site_pattern(object, site))
             .filter(|_| !is_switch(site));
         let Some(changed) =
             variation.and_then(|variation| variation.apply(site.value, site.schema))
         else {
             continue;
         };
-        let owners = survey
+        let owners = object
             .entries
             .iter()
             .map(|entry| paths.iter().any(|path| entry.fields.contains(path)));
         let (changes, expected) = groups
-            .entry((survey.in_status(site), owners.collect()))
+            .entry((object.in_status(site), owners.collect()))
             .or_default();
         changes.push((site, changed));
         expected.extend(paths.iter().cloned());
     }
     for (changes, expected) in groups.into_values() {
-        let Answer::Conflicts(conflicts) = ask(survey.apply_probe(&changes)).await? else {
+        let Answer::Conflicts(conflicts) = ask(object.apply_probe(&changes)).await? else {
             return Ok(false);
         };
-        let Some(mut found) = survey.conflicting(&conflicts) else {
+        let Some(mut found) = object.conflicting(&conflicts) else {
             return Ok(false);
         };
         found.retain(|path| !is_metadata(path) || expected.contains(path));
@@ -207,8 +205,8 @@ fn is_switch(site: &Site) -> bool {
     site.value.is_boolean() || !site.schema.choices.is_empty()
 }
 
-fn switches(survey: &Survey) -> Switches {
-    let scalars = survey
+fn switches(object: &ObjectPaths) -> Switches {
+    let scalars = object
         .sites
         .iter()
         .filter(|site| site.kind == SiteKind::Scalar);
@@ -217,30 +215,30 @@ fn switches(survey: &Survey) -> Switches {
         false => (site.value == 0 || site.value == "").to_string(),
     };
     scalars
-        .map(|site| (site_pattern(survey, site), position(site)))
+        .map(|site| (site_pattern(object, site), position(site)))
         .collect()
 }
 
 /// Two objects are alike if they have the same paths, and entries name the same paths, apart from keys.
-fn shape_of(survey: &Survey) -> [u8; 32] {
+fn shape_of(object: &ObjectPaths) -> [u8; 32] {
     let patterns = |paths: &mut dyn Iterator<Item = &Path>| -> BTreeSet<Path> {
-        paths.map(|path| pattern(survey.old, path)).collect()
+        paths.map(|path| pattern(object.old, path)).collect()
     };
     let owned = patterns(
-        &mut survey
+        &mut object
             .owned
             .members()
             .iter()
             .filter(|path| !is_metadata(path)),
     );
-    let sites = Vec::from_iter(instances(survey).into_keys());
+    let sites = Vec::from_iter(instances(object).into_keys());
     Sha256::digest(format!(
         "{:?}",
         (
-            survey.version,
+            object.version,
             sites,
             owned,
-            patterns(&mut survey.needed.iter())
+            patterns(&mut object.needed.iter())
         )
     ))
     .into()

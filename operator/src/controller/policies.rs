@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Order {
+pub enum Instruction {
     Migrate(Options),
     NotSelected,
     /// Holds what suspends it.
@@ -87,7 +87,7 @@ impl Policy {
     }
 }
 
-pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Order {
+pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Instruction {
     let matching: Vec<_> = policies
         .iter()
         .filter(|policy| policy.matches(crd))
@@ -100,14 +100,14 @@ pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Order {
         {
             settings.options.clone()
         }
-        None => return Order::NotSelected,
+        None => return Instruction::NotSelected,
         Some(first) if !first.rivals(crd, policies).is_empty() => {
             let names: Vec<_> = matching.iter().map(|policy| policy.name.as_str()).collect();
             let message = format!(
                 "The policies {} match this CRD and disagree.",
                 names.join(" and ")
             );
-            return Order::Stalled(Finding::blocker(
+            return Instruction::Stalled(Finding::blocker(
                 Reason::PolicyConflict,
                 message,
                 "Make them agree, or narrow one.",
@@ -117,7 +117,7 @@ pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Order {
             Ok(options) => options.clone(),
             Err(error) => {
                 let message = format!("The policy {} is invalid: {error}.", first.name);
-                return Order::Stalled(Finding::blocker(
+                return Instruction::Stalled(Finding::blocker(
                     Reason::InvalidPolicy,
                     message,
                     "Correct the policy.",
@@ -130,10 +130,13 @@ pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Order {
         .get(PAUSED_ANNOTATION)
         .is_some_and(|value| value != "false")
     {
-        return Order::Suspended(options, format!("the CRD's annotation {PAUSED_ANNOTATION}"));
+        return Instruction::Suspended(
+            options,
+            format!("the CRD's annotation {PAUSED_ANNOTATION}"),
+        );
     }
     match matching.iter().find(|policy| policy.suspend) {
-        Some(policy) => Order::Suspended(options, format!("the policy {}", policy.name)),
-        None => Order::Migrate(options),
+        Some(policy) => Instruction::Suspended(options, format!("the policy {}", policy.name)),
+        None => Instruction::Migrate(options),
     }
 }

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::{MappedEntry, Mapping, Sources};
 use crate::{
-    fields::{FieldSet, Path, Schema, Site, Step, locate, sites, spell},
-    plan::{Entry, Route, entry::owned_by},
+    fields::{FieldSet, Path, Schema, Site, Step, display_path, locate, sites},
+    plan::{Entry, VersionPlan, entry::owned_by},
 };
 
-pub struct Survey<'a> {
+pub struct ObjectPaths<'a> {
     pub(super) version: &'a str,
     pub(super) old: &'a Schema,
     pub(super) target: &'a Schema,
@@ -28,48 +28,48 @@ pub struct Survey<'a> {
     has_status_subresource: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> ObjectPaths<'a> {
     pub fn new(
-        route: &'a Route,
+        plan: &'a VersionPlan,
         version: &'a str,
         entries: &[Entry],
         content: &'a Value,
         old_content: Option<&'a Value>,
     ) -> Self {
-        let all = crate::plan::loan::repaid(entries);
+        let all = crate::plan::temporary::permanent_entries(entries);
         let in_version = |name: &str| {
             all.iter()
-                .filter(|e| route.version_of(e) == name)
+                .filter(|e| plan.version_of(e) == name)
                 .cloned()
                 .collect::<Vec<_>>()
         };
-        let (entries, target) = (in_version(version), route.crd.schema(&route.target));
+        let (entries, target) = (in_version(version), plan.crd.schema(&plan.target));
         let owned = owned_by(&entries);
         let mut sites = sites(content, target);
         // A label or annotation that both versions have stands for itself.
         sites.retain(|site| !(is_metadata(&site.path) && owned.contains(&site.path)));
-        let mut survey = Self {
+        let mut object = Self {
             version,
-            old: route.crd.schema(version),
+            old: plan.crd.schema(version),
             target,
             content,
             old_content,
-            owned_in_target: owned_by(&in_version(&route.target)),
+            owned_in_target: owned_by(&in_version(&plan.target)),
             entries,
             owned,
             sites,
             needed: BTreeSet::new(),
-            has_status_subresource: route
+            has_status_subresource: plan
                 .crd
-                .version(&route.target)
+                .version(&plan.target)
                 .is_some_and(|v| v.has_status_subresource),
         };
-        survey.needed = survey
+        object.needed = object
             .entries
             .iter()
-            .flat_map(|entry| survey.needed_by(entry))
+            .flat_map(|entry| object.needed_by(entry))
             .collect();
-        survey
+        object
     }
 
     pub(super) fn in_status(&self, site: &Site) -> bool {
@@ -157,13 +157,13 @@ impl<'a> Survey<'a> {
                     self.grant(entry, source, unit, &mut mapped.fields);
                     mapped
                         .moves
-                        .entry(spell(source, self.old))
+                        .entry(display_path(source, self.old))
                         .or_default()
-                        .insert(spell(unit, self.target));
+                        .insert(display_path(unit, self.target));
                 }
             }
             let dropped = unplaced.iter().filter(|path| entry.fields.contains(path));
-            mapped.dropped = dropped.map(|path| spell(path, self.old)).collect();
+            mapped.dropped = dropped.map(|path| display_path(path, self.old)).collect();
             for path in &mapped.dropped {
                 mapped.moves.entry(path.clone()).or_default();
             }
@@ -177,7 +177,7 @@ impl<'a> Survey<'a> {
             unplaced: unplaced
                 .iter()
                 .filter(holds_value)
-                .map(|path| spell(path, self.old))
+                .map(|path| display_path(path, self.old))
                 .collect(),
             unanswered: BTreeSet::new(),
         }

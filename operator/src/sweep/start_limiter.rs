@@ -9,9 +9,9 @@ const STARTING_AT_ONCE: usize = 4;
 /// Work that takes longer than this lets the next CRD start.
 const STARTING_FOR: Duration = Duration::from_millis(500);
 
-pub struct Gate(Semaphore);
+pub struct StartLimiter(Semaphore);
 
-impl Gate {
+impl StartLimiter {
     pub fn new() -> Self {
         Self(Semaphore::new(STARTING_AT_ONCE))
     }
@@ -40,7 +40,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn long_work_delays_the_next_start_only_briefly() {
-        let (gate, started) = (Gate::new(), Instant::now());
+        let (gate, started) = (StartLimiter::new(), Instant::now());
         let work = async || {
             let waited = started.elapsed();
             sleep(Duration::from_hours(1)).await;

@@ -8,7 +8,7 @@ use super::{Crd, Entry, Finding, Options, Reason};
 use crate::fields::Difference;
 
 #[derive(Debug)]
-pub struct Route {
+pub struct VersionPlan {
     pub crd: Crd,
     pub options: Options,
     pub target: String,
@@ -16,7 +16,7 @@ pub struct Route {
     differences: BTreeMap<(usize, usize), Difference>,
 }
 
-impl Route {
+impl VersionPlan {
     pub fn new(crd: Crd, options: Options) -> Self {
         let served = crd.versions.iter().filter(|version| version.served);
         let target = served.max_by_key(|version| {
@@ -178,16 +178,16 @@ impl Route {
 mod tests {
     use serde_json::json;
 
-    use crate::testing::{route, text};
+    use crate::testing::{text, version_plan};
 
     #[test]
     fn the_target_is_the_storage_version_or_else_the_best_served_one() {
         assert_eq!(
-            route(&["v1beta1 storage", "v1"], |_| json!({})).target,
+            version_plan(&["v1beta1 storage", "v1"], |_| json!({})).target,
             "v1beta1"
         );
         assert_eq!(
-            route(&["v1", "v2beta1", "v2 storage unserved"], |_| json!({})).target,
+            version_plan(&["v1", "v2beta1", "v2 storage unserved"], |_| json!({})).target,
             "v1"
         );
     }
@@ -202,10 +202,10 @@ mod tests {
             "v2 unserved",
             "v3 retire",
         ];
-        let route = route(&versions, |_| json!({}));
+        let plan = version_plan(&versions, |_| json!({}));
         let names = ["v1alpha1", "v1", "v2alpha1", "v2beta1", "v2", "v3", "v9"];
         assert_eq!(
-            names.map(|name| route.is_retiring(name)),
+            names.map(|name| plan.is_retiring(name)),
             [true, false, false, true, true, true, true]
         );
     }
@@ -213,11 +213,11 @@ mod tests {
     #[test]
     fn content_is_read_only_where_something_can_be_lost() {
         assert!(
-            route(&["v1 stored", "v2 storage"], |_| json!({"a": text()}))
+            version_plan(&["v1 stored", "v2 storage"], |_| json!({"a": text()}))
                 .views()
                 .is_empty()
         );
-        let shrinking = route(&["v1 stored", "v2 storage"], |v| {
+        let shrinking = version_plan(&["v1 stored", "v2 storage"], |v| {
             if v == "v1" {
                 json!({"a": text()})
             } else {
