@@ -2,11 +2,13 @@
 
 use std::{cell::RefCell, collections::BTreeMap};
 
-use serde_json::{Value, json};
+use json_patch::{PatchOperation, jsonptr::Pointer};
+use serde_json::json;
 
 use super::Page;
 use crate::{
     cluster::{Cluster, Detail, Failure, Objects},
+    fields::patch,
     plan::{
         Due, Evidence, Finding, ObjectMetadata, ObjectName, ObjectPlan, Question, Rehearsal,
         VersionPlan, View,
@@ -213,17 +215,20 @@ impl<'a> Assessor<'a> {
         assessed: &AssessedObject<'_>,
         version: &str,
     ) -> Result<Rehearsal, Interruption> {
-        let dry_run = async |mut operations: Vec<Value>, status| {
+        let dry_run = async |mut operations: Vec<PatchOperation>, endpoint| {
             let is_changed = !operations.is_empty();
             // Without entries the server has far fewer conversions to make.
-            operations.push(json!({"op": "add", "path": "/metadata/managedFields", "value": [{}]}));
+            operations.push(patch::add(
+                Pointer::from_static("/metadata/managedFields"),
+                json!([{}]),
+            ));
             match self
                 .objects
                 .dry_run_operations(
                     version,
                     &assessed.object,
                     operations,
-                    status,
+                    endpoint,
                     Detail::Content,
                 )
                 .await
@@ -290,10 +295,10 @@ impl<'a> Assessor<'a> {
     async fn probe(&self, object: &ObjectMetadata, probe: Probe) -> Result<Answer, Interruption> {
         let target = &self.plan.target;
         let failure = match probe {
-            Probe::Apply { content, status } => {
+            Probe::Apply { content, endpoint } => {
                 match self
                     .objects
-                    .dry_run_apply(target, object, &content, status)
+                    .dry_run_apply(target, object, &content, endpoint)
                     .await
                 {
                     Err(Failure::Conflict(conflicts)) if !conflicts.is_empty() => {
@@ -307,7 +312,10 @@ impl<'a> Assessor<'a> {
                     Err(failure) => failure,
                 }
             }
-            Probe::Patch { operations, status } => {
+            Probe::Patch {
+                operations,
+                endpoint,
+            } => {
                 let mut tries = 0;
                 loop {
                     tries += 1;
@@ -317,7 +325,7 @@ impl<'a> Assessor<'a> {
                             target,
                             object,
                             operations.clone(),
-                            status,
+                            endpoint,
                             Detail::Metadata,
                         )
                         .await

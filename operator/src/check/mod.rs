@@ -169,9 +169,8 @@ impl Check<'_> {
         // Without a webhook, the schemas alone say what would be lost.
         let wants_dry_runs = crd.webhook.is_some()
             && (!retire.is_empty() || matches!(self.ask, CheckQuestion::Overview));
-        let dry_runs = wants_dry_runs
-            && self.may_dry_run
-            && self.cluster.check_rights(crd, false).await.is_ok();
+        let dry_runs =
+            wants_dry_runs && self.may_dry_run && self.cluster.may_sweep(crd).await.is_ok();
         Job {
             crd: crd.name.clone(),
             options: Options {

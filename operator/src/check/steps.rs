@@ -2,11 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use json_patch::jsonptr::PointerBuf;
 use kube::core::Version as KubeVersion;
 use serde_json::json;
 
 use super::{Answer, CheckQuestion, CheckedCrd, answer::Step};
-use crate::plan::{Crd, Reason, VersionPlan, allow_flags, shell_quoted};
+use crate::{
+    fields::patch,
+    plan::{Crd, Reason, VersionPlan, allow_flags, shell_quoted},
+};
 
 fn step(text: impl Into<String>, command: Option<String>) -> Step {
     Step {
@@ -98,12 +102,14 @@ fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
         );
         return step(text, None);
     };
-    let operation = |op, at, key, value| json!({"op": op, "path": format!("/spec/versions/{at}/{key}"), "value": value});
+    let field = |index: usize, name| {
+        PointerBuf::from_tokens(["spec", "versions", &index.to_string(), name])
+    };
     let patch = json!([
-        operation("test", to, "name", json!(new)),
-        operation("replace", from, "storage", json!(false)),
-        operation("replace", to, "storage", json!(true)),
-        operation("replace", to, "served", json!(true)),
+        patch::test(&field(to, "name"), json!(new)),
+        patch::replace(&field(from, "storage"), json!(false)),
+        patch::replace(&field(to, "storage"), json!(true)),
+        patch::replace(&field(to, "served"), json!(true)),
     ]);
     let webhook = if now.webhook.is_some() {
         " Keep today's conversion webhook until the migration is done."

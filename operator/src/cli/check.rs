@@ -18,11 +18,12 @@ use super::{
 };
 use crate::{
     check::{Answer, Check, CheckQuestion, References, Verdict},
-    cluster::Cluster,
+    cluster::{Cluster, backoff},
     release::Release,
     sweep::StartLimiter,
 };
 
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 
 pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
@@ -102,10 +103,8 @@ async fn poll(
     ask: CheckQuestion<'_>,
     all: BTreeSet<String>,
 ) -> Verdicts {
-    let (deadline, mut pause) = (
-        Instant::now() + arguments.wait.unwrap_or_default(),
-        Duration::from_millis(500),
-    );
+    let deadline = Instant::now() + arguments.wait.unwrap_or_default();
+    let mut pauses = backoff::doubling(FIRST_PAUSE, MAX_PAUSE);
     let (mut verdicts, gate) = (
         Verdicts {
             crds: BTreeMap::new(),
@@ -163,7 +162,7 @@ async fn poll(
         if !std::mem::replace(&mut announced, true) {
             say("waiting until the answer is safe");
         }
+        let pause = pauses.next().unwrap_or(MAX_PAUSE);
         sleep_until(deadline.min(Instant::now() + pause)).await;
-        pause = MAX_PAUSE.min(pause * 2);
     }
 }

@@ -16,12 +16,13 @@ use super::{
     stop_on_signal,
 };
 use crate::{
-    cluster::{Cluster, Failure},
+    cluster::{Cluster, Failure, backoff},
     plan::{Options, Reason, Upgrade},
     release::Release,
     sweep::{Job, Mode, RoundScope, Snapshot, StartLimiter, Sweep},
 };
 
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(8);
 
 pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
@@ -112,11 +113,11 @@ async fn prepare(
                 continue;
             }
         }
-        let trims = !(crd.is_trimmed() || options.no_trim || arguments.dry_run);
-        cluster
-            .check_rights(&crd, trims)
-            .await
-            .map_err(|failure| explain(cluster, failure))?;
+        let explained = |failure| explain(cluster, failure);
+        cluster.may_sweep(&crd).await.map_err(explained)?;
+        if !(crd.is_trimmed() || options.no_trim || arguments.dry_run) {
+            cluster.may_trim(&crd).await.map_err(explained)?;
+        }
         jobs.push(Job {
             crd: name,
             options,
@@ -166,7 +167,7 @@ async fn finish(
     let show = |snapshot: Snapshot| line.borrow_mut().show(&snapshot);
     let mut sweep = Sweep::new(job, None);
     let mut snapshot = sweep.round(cluster, RoundScope::Retry, stop, &show).await?;
-    let mut pause = Duration::from_millis(250);
+    let mut pauses = backoff::doubling(FIRST_PAUSE, MAX_PAUSE);
     while writes
         && snapshot.report.state == State::Blocked
         && snapshot.has_passing_blocker
@@ -178,13 +179,13 @@ async fn finish(
         .iter()
         .any(|halt| snapshot.has_blocker(*halt))
         && sweep.time_without_progress() < cluster.patience()
+        && let Some(pause) = pauses.next()
         && stop.run_until_cancelled(sleep(pause)).await.is_some()
     {
         snapshot = match sweep.round(cluster, RoundScope::Retry, stop, &show).await {
             Err(Failure::Stopped) => break,
             next => next?,
         };
-        pause = MAX_PAUSE.min(pause * 2);
     }
     Ok(snapshot)
 }

@@ -71,7 +71,12 @@ pub async fn resolve(
                     found.push(head.slimmed());
                     continue;
                 }
-                Err(Failure::Deleted | Failure::PathGone | Failure::Internal(400)) => {}
+                Err(
+                    Failure::Deleted
+                    | Failure::PathGone
+                    | Failure::Internal(400)
+                    | Failure::Unsendable(_),
+                ) => {}
                 Err(failure) => return Err(explain(cluster, failure)),
             }
         }

@@ -7,17 +7,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use http::{Method, Request, header};
+use http::header;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::Client;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, Source, pace::Pace, transport::DEADLINE};
+use super::{Failure, Source, backoff, pace::Pace, transport::DEADLINE};
 
 /// The server gives up first, so that its answer can say why.
 const SERVER_DEADLINE: &str = "35s";
@@ -27,7 +24,12 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 const FEW_TRIES: usize = 3;
 /// A server that has just started refuses everyone until it has read the RBAC rules.
 const STARTUP: Duration = Duration::from_secs(30);
-const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const MAX_RETRY: Duration = Duration::from_secs(3);
+
+type Request = http::Request<Vec<u8>>;
+/// A request as kube builds it. It refuses a name that cannot stand in a path.
+pub(super) type BuiltRequest = Result<Request, kube::core::request::Error>;
 
 pub struct Connection {
     pub source: Source,
@@ -38,7 +40,7 @@ pub struct Connection {
 }
 
 /// Is told of every request that was sent: what it was, its result, and how long it took.
-pub type Observer = Box<dyn Fn(&ApiRequest, &'static str, Duration)>;
+pub type Observer = Box<dyn Fn(Verb, &'static str, Duration)>;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -56,15 +58,21 @@ struct Shared {
     observer: Observer,
 }
 
-pub struct ApiRequest {
-    /// A label for metrics.
-    pub verb: &'static str,
-    /// It changes a custom resource.
-    pub is_rewrite: bool,
-    method: Method,
-    uri: String,
-    accept: &'static str,
-    body: Option<(&'static str, Vec<u8>)>,
+/// What a request is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Get,
+    List,
+    /// The only kind of request that changes an object of a swept resource.
+    Rewrite,
+    DryRun,
+    Probe,
+    Rehearsal,
+    Trim,
+    Lease,
+    /// A write of restow's own resources, or of an Event.
+    Report,
+    AccessReview,
 }
 
 pub struct Reply {
@@ -73,38 +81,20 @@ pub struct Reply {
     pub date: Option<SystemTime>,
 }
 
-impl ApiRequest {
-    pub fn new(verb: &'static str, method: Method, segments: &[&str]) -> Self {
-        let path: String = segments
-            .iter()
-            .map(|segment| format!("/{}", utf8_percent_encode(segment, PATH_SEGMENT)))
-            .collect();
-        let uri = format!("{path}?timeout={SERVER_DEADLINE}");
-        Self {
-            verb,
-            is_rewrite: false,
-            method,
-            uri,
-            accept: "application/json",
-            body: None,
-        }
-    }
-
-    pub fn query(mut self, name: &str, value: &str) -> Self {
-        self.uri = form_urlencoded::Serializer::for_suffix(self.uri, 0)
-            .append_pair(name, value)
-            .finish();
-        self
-    }
-
-    pub fn accept(self, accept: &'static str) -> Self {
-        Self { accept, ..self }
-    }
-
-    pub fn body(self, content_type: &'static str, body: &Value) -> Self {
-        Self {
-            body: Some((content_type, body.to_string().into_bytes())),
-            ..self
+impl Verb {
+    /// The label `verb` in metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Rewrite => "patch",
+            Self::DryRun => "dry_run",
+            Self::Probe => "probe",
+            Self::Rehearsal => "rehearsal",
+            Self::Trim => "trim",
+            Self::Lease => "lease",
+            Self::Report => "report",
+            Self::AccessReview => "review",
         }
     }
 }
@@ -175,21 +165,19 @@ impl Cluster {
         }
     }
 
-    pub async fn send(&self, call: &ApiRequest) -> Result<Reply, Failure> {
-        let backoff = ExponentialBuilder::new().with_min_delay(Duration::from_millis(100));
-        let mut delays = backoff
-            .with_max_delay(Duration::from_secs(3))
-            .with_jitter()
-            .without_max_times()
-            .build();
-        let (started, mut tries, mut may_have_landed) = (Instant::now(), 0, false);
+    pub(super) async fn send(&self, verb: Verb, request: BuiltRequest) -> Result<Reply, Failure> {
+        let request = request?;
+        let mut delays = backoff::with_jitter(FIRST_RETRY, MAX_RETRY);
+        let started = Instant::now();
+        let mut tries = 0;
+        let mut may_have_landed = false;
         loop {
             self.unless_stopped(self.shared.pace.wait_for_turn())
                 .await?;
-            let result = if call.is_rewrite {
-                self.once(call).await
-            } else {
-                self.unless_stopped(self.once(call)).await?
+            let attempt = self.send_once(verb, request.clone());
+            let result = match verb {
+                Verb::Rewrite => attempt.await,
+                _ => self.unless_stopped(attempt).await?,
             };
             let failure = match result {
                 Ok(reply) => {
@@ -224,7 +212,7 @@ impl Cluster {
             if started.elapsed() + delay > self.patience {
                 return Err(failure);
             }
-            may_have_landed |= call.is_rewrite && !matches!(failure, Failure::Throttled(_));
+            may_have_landed |= verb == Verb::Rewrite && !matches!(failure, Failure::Throttled(_));
             self.unless_stopped(sleep(delay)).await?;
         }
     }
@@ -238,40 +226,33 @@ impl Cluster {
     }
 
     /// Outside the budget, and with no retry.
-    pub(super) async fn once(&self, call: &ApiRequest) -> Result<Reply, Failure> {
+    pub(super) async fn send_once(&self, verb: Verb, request: Request) -> Result<Reply, Failure> {
         let started = Instant::now();
         let timed_out = |_| Err(Failure::Unavailable("no answer in time".to_owned()));
-        let result = timeout(DEADLINE, self.exchange(call))
+        let result = timeout(DEADLINE, self.exchange(request))
             .await
             .unwrap_or_else(timed_out);
         (self.shared.observer)(
-            call,
+            verb,
             result.as_ref().map_or_else(Failure::label, |_| "ok"),
             started.elapsed(),
         );
         result
     }
 
-    async fn exchange(&self, call: &ApiRequest) -> Result<Reply, Failure> {
-        let mut request = Request::builder()
-            .method(&call.method)
-            .uri(&call.uri)
-            .header(header::ACCEPT, call.accept);
-        if let Some((content_type, _)) = call.body {
-            request = request.header(header::CONTENT_TYPE, content_type);
-        }
-        let body = call
-            .body
-            .as_ref()
-            .map(|(_, body)| body.clone())
-            .unwrap_or_default();
-        let request = request
-            .body(body.into())
-            .map_err(|error| Failure::unreachable(&error))?;
+    async fn exchange(&self, mut request: Request) -> Result<Reply, Failure> {
+        // kube has no parameter for the server's deadline.
+        let separator = if request.uri().query().is_some() {
+            '&'
+        } else {
+            '?'
+        };
+        let uri = format!("{}{separator}timeout={SERVER_DEADLINE}", request.uri());
+        *request.uri_mut() = uri.parse().map_err(|error| Failure::unreachable(&error))?;
         let response = self
             .shared
             .client
-            .send(request)
+            .send(request.map(Into::into))
             .await
             .map_err(|error| Failure::unreachable(&error))?;
         let (head, body) = response.into_parts();

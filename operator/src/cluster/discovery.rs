@@ -1,11 +1,14 @@
 //! Requests about kinds other than the one that is migrated.
 
-use http::Method;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
+use k8s_openapi::{
+    api::core::v1::Namespace,
+    apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList},
+};
+use kube::{api::GetParams, core::Request};
 
 use super::{
-    ApiRequest, Cluster, Failure, ListedPage,
-    objects::{METADATA, METADATA_LIST},
+    Cluster, Failure, ListedPage, Verb,
+    requests::{all_of, collection, discovery_of, page},
 };
 
 /// A kind whose objects can have owners.
@@ -16,38 +19,20 @@ pub struct Listable {
     plural: String,
 }
 
-fn call(verb: &'static str, api_version: &str, plural: Option<&str>) -> ApiRequest {
-    let root = if api_version.contains('/') {
-        "apis"
-    } else {
-        "api"
-    };
-    ApiRequest::new(
-        verb,
-        Method::GET,
-        &Vec::from_iter(
-            [root]
-                .into_iter()
-                .chain(api_version.split('/'))
-                .chain(plural),
-        ),
-    )
-}
-
 impl Cluster {
     /// Whether the server says that there is no such namespace.
     pub async fn lacks_namespace(&self, name: &str) -> bool {
-        let get = ApiRequest::new("get", Method::GET, &["api", "v1", "namespaces", name])
-            .accept(METADATA);
-        matches!(self.send(&get).await, Err(Failure::NamespaceGone))
+        let request = all_of::<Namespace>().get_metadata(name, &GetParams::default());
+        matches!(
+            self.send(Verb::Get, request).await,
+            Err(Failure::NamespaceGone)
+        )
     }
 
     /// Every served `apiVersion`. Each group's preferred one comes before its others.
     pub async fn api_versions(&self) -> Result<Vec<String>, Failure> {
-        let listed: APIGroupList = self
-            .send(&ApiRequest::new("get", Method::GET, &["apis"]))
-            .await?
-            .json()?;
+        let request = Request::new("").get("apis", &GetParams::default());
+        let listed: APIGroupList = self.send(Verb::Get, request).await?.json()?;
         let versions = listed
             .groups
             .into_iter()
@@ -58,7 +43,10 @@ impl Cluster {
 
     /// The garbage collector, too, looks only at kinds that can be listed and deleted.
     pub async fn listable(&self, api_version: &str) -> Result<Vec<Listable>, Failure> {
-        let listed: APIResourceList = self.send(&call("get", api_version, None)).await?.json()?;
+        let listed: APIResourceList = self
+            .send(Verb::Get, discovery_of(api_version))
+            .await?
+            .json()?;
         let group = api_version
             .split_once('/')
             .map(|(group, _)| format!(".{group}"))
@@ -83,13 +71,8 @@ impl Cluster {
         token: &str,
         limit: usize,
     ) -> Result<ListedPage, Failure> {
-        let list = call("list", &kind.api_version, Some(&kind.plural)).accept(METADATA_LIST);
-        self.send(
-            &list
-                .query("limit", &limit.to_string())
-                .query("continue", token),
-        )
-        .await?
-        .json()
+        let request =
+            collection(&kind.api_version, &kind.plural, None).list_metadata(&page(token, limit));
+        self.send(Verb::List, request).await?.json()
     }
 }

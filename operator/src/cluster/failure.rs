@@ -52,6 +52,8 @@ pub enum Failure {
     ReplyTooLarge,
     #[error("the reply could not be read")]
     Unreadable(#[from] serde_json::Error),
+    #[error("{0}")]
+    Unsendable(#[from] kube::core::request::Error),
     #[error("stopped")]
     Stopped,
 }

@@ -1,5 +1,6 @@
 //! Every request to the API server: deadlines, pacing, retries, and one classifier of the answers.
 
+pub mod backoff;
 mod client;
 mod crds;
 mod discovery;
@@ -8,11 +9,13 @@ mod lease;
 mod objects;
 mod own;
 mod pace;
+mod requests;
+mod rights;
 mod transport;
 mod validation;
 
-pub use client::{ApiRequest, Cluster, Connection, Observer};
+pub use client::{Cluster, Connection, Observer, Verb};
 pub use discovery::Listable;
 pub use failure::Failure;
-pub use objects::{Detail, ListedPage, Objects, Patch};
+pub use objects::{Detail, ListedPage, Objects, Persistence, RewritePatch};
 pub use transport::Source;

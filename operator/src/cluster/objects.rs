@@ -1,23 +1,38 @@
-//! Requests about the custom resources of one CRD.
+//! Requests about the objects of one resource.
 
-use http::Method;
+use json_patch::{PatchOperation, jsonptr::Pointer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::{
+    api::{GetParams, Patch, PatchParams},
+    core::Request,
+};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{ApiRequest, Cluster, Failure};
-use crate::plan::{Crd, Entry, OWN_MANAGER, ObjectMetadata, ObjectName};
+use super::{
+    Cluster, Failure, Verb,
+    client::BuiltRequest,
+    requests::{collection, metadata_reply, own_patch, page},
+};
+use crate::{
+    fields::patch,
+    plan::{Crd, Endpoint, Entry, ObjectMetadata, ObjectName},
+};
 
-pub(super) const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
-pub(super) const METADATA_LIST: &str =
-    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 /// A stranger to every object. It only ever sends dry runs.
 const PROBE_MANAGER: &str = "restow-probe";
 
+/// How much of an object a reply holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Detail {
     Metadata,
     Content,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Persistence {
+    Store,
+    DryRun,
 }
 
 /// Items stay unparsed, so that one which cannot be read does not fail its page.
@@ -28,10 +43,10 @@ pub struct ListedPage {
     pub items: Option<Vec<Box<RawValue>>>,
 }
 
-pub struct Patch<'a> {
+pub struct RewritePatch<'a> {
     pub through: &'a str,
     pub entries: &'a [Entry],
-    pub dry_run: bool,
+    pub persistence: Persistence,
     pub reply: Detail,
 }
 
@@ -42,33 +57,29 @@ pub struct Objects<'a> {
 }
 
 impl Objects<'_> {
-    fn call(
+    /// The collection that holds an object. With no name, all objects.
+    fn collection(&self, version: &str, name: Option<&ObjectName>) -> Request {
+        let namespace = name
+            .filter(|_| self.crd.namespaced)
+            .map(|name| name.namespace.as_str());
+        collection(&self.crd.api_version(version), &self.crd.plural, namespace)
+    }
+
+    async fn send(
         &self,
-        verb: &'static str,
-        method: Method,
-        version: &str,
-        name: &ObjectName,
-        status: bool,
-    ) -> ApiRequest {
-        let mut segments = vec!["apis", &self.crd.group, version];
-        if self.crd.namespaced {
-            segments.extend(["namespaces", &name.namespace]);
-        }
-        segments.extend([self.crd.plural.as_str(), &name.name]);
-        segments.extend(status.then_some("status"));
-        ApiRequest::new(verb, method, &segments)
-    }
-
-    async fn send(&self, call: ApiRequest, detail: Detail) -> Result<Vec<u8>, Failure> {
-        let call = if detail == Detail::Metadata {
-            call.accept(METADATA)
-        } else {
-            call
+        verb: Verb,
+        request: BuiltRequest,
+        detail: Detail,
+    ) -> Result<Vec<u8>, Failure> {
+        let request = match detail {
+            Detail::Metadata => metadata_reply(request),
+            Detail::Content => request,
         };
-        Ok(self.cluster.send(&call).await?.body)
+        Ok(self.cluster.send(verb, request).await?.body)
     }
 
-    /// With no resourceVersion the list is consistent: it misses nothing that was stored when it began.
+    /// With no resourceVersion the list is consistent: it misses nothing that was stored when it
+    /// began.
     pub async fn list(
         &self,
         version: &str,
@@ -76,22 +87,12 @@ impl Objects<'_> {
         token: &str,
         limit: usize,
     ) -> Result<ListedPage, Failure> {
-        let call = ApiRequest::new(
-            "list",
-            Method::GET,
-            &["apis", &self.crd.group, version, &self.crd.plural],
-        );
-        let call = call
-            .query("limit", &limit.to_string())
-            .query("continue", token);
-        self.cluster
-            .send(&if detail == Detail::Metadata {
-                call.accept(METADATA_LIST)
-            } else {
-                call
-            })
-            .await?
-            .json()
+        let all = self.collection(version, None);
+        let request = match detail {
+            Detail::Metadata => all.list_metadata(&page(token, limit)),
+            Detail::Content => all.list(&page(token, limit)),
+        };
+        self.cluster.send(Verb::List, request).await?.json()
     }
 
     pub async fn get(
@@ -100,15 +101,18 @@ impl Objects<'_> {
         name: &ObjectName,
         detail: Detail,
     ) -> Result<Vec<u8>, Failure> {
-        self.send(self.call("get", Method::GET, version, name, false), detail)
-            .await
+        let request = self
+            .collection(version, Some(name))
+            .get(&name.name, &GetParams::default());
+        self.send(Verb::Get, request, detail).await
     }
 
-    /// Any patch stores the object anew. This one also replaces its entries, and never carries spec or status.
+    /// Any patch stores the object anew. This one also replaces its entries, and never carries spec
+    /// or status.
     pub async fn rewrite(
         &self,
         object: &ObjectMetadata,
-        patch: Patch<'_>,
+        patch: RewritePatch<'_>,
     ) -> Result<Vec<u8>, Failure> {
         // The server ignores an empty list of entries, and clears them for a list of one empty entry.
         let entries = if patch.entries.is_empty() {
@@ -116,34 +120,35 @@ impl Objects<'_> {
         } else {
             json!(patch.entries)
         };
-        let body = json!({"metadata": {"resourceVersion": object.resource_version, "managedFields": entries}});
-        let verb = if patch.dry_run { "dry_run" } else { "patch" };
-        let mut call = self.call(verb, Method::PATCH, patch.through, &object.name(), false);
-        call = call
-            .query("fieldManager", OWN_MANAGER)
-            .body("application/merge-patch+json", &body);
-        call.is_rewrite = !patch.dry_run;
-        self.send(
-            if patch.dry_run {
-                call.query("dryRun", "All")
-            } else {
-                call
-            },
-            patch.reply,
-        )
-        .await
+        let body = Patch::Merge(json!({
+            "metadata": {"resourceVersion": object.resource_version, "managedFields": entries},
+        }));
+        let (verb, parameters) = match patch.persistence {
+            Persistence::Store => (Verb::Rewrite, own_patch()),
+            Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
+        };
+        let name = object.name();
+        let request =
+            self.collection(patch.through, Some(&name))
+                .patch(&name.name, &parameters, &body);
+        self.send(verb, request, patch.reply).await
     }
 
     fn dry_run(
         &self,
-        verb: &'static str,
         version: &str,
-        object: &ObjectMetadata,
-        status: bool,
-    ) -> ApiRequest {
-        let call = self.call(verb, Method::PATCH, version, &object.name(), status);
-        call.query("dryRun", "All")
-            .query("fieldManager", PROBE_MANAGER)
+        name: &ObjectName,
+        endpoint: Endpoint,
+        patch: &Patch<&Value>,
+    ) -> BuiltRequest {
+        let collection = self.collection(version, Some(name));
+        let parameters = PatchParams::apply(PROBE_MANAGER).dry_run();
+        match endpoint {
+            Endpoint::Main => collection.patch(&name.name, &parameters, patch),
+            Endpoint::Status => {
+                collection.patch_subresource("status", &name.name, &parameters, patch)
+            }
+        }
     }
 
     pub async fn dry_run_apply(
@@ -151,12 +156,12 @@ impl Objects<'_> {
         version: &str,
         object: &ObjectMetadata,
         content: &Value,
-        status: bool,
+        endpoint: Endpoint,
     ) -> Result<(), Failure> {
-        let call = self
-            .dry_run("probe", version, object, status)
-            .body("application/apply-patch+yaml", content);
-        self.send(call, Detail::Metadata).await.map(drop)
+        let request = self.dry_run(version, &object.name(), endpoint, &Patch::Apply(content));
+        self.send(Verb::Probe, request, Detail::Metadata)
+            .await
+            .map(drop)
     }
 
     /// Fails with a conflict if the object has changed.
@@ -164,20 +169,22 @@ impl Objects<'_> {
         &self,
         version: &str,
         object: &ObjectMetadata,
-        mut operations: Vec<Value>,
-        status: bool,
+        mut operations: Vec<PatchOperation>,
+        endpoint: Endpoint,
         reply: Detail,
     ) -> Result<Vec<u8>, Failure> {
-        operations
-            .push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": object.resource_version}));
-        let verb = if reply == Detail::Content {
-            "rehearsal"
-        } else {
-            "probe"
+        let guard = Pointer::from_static("/metadata/resourceVersion");
+        operations.push(patch::replace(guard, json!(object.resource_version)));
+        let body = Patch::Json(json_patch::Patch(operations));
+        let verb = match reply {
+            Detail::Content => Verb::Rehearsal,
+            Detail::Metadata => Verb::Probe,
         };
-        let call = self
-            .dry_run(verb, version, object, status)
-            .body("application/json-patch+json", &operations.into());
-        self.send(call, reply).await
+        self.send(
+            verb,
+            self.dry_run(version, &object.name(), endpoint, &body),
+            reply,
+        )
+        .await
     }
 }

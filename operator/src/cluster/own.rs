@@ -1,54 +1,35 @@
 //! Requests about restow's own resources, and Events.
 
-use http::Method;
-use kube::Resource;
+use k8s_openapi::api::events::v1::Event;
+use kube::{
+    Resource,
+    api::{DeleteParams, Patch, PostParams},
+    core::Request,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{ApiRequest, Cluster, Failure};
-use crate::plan::{OWN_MANAGER, ObjectMetadata};
+use super::{
+    Cluster, Failure, Verb,
+    requests::{all_of, own_patch},
+};
+use crate::plan::ObjectMetadata;
 
-fn call<K: Resource<DynamicType = ()>>(method: Method, rest: &[&str]) -> ApiRequest {
-    ApiRequest::new(
-        "report",
-        method,
-        &[
-            &["apis", &*K::group(&()), &K::version(&()), &K::plural(&())],
-            rest,
-        ]
-        .concat(),
-    )
+fn manifest<K: Resource<DynamicType = ()>>(name: &str) -> Value {
+    json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}})
 }
 
 impl Cluster {
-    /// Gives the resource's metadata.
-    async fn apply<K: Resource<DynamicType = ()>>(
-        &self,
-        path: &[&str],
-        mut body: Value,
-    ) -> Result<ObjectMetadata, Failure> {
-        (body["apiVersion"], body["kind"]) = (json!(K::api_version(&())), json!(K::kind(&())));
-        let apply = call::<K>(Method::PATCH, path)
-            .query("fieldManager", OWN_MANAGER)
-            .query("force", "true");
-        Ok(ObjectMetadata::parse(
-            &self
-                .send(&apply.body("application/apply-patch+yaml", &body))
-                .await?
-                .body,
-        )?)
-    }
-
     pub async fn apply_own<K: Resource<DynamicType = ()>>(
         &self,
         name: &str,
         owner: Value,
-    ) -> Result<ObjectMetadata, Failure> {
-        self.apply::<K>(
-            &[name],
-            json!({"metadata": {"name": name, "ownerReferences": [owner]}, "spec": {}}),
-        )
-        .await
+    ) -> Result<(), Failure> {
+        let mut manifest = manifest::<K>(name);
+        manifest["metadata"]["ownerReferences"] = json!([owner]);
+        manifest["spec"] = json!({});
+        let request = all_of::<K>().patch(name, &own_patch().force(), &Patch::Apply(manifest));
+        self.send(Verb::Report, request).await.map(drop)
     }
 
     pub async fn apply_status<K: Resource<DynamicType = ()>>(
@@ -56,38 +37,27 @@ impl Cluster {
         name: &str,
         status: &impl Serialize,
     ) -> Result<ObjectMetadata, Failure> {
-        self.apply::<K>(
-            &[name, "status"],
-            json!({"metadata": {"name": name}, "status": status}),
-        )
-        .await
+        let mut manifest = manifest::<K>(name);
+        manifest["status"] = json!(status);
+        let apply = Patch::Apply(manifest);
+        let request = all_of::<K>().patch_subresource("status", name, &own_patch().force(), &apply);
+        Ok(ObjectMetadata::parse(
+            &self.send(Verb::Report, request).await?.body,
+        )?)
     }
 
     pub async fn delete_own<K: Resource<DynamicType = ()>>(
         &self,
         name: &str,
     ) -> Result<(), Failure> {
-        self.send(&call::<K>(Method::DELETE, &[name]))
-            .await
-            .map(drop)
+        let request = all_of::<K>().delete(name, &DeleteParams::default());
+        self.send(Verb::Report, request).await.map(drop)
     }
 
     /// Events about cluster-scoped objects go in the namespace `default`.
     pub async fn create_event(&self, event: &Value) -> Result<(), Failure> {
-        let create = ApiRequest::new(
-            "report",
-            Method::POST,
-            &[
-                "apis",
-                "events.k8s.io",
-                "v1",
-                "namespaces",
-                "default",
-                "events",
-            ],
-        );
-        self.send(&create.body("application/json", event))
-            .await
-            .map(drop)
+        let events = Request::new(Event::url_path(&(), Some("default")));
+        let request = events.create(&PostParams::default(), serde_json::to_vec(event)?);
+        self.send(Verb::Report, request).await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ use prometheus::{
 use restow_crds::Report;
 
 use super::status::CrdState;
-use crate::cluster::Observer;
+use crate::cluster::{Observer, Verb};
 
 /// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are summed.
 const MAX_STALE_SERIES: usize = 10;
@@ -153,12 +153,12 @@ impl Metrics {
             self.requests.clone(),
             self.request_duration.clone(),
         );
-        Box::new(move |call, result, took| {
-            requests.with_label_values(&[call.verb, result]).inc();
+        Box::new(move |verb, result, took| {
+            requests.with_label_values(&[verb.label(), result]).inc();
             duration
-                .with_label_values(&[call.verb])
+                .with_label_values(&[verb.label()])
                 .observe(took.as_secs_f64());
-            if call.is_rewrite {
+            if verb == Verb::Rewrite {
                 writes.with_label_values(&[result]).inc();
             }
         })

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Context, policies::Instruction, record::Record};
 use crate::{
-    cluster::Failure,
+    cluster::{Failure, backoff},
     plan::{Options, Reason},
     sweep::{Job, Mode, RoundScope, Snapshot, Sweep},
 };
@@ -55,8 +55,8 @@ impl Worker {
     }
 
     pub async fn run(mut self, mut assignments: Assignments, stop: CancellationToken) {
-        let (mut look, mut backoff, mut rescan_at) =
-            (RoundScope::Rescan, FIRST_RETRY, Instant::now());
+        let (mut look, mut rescan_at) = (RoundScope::Rescan, Instant::now());
+        let mut pauses = backoff::doubling(FIRST_RETRY, MAX_RETRY);
         while !stop.is_cancelled() {
             let Some(mut assignment) = assignments.borrow_and_update().clone() else {
                 self.writing = None;
@@ -73,7 +73,8 @@ impl Worker {
                 look = RoundScope::Requested;
             }
             if look > RoundScope::Retry {
-                (backoff, rescan_at) = (FIRST_RETRY, Instant::now() + self.context.settings.rescan);
+                pauses = backoff::doubling(FIRST_RETRY, MAX_RETRY);
+                rescan_at = Instant::now() + self.context.settings.rescan;
             }
             let result = self
                 .round(&assignment, look, assignments.clone(), &stop)
@@ -95,8 +96,8 @@ impl Worker {
                     Some(MAX_PASSING_RETRY)
                 }
             };
-            let retry_at = retry_within.map(|limit| Instant::now() + backoff.min(limit));
-            backoff = MAX_RETRY.min(backoff * 2);
+            let pause = pauses.next().unwrap_or(MAX_RETRY);
+            let retry_at = retry_within.map(|limit| Instant::now() + pause.min(limit));
             look = tokio::select! {
                 biased;
                 () = stop.cancelled() => return,

@@ -120,11 +120,6 @@ pub fn locate<'v>(mut value: &'v Value, mut schema: &Schema, path: &[Step]) -> O
     Some(value)
 }
 
-/// Extends a JSON pointer by one field name or index.
-pub fn pointer_to(parent: &str, child: &str) -> String {
-    format!("{parent}/{}", child.replace('~', "~0").replace('/', "~1"))
-}
-
 /// A path as users see it: `spec.rules[].weight`, or `spec.limits.*.max` below a map.
 ///
 /// List keys and set members are values, which can be secret, so they never appear.

@@ -1,8 +1,9 @@
 //! The places in an object where a probe can change or remove something.
 
+use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 
-use super::{Path, Schema, Step, pointer_to};
+use super::{Path, Schema, Step};
 
 #[derive(Clone, Debug)]
 pub struct Site<'a> {
@@ -11,7 +12,7 @@ pub struct Site<'a> {
     pub path: Path,
     /// The length of the part of `path` that managedFields can name.
     unit: usize,
-    pub pointer: String,
+    pub pointer: PointerBuf,
     pub value: &'a Value,
     pub schema: &'a Schema,
 }
@@ -38,7 +39,7 @@ pub fn sites<'a>(content: &'a Value, schema: &'a Schema) -> Vec<Site<'a>> {
         kind: SiteKind::Container,
         path: Vec::new(),
         unit: 0,
-        pointer: String::new(),
+        pointer: PointerBuf::root(),
         value: content,
         schema,
     };
@@ -76,7 +77,7 @@ fn below<'a>(parent: &Site<'a>, found: &mut Vec<Site<'a>>) {
         let site = Site {
             kind: kind_of(&step, value),
             unit: parent.unit + usize::from(named),
-            pointer: pointer_to(&parent.pointer, &token),
+            pointer: parent.pointer.with_trailing_token(token),
             value,
             schema: parent.schema.child_or_any(&step),
             path: [&parent.path[..], &[step]].concat(),

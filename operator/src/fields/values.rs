@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
-use super::{Path, Schema, Step, display_path, pointer_to, schema::Shape};
+use super::{Path, Schema, Step, display_path, schema::Shape};
 
 /// Null and `[]` say nothing that their absence does not. `{}`, `0`, `false` and `""` can.
 fn is_value(value: &Value) -> bool {
@@ -123,7 +124,7 @@ pub struct Change {
     pub kind: ChangeKind,
     pub path: Path,
     /// Where the value was, as a JSON pointer.
-    pub pointer: String,
+    pub pointer: PointerBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,7 +138,7 @@ pub enum ChangeKind {
 /// How `after` differs from `before`, apart from the order of lists and the metadata that the server keeps.
 pub fn changes(before: &Value, after: &Value, schema: &Schema) -> Vec<Change> {
     let mut walk = Changes::default();
-    walk.compare(Some(before), Some(after), schema, "");
+    walk.compare(Some(before), Some(after), schema, Pointer::root());
     walk.found
 }
 
@@ -153,14 +154,14 @@ impl Changes {
         before: Option<&Value>,
         after: Option<&Value>,
         schema: &Schema,
-        pointer: &str,
+        pointer: &Pointer,
     ) {
         if [
             "/metadata/managedFields",
             "/metadata/resourceVersion",
             "/metadata/generation",
         ]
-        .contains(&pointer)
+        .contains(&pointer.as_str())
         {
             return;
         }
@@ -179,7 +180,7 @@ impl Changes {
                         old.get(name),
                         new.get(name),
                         schema,
-                        &pointer_to(pointer, name),
+                        &pointer.with_trailing_token(name),
                     );
                 }
                 return;
@@ -195,12 +196,18 @@ impl Changes {
         self.found.push(Change {
             kind,
             path: self.path.clone(),
-            pointer: pointer.to_owned(),
+            pointer: pointer.to_buf(),
         });
     }
 
     /// Pairs items by key. Without keys, equal items pair first and the rest in order.
-    fn compare_lists(&mut self, before: &[Value], after: &[Value], schema: &Schema, pointer: &str) {
+    fn compare_lists(
+        &mut self,
+        before: &[Value],
+        after: &[Value],
+        schema: &Schema,
+        pointer: &Pointer,
+    ) {
         let identity = |item: &Value| {
             schema
                 .item_step(item)
@@ -225,7 +232,7 @@ impl Changes {
                 Some(old),
                 new,
                 schema,
-                &format!("{pointer}/{index}"),
+                &pointer.with_trailing_token(index),
             );
         }
         if let Some(new) = spare.next() {
@@ -239,7 +246,7 @@ impl Changes {
         before: Option<&Value>,
         after: Option<&Value>,
         schema: &Schema,
-        pointer: &str,
+        pointer: &Pointer,
     ) {
         let below = schema.child_or_any(&step);
         self.path.push(step);
@@ -278,7 +285,7 @@ mod tests {
         let after = json!({"metadata": {"generation": 2}, "spec": {"names": ["b", "a"], "tier": "x", "mode": "B"}});
         let mut found: Vec<_> = changes(&before, &after, &schema)
             .into_iter()
-            .map(|c| (c.pointer, c.kind))
+            .map(|c| (c.pointer.to_string(), c.kind))
             .collect();
         found.sort_by(|a, b| a.0.cmp(&b.0));
         assert_eq!(

@@ -12,7 +12,7 @@ use kube::{Resource, api::ObjectMeta};
 use serde::{Deserialize, de::IgnoredAny};
 use sha2::{Digest, Sha256};
 
-use crate::fields::{RawSchema, Schema};
+use crate::fields::{RawSchema, Schema, Step};
 
 /// A CRD without its schemas, cheap to list and to watch.
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -92,6 +92,25 @@ pub struct Version {
     pub deprecated: bool,
     pub has_status_subresource: bool,
     pub schema: Schema,
+}
+
+/// Where a write goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Endpoint {
+    Main,
+    Status,
+}
+
+impl Version {
+    /// The endpoint that takes changes to this path.
+    pub fn endpoint_for(&self, path: &[Step]) -> Endpoint {
+        let is_in_status = path.first().is_some_and(|step| step.is_field("status"));
+        if self.has_status_subresource && is_in_status {
+            Endpoint::Status
+        } else {
+            Endpoint::Main
+        }
+    }
 }
 
 impl Crd {

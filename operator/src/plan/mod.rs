@@ -14,7 +14,7 @@ mod temporary;
 mod upgrade;
 mod version_plan;
 
-pub use crd::{Crd, CrdHead, Version};
+pub use crd::{Crd, CrdHead, Endpoint, Version};
 pub use entry::{Entry, OWN_MANAGER};
 pub use finding::{Finding, Reason, allow_flags, shell_quoted};
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, View};

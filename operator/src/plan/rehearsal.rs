@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use json_patch::PatchOperation;
+use serde_json::Value;
 
-use super::{Finding, Version};
-use crate::fields::{Change, ChangeKind, Path, Step, Variation, changes, display_path, pointer_to};
+use super::{Endpoint, Finding, Version};
+use crate::fields::{
+    Change, ChangeKind, Path, Step, Variation, changes, display_path, patch, same_meaning,
+};
 
 #[derive(Debug)]
 pub enum Rehearsal {
@@ -14,30 +17,28 @@ pub enum Rehearsal {
     Refused(Finding),
 }
 
-/// `dry_run` sends JSON patch operations, to `/status` if told so, and gives the object as it would then read,
-/// or the reason why it was refused.
+/// `dry_run` sends a JSON patch, and gives the object as it would then read, or the reason why it
+/// was refused.
 pub async fn rehearse<E>(
     content: &Value,
     version: &Version,
-    dry_run: impl AsyncFn(Vec<Value>, bool) -> Result<Result<Value, Finding>, E>,
+    dry_run: impl AsyncFn(Vec<PatchOperation>, Endpoint) -> Result<Result<Value, Finding>, E>,
 ) -> Result<Rehearsal, E> {
     let schema = &version.schema;
-    let after = match dry_run(Vec::new(), false).await? {
+    let after = match dry_run(Vec::new(), Endpoint::Main).await? {
         Ok(after) => after,
         Err(refusal) => return Ok(Rehearsal::Refused(refusal)),
     };
     let all = changes(content, &after, schema);
     // Webhooks stamp and stash in metadata as a matter of course.
     let is_stamp = |change: &&Change| {
-        change.kind != ChangeKind::Vanished && change.pointer.starts_with("/metadata/")
+        change.kind != ChangeKind::Vanished && change.pointer.as_str().starts_with("/metadata/")
     };
     let is_respelled = |change: &&Change| {
         let values = content
-            .pointer(&change.pointer)
-            .zip(after.pointer(&change.pointer));
-        values.is_some_and(|(old, new)| {
-            same_meaning(old, new, !schema.at(&change.path).choices.is_empty())
-        })
+            .pointer(change.pointer.as_str())
+            .zip(after.pointer(change.pointer.as_str()));
+        values.is_some_and(|(old, new)| same_meaning(old, new, schema.at(&change.path)))
     };
     let suspects: Vec<_> = all
         .iter()
@@ -46,16 +47,14 @@ pub async fn rehearse<E>(
         })
         .collect();
     let mut lost = BTreeSet::new();
-    for in_status in [false, true] {
-        let on_this_side = |change: &&&Change| {
-            in_status == (version.has_status_subresource && change.path[0].is_field("status"))
-        };
-        let suspects: Vec<_> = suspects.iter().filter(on_this_side).collect();
+    for endpoint in [Endpoint::Main, Endpoint::Status] {
+        let is_written_here = |change: &&&Change| version.endpoint_for(&change.path) == endpoint;
+        let suspects: Vec<_> = suspects.iter().filter(is_written_here).collect();
         if suspects.is_empty() {
             continue;
         }
         // What differs between two equal dry runs says nothing about a value.
-        let baseline = dry_run(Vec::new(), in_status)
+        let baseline = dry_run(Vec::new(), endpoint)
             .await?
             .unwrap_or_else(|_| after.clone());
         let unsteady = changes(&after, &baseline, schema);
@@ -65,8 +64,8 @@ pub async fn rehearse<E>(
             .chain(&unsteady)
             .map(|change| change.pointer.as_str())
             .collect();
-        let has_effect = async |operation: Value| {
-            let reply = dry_run(vec![operation], in_status).await?.ok();
+        let has_effect = async |operation: PatchOperation| {
+            let reply = dry_run(vec![operation], endpoint).await?.ok();
             Ok(reply.map(|reply| {
                 changes(&baseline, &reply, schema)
                     .iter()
@@ -90,7 +89,7 @@ async fn without_effect<E>(
     content: &Value,
     version: &Version,
     vanished: &Change,
-    has_effect: impl AsyncFn(Value) -> Result<Option<bool>, E>,
+    has_effect: impl AsyncFn(PatchOperation) -> Result<Option<bool>, E>,
 ) -> Result<Vec<Path>, E> {
     let (mut open, mut lost) = (
         vec![(vanished.path.clone(), vanished.pointer.clone())],
@@ -98,10 +97,10 @@ async fn without_effect<E>(
     );
     while let Some((path, pointer)) = open.pop() {
         let (value, schema) = (
-            content.pointer(&pointer).unwrap_or(&Value::Null),
+            content.pointer(pointer.as_str()).unwrap_or(&Value::Null),
             version.schema.at(&path),
         );
-        let removal = has_effect(json!({"op": "remove", "path": pointer})).await?;
+        let removal = has_effect(patch::remove(&pointer)).await?;
         // Removing a default brings it back.
         let mut effect = removal.filter(|effect| *effect || !schema.is_default(value));
         // A webhook may keep only the fact that a field is set, so another value must make a difference too.
@@ -111,8 +110,7 @@ async fn without_effect<E>(
             Variation::all(value, schema)
         };
         for (_, varied) in variations {
-            let answer =
-                has_effect(json!({"op": "replace", "path": pointer, "value": varied})).await?;
+            let answer = has_effect(patch::replace(&pointer, varied)).await?;
             effect = answer.or(effect);
             if answer == Some(true) {
                 break;
@@ -132,49 +130,14 @@ async fn without_effect<E>(
             continue;
         }
         let parts = parts.into_iter().filter(|(_, _, part)| !part.is_null());
-        open.extend(
-            parts.map(|(step, token, _)| {
-                ([&path[..], &[step]].concat(), pointer_to(&pointer, &token))
-            }),
-        );
+        open.extend(parts.map(|(step, token, _)| {
+            (
+                [&path[..], &[step]].concat(),
+                pointer.with_trailing_token(token),
+            )
+        }));
     }
     Ok(lost)
-}
-
-/// Go's types print durations, times and quantities in one canonical way, whatever was written.
-fn same_meaning(old: &Value, new: &Value, is_enum: bool) -> bool {
-    fn equal<T: PartialEq>(old: &str, new: &str, parse: impl Fn(&str) -> Option<T>) -> bool {
-        parse(old).is_some_and(|old| Some(old) == parse(new))
-    }
-    let text = |value: &Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned)
-    };
-    let (old, new) = (text(old), text(new));
-    let has_unit = [&old, &new]
-        .iter()
-        .any(|text| text.ends_with(char::is_alphabetic));
-    old == new
-        || (is_enum && old.eq_ignore_ascii_case(&new))
-        || equal(&old, &new, |text| humantime::parse_duration(text).ok())
-        || equal(&old, &new, |text| text.parse::<jiff::Timestamp>().ok())
-        || (has_unit && equal(&old, &new, thousandths))
-}
-
-/// A Kubernetes quantity, in thousandths.
-fn thousandths(text: &str) -> Option<f64> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = |units: &[&str]| {
-        units
-            .iter()
-            .position(|known| *known == unit)
-            .map(|power| power as i32)
-    };
-    let decimal = power(&["m", "", "k", "M", "G", "T", "P", "E"]).map(|power| 1000f64.powi(power));
-    let binary =
-        power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1000.0 * 1024f64.powi(power));
-    Some(number.parse::<f64>().ok()? * decimal.or(binary)?)
 }
 
 #[cfg(test)]
@@ -182,32 +145,20 @@ mod tests {
     use std::{cell::Cell, convert::Infallible};
 
     use futures::executor::block_on;
+    use serde_json::json;
 
     use super::*;
     use crate::testing::version_plan;
 
     #[test]
-    fn a_canonical_spelling_is_no_loss() {
-        let same = |old: &str, new: &str| same_meaning(&json!(old), &json!(new), false);
-        assert!(same("90s", "1m30s") && same("0.5", "500m") && same("1024Mi", "1Gi"));
-        assert!(same("2025-01-01T01:00:00+01:00", "2025-01-01T00:00:00Z"));
-        assert!(
-            !same("1500ms", "1s")
-                && !same("Fast", "Quick")
-                && !same("1.10", "1.1")
-                && !same("Ab", "ab")
-        );
-    }
-
-    #[test]
     fn a_stamp_on_every_write_does_not_hide_a_loss() {
         let (plan, writes) = (version_plan(&["v1 storage"], |_| json!({})), Cell::new(0));
         let content = json!({"spec": {"moved": "a", "lost": "b", "stamp": 0}});
-        let server = async |operations: Vec<Value>, _| {
+        let server = async |operations: Vec<PatchOperation>, _| {
             writes.set(writes.get() + 1);
             let moved = operations
                 .first()
-                .is_none_or(|operation| operation["path"] != "/spec/moved");
+                .is_none_or(|operation| operation.path() != "/spec/moved");
             Ok::<_, Infallible>(Ok(json!({"spec": {"new": moved, "stamp": writes.get()}})))
         };
         let Ok(Rehearsal::Loses(paths)) =

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Job, Mode, backup};
 use crate::{
     assess::{AssessedObject, Assessor, Interruption},
-    cluster::{Detail, Failure, Objects, Patch},
+    cluster::{Detail, Failure, Objects, Persistence, RewritePatch},
     plan::{
         Entry, Finding, ObjectMetadata, Rewrite, Verdict, VersionPlan, View, changed_by_admission,
         judge, outgrows_etcd, permanent_entries, restore_after_race,
@@ -49,10 +49,10 @@ impl Writer<'_> {
         } else {
             Detail::Metadata
         };
-        let patch = Patch {
+        let patch = RewritePatch {
             through,
             entries: &entries,
-            dry_run: false,
+            persistence: Persistence::Store,
             reply: detail,
         };
         let reply = match self.assessor.objects.rewrite(object, patch).await {
@@ -104,10 +104,10 @@ impl Writer<'_> {
             objects
                 .rewrite(
                     object,
-                    Patch {
+                    RewritePatch {
                         through: &plan.target,
                         entries: &[],
-                        dry_run: true,
+                        persistence: Persistence::DryRun,
                         reply: Detail::Metadata,
                     },
                 )
@@ -127,10 +127,10 @@ impl Writer<'_> {
             let reply = match objects
                 .rewrite(
                     object,
-                    Patch {
+                    RewritePatch {
                         through,
                         entries: &entries,
-                        dry_run: true,
+                        persistence: Persistence::DryRun,
                         reply: detail,
                     },
                 )
@@ -233,14 +233,14 @@ impl Writer<'_> {
             if damaged && !raced && attempt == MEND_TRIES - 1 {
                 wanted = permanent_entries(&before.entries);
             }
-            let send = async |dry_run| {
+            let send = async |persistence| {
                 let reply = objects
                     .rewrite(
                         &now,
-                        Patch {
+                        RewritePatch {
                             through,
                             entries: &wanted,
-                            dry_run,
+                            persistence,
                             reply: Detail::Metadata,
                         },
                     )
@@ -251,13 +251,13 @@ impl Writer<'_> {
             let is_risky = rewrite.through.len() > 1
                 || wanted.iter().any(|entry| plan.version_of(entry) != through);
             let sent = match if is_risky {
-                Some(send(true).await)
+                Some(send(Persistence::DryRun).await)
             } else {
                 None
             } {
                 Some(Ok((verdict, _))) if verdict != Verdict::Exact => continue,
                 Some(Err(failure)) => Err(failure),
-                _ => send(false).await,
+                _ => send(Persistence::Store).await,
             };
             match sent {
                 Ok((Verdict::Exact, _)) | Err(Failure::Deleted) => {

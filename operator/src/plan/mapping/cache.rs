@@ -18,7 +18,10 @@ use super::{
     paths::{is_metadata, pattern},
     rules::{PathRules, SitePattern, instances, site_pattern},
 };
-use crate::fields::{Path, Site, SiteKind};
+use crate::{
+    fields::{Path, Site, SiteKind},
+    plan::Endpoint,
+};
 
 const MAX_SHAPES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_RULE_SETS_A_SHAPE: usize = 8;
@@ -124,7 +127,7 @@ async fn learn<E: From<UnreliableWebhook>>(
     let sample = Vec::from_iter(BTreeSet::from_iter(ends));
     if sample.len() < object.sites.len() {
         prober.learn(&sample).await?;
-        if prober.unplaced(true).is_empty()
+        if prober.unplaced_patterns().is_empty()
             && prober.unanswered().is_empty()
             && let Some(rules) = PathRules::of(object, &prober, &BTreeSet::new())
             && let Some(sources) = rules.apply(object)
@@ -137,7 +140,7 @@ async fn learn<E: From<UnreliableWebhook>>(
         }
     }
     prober.learn(&Vec::from_iter(0..object.sites.len())).await?;
-    let (dropped, unanswered) = (prober.unplaced(false), prober.unanswered());
+    let (dropped, unanswered) = (prober.unplaced(), prober.unanswered());
     if prober.saw_failure && !(dropped.is_empty() && unanswered.is_empty()) {
         for _ in 0..CONTROL_PROBES {
             if !matches!(ask(object.apply_probe(&[])).await?, Answer::Conflicts(_)) {
@@ -164,7 +167,7 @@ async fn spot_check<E>(
     ask: &impl AsyncFn(Probe) -> Result<Answer, E>,
 ) -> Result<bool, E> {
     type Group<'s> = (Vec<(&'s Site<'s>, Value)>, BTreeSet<Path>);
-    let mut groups: BTreeMap<(bool, Vec<bool>), Group> = BTreeMap::new();
+    let mut groups: BTreeMap<(Endpoint, Vec<bool>), Group> = BTreeMap::new();
     for (index, paths) in sources {
         let site = &object.sites[*index];
         // Changing a switch can change what the other sites feed.
@@ -181,7 +184,7 @@ async fn spot_check<E>(
             .iter()
             .map(|entry| paths.iter().any(|path| entry.fields.contains(path)));
         let (changes, expected) = groups
-            .entry((object.in_status(site), owners.collect()))
+            .entry((object.endpoint_for(site), owners.collect()))
             .or_default();
         changes.push((site, changed));
         expected.extend(paths.iter().cloned());

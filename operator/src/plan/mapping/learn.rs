@@ -5,16 +5,27 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use serde_json::{Value, json};
+use json_patch::{PatchOperation, jsonptr::Pointer};
+use serde_json::Value;
 
 use super::{
     Answer, ObjectPaths, Probe, Sources,
     paths::{is_metadata, is_variable, pattern},
 };
-use crate::fields::{Path, Site, SiteKind, Step, Variation, display_path, locate, pointer_to};
+use crate::{
+    fields::{Path, Site, SiteKind, Step, Variation, display_path, locate, patch},
+    plan::Endpoint,
+};
 
 /// A value that feeds nothing would otherwise be tried in every variation.
 const SILENT_ANSWERS: usize = 2;
+
+/// How many of a scalar's variations to try.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    UntilConflict,
+    Exhaustive,
+}
 
 pub(super) struct Prober<'s, A> {
     object: &'s ObjectPaths<'s>,
@@ -29,8 +40,8 @@ pub(super) struct Prober<'s, A> {
     tried: BTreeMap<usize, Vec<Variation>>,
     /// What each site's patch released. `None` if it got no answer.
     released: BTreeMap<usize, Option<BTreeSet<Path>>>,
-    /// What a patch releases when it changes nothing, for the object and for `/status`.
-    baselines: [Option<BTreeSet<Path>>; 2],
+    /// What a patch releases when it changes nothing.
+    baselines: BTreeMap<Endpoint, BTreeSet<Path>>,
     pub saw_failure: bool,
 }
 
@@ -56,6 +67,13 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
     pub async fn learn(&mut self, chosen: &[usize]) -> Result<(), E> {
         let sites = &self.object.sites;
         let is_sample = chosen.len() < sites.len();
+        let left_to_place = |prober: &Self| {
+            if is_sample {
+                prober.unplaced_patterns()
+            } else {
+                prober.unplaced()
+            }
+        };
         let scalars = || {
             chosen
                 .iter()
@@ -64,7 +82,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
         };
         for index in scalars() {
             if !self.tried.contains_key(&index) {
-                self.change(index, false).await?;
+                self.change(index, Effort::UntilConflict).await?;
             }
         }
         self.set_stashes_aside();
@@ -76,7 +94,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
                 let silent_scalar =
                     sites[index].kind == SiteKind::Scalar && self.variations.contains_key(&index);
                 let claimable = if silent_scalar {
-                    self.unplaced(is_sample)
+                    left_to_place(self)
                 } else {
                     self.object.needed.clone()
                 };
@@ -84,15 +102,15 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
             }
         }
         for index in scalars().filter(|index| sites[*index].schema.choices.is_empty()) {
-            if !self.unplaced(is_sample).is_empty() {
-                self.change(index, true).await?;
+            if !left_to_place(self).is_empty() {
+                self.change(index, Effort::Exhaustive).await?;
                 self.set_stashes_aside();
             }
         }
         // Siblings can share a source, such as an atomic list, so they all choose from the same paths.
         let level = |index: &usize| (sites[*index].path.len(), sites[*index].kind);
         for siblings in deepest_first.chunk_by(|a, b| level(a) == level(b)) {
-            let unplaced = self.unplaced(is_sample);
+            let unplaced = left_to_place(self);
             for &index in siblings.iter().filter(|_| !unplaced.is_empty()) {
                 let claimable = match sites[index].kind {
                     SiteKind::Scalar if self.has_sources(index) => continue,
@@ -115,7 +133,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
     pub fn unanswered(&self) -> BTreeSet<String> {
         let object = self.object;
         let value_unplaced = self
-            .unplaced(false)
+            .unplaced()
             .iter()
             .any(|path| !object.is_container(path));
         let matters = |index: usize| {
@@ -139,17 +157,16 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
             .collect()
     }
 
-    pub fn unplaced(&self, by_pattern: bool) -> BTreeSet<Path> {
-        let mut unplaced = &self.object.unplaced(&self.sources) - &self.stashes;
-        if by_pattern {
-            let placed: BTreeSet<_> = self
-                .sources
-                .values()
-                .flatten()
-                .map(|path| pattern(self.object.old, path))
-                .collect();
-            unplaced.retain(|path| !placed.contains(&pattern(self.object.old, path)));
-        }
+    pub fn unplaced(&self) -> BTreeSet<Path> {
+        &self.object.unplaced(&self.sources) - &self.stashes
+    }
+
+    /// The unplaced paths that no placed path is like.
+    pub fn unplaced_patterns(&self) -> BTreeSet<Path> {
+        let pattern_of = |path: &Path| pattern(self.object.old, path);
+        let placed: BTreeSet<_> = self.sources.values().flatten().map(pattern_of).collect();
+        let mut unplaced = self.unplaced();
+        unplaced.retain(|path| !placed.contains(&pattern_of(path)));
         unplaced
     }
 
@@ -159,8 +176,9 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
             .is_some_and(|sources| !sources.is_empty())
     }
 
-    /// Applies variations of a scalar until one conflicts, or all of them if `exhaustive`.
-    async fn change(&mut self, index: usize, exhaustive: bool) -> Result<(), E> {
+    /// Applies variations of a scalar, and notes the old paths that they conflict on.
+    async fn change(&mut self, index: usize, effort: Effort) -> Result<(), E> {
+        let exhaustive = effort == Effort::Exhaustive;
         let site = &self.object.sites[index];
         let mut answered = self.tried.remove(&index).unwrap_or_default();
         let silent_limit = if exhaustive || !site.schema.choices.is_empty() {
@@ -330,14 +348,16 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
     }
 
     async fn release(&mut self, site: &Site<'_>) -> Result<Option<BTreeSet<Path>>, E> {
-        let status = self.object.in_status(site);
-        if self.baselines[usize::from(status)].is_none() {
-            self.baselines[usize::from(status)] = self.patch(None, status).await?;
+        let endpoint = self.object.endpoint_for(site);
+        if !self.baselines.contains_key(&endpoint)
+            && let Some(baseline) = self.patch(None, endpoint).await?
+        {
+            self.baselines.insert(endpoint, baseline);
         }
         let mut answer = None;
         for operation in operations(site) {
-            if let Some(released) = self.patch(Some(operation), status).await? {
-                let released = match &self.baselines[usize::from(status)] {
+            if let Some(released) = self.patch(Some(operation), endpoint).await? {
+                let released = match self.baselines.get(&endpoint) {
                     Some(baseline) => &released - baseline,
                     None => released,
                 };
@@ -353,10 +373,10 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
 
     async fn patch(
         &mut self,
-        operation: Option<Value>,
-        status: bool,
+        operation: Option<PatchOperation>,
+        endpoint: Endpoint,
     ) -> Result<Option<BTreeSet<Path>>, E> {
-        match (self.ask)(self.object.patch_probe(operation, status)).await? {
+        match (self.ask)(self.object.patch_probe(operation, endpoint)).await? {
             Answer::Entries(entries) => return Ok(Some(self.object.released(&entries))),
             Answer::Invalid => {}
             _ => self.saw_failure = true,
@@ -367,11 +387,11 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
 
 /// Patches that take a site away, in the order to try them. Where validation forbids removing an item,
 /// changing its key takes it away as well.
-fn operations(site: &Site) -> Vec<Value> {
-    let replace = |pointer: &str, value: &Value, schema| -> Vec<Value> {
+fn operations(site: &Site) -> Vec<PatchOperation> {
+    let replace = |pointer: &Pointer, value: &Value, schema| -> Vec<_> {
         let variations = Variation::all(value, schema).into_iter().take(3);
         variations
-            .map(|(_, changed)| json!({"op": "replace", "path": pointer, "value": changed}))
+            .map(|(_, changed)| patch::replace(pointer, changed))
             .collect()
     };
     let mut operations = replace(&site.pointer, site.value, site.schema);
@@ -380,10 +400,10 @@ fn operations(site: &Site) -> Vec<Value> {
     } else {
         0
     };
-    operations.insert(position, json!({"op": "remove", "path": site.pointer}));
+    operations.insert(position, patch::remove(&site.pointer));
     for (name, key) in site.path.last().map(Step::key_fields).unwrap_or_default() {
         operations.extend(replace(
-            &pointer_to(&site.pointer, &name),
+            &site.pointer.with_trailing_token(&name),
             &key,
             site.schema.child_or_any(&Step::Field(name)),
         ));

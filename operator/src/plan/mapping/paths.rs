@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{MappedEntry, Mapping, Sources};
 use crate::{
     fields::{FieldSet, Path, Schema, Site, Step, display_path, locate, sites},
-    plan::{Entry, VersionPlan, entry::owned_by},
+    plan::{Endpoint, Entry, Version, VersionPlan, entry::owned_by},
 };
 
 pub struct ObjectPaths<'a> {
@@ -25,7 +25,7 @@ pub struct ObjectPaths<'a> {
     pub(super) sites: Vec<Site<'a>>,
     /// The old paths whose ownership does not follow from that of others.
     pub(super) needed: BTreeSet<Path>,
-    has_status_subresource: bool,
+    target_version: Option<&'a Version>,
 }
 
 impl<'a> ObjectPaths<'a> {
@@ -59,10 +59,7 @@ impl<'a> ObjectPaths<'a> {
             owned,
             sites,
             needed: BTreeSet::new(),
-            has_status_subresource: plan
-                .crd
-                .version(&plan.target)
-                .is_some_and(|v| v.has_status_subresource),
+            target_version: plan.crd.version(&plan.target),
         };
         object.needed = object
             .entries
@@ -72,8 +69,9 @@ impl<'a> ObjectPaths<'a> {
         object
     }
 
-    pub(super) fn in_status(&self, site: &Site) -> bool {
-        self.has_status_subresource && site.path[0].is_field("status")
+    pub(super) fn endpoint_for(&self, site: &Site) -> Endpoint {
+        self.target_version
+            .map_or(Endpoint::Main, |version| version.endpoint_for(&site.path))
     }
 
     /// Whether an old path is a map or list, which holds no value of its own unless it is empty.

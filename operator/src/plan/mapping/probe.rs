@@ -2,23 +2,24 @@
 
 use std::collections::BTreeSet;
 
+use json_patch::{PatchOperation, jsonptr::Pointer};
 use serde_json::{Value, json};
 
 use super::ObjectPaths;
 use crate::{
-    fields::{Path, Site, find_printed, unquote},
-    plan::{Entry, entry::owned_by},
+    fields::{Path, Site, find_printed, patch, unquote},
+    plan::{Endpoint, Entry, entry::owned_by},
 };
 
-/// Sent through the target version, and to `/status` if `status` is set.
+/// Sent through the target version.
 #[derive(Debug)]
 pub enum Probe {
     /// A stranger's unforced apply. Its conflicts come before validation and admission.
-    Apply { content: Value, status: bool },
+    Apply { content: Value, endpoint: Endpoint },
     /// JSON patch operations. Needed for what cannot be changed in place, since removals never conflict.
     Patch {
-        operations: Vec<Value>,
-        status: bool,
+        operations: Vec<PatchOperation>,
+        endpoint: Endpoint,
     },
 }
 
@@ -46,13 +47,15 @@ impl ObjectPaths<'_> {
         }
         for (site, changed) in changes {
             content
-                .pointer_mut(&site.pointer)
+                .pointer_mut(site.pointer.as_str())
                 .into_iter()
                 .for_each(|value| *value = changed.clone());
         }
         Probe::Apply {
             content,
-            status: changes.iter().any(|(site, _)| self.in_status(site)),
+            endpoint: changes
+                .first()
+                .map_or(Endpoint::Main, |(site, _)| self.endpoint_for(site)),
         }
     }
 
@@ -89,17 +92,22 @@ impl ObjectPaths<'_> {
 
     /// A patch that also adds an entry which owns only the name, to tell a reply with erased entries from one
     /// in which the patch took all that they owned. `/status` ignores it.
-    pub(super) fn patch_probe(&self, operation: Option<Value>, status: bool) -> Probe {
-        let witness = json!({"op": "add", "path": "/metadata/managedFields/-", "value": {
+    pub(super) fn patch_probe(
+        &self,
+        operation: Option<PatchOperation>,
+        endpoint: Endpoint,
+    ) -> Probe {
+        let entry = json!({
             "manager": "restow-witness",
             "operation": "Apply",
             "apiVersion": self.content["apiVersion"],
             "fieldsType": "FieldsV1",
             "fieldsV1": {"f:metadata": {"f:name": {}}},
-        }});
+        });
+        let witness = patch::add(Pointer::from_static("/metadata/managedFields/-"), entry);
         Probe::Patch {
             operations: operation.into_iter().chain([witness]).collect(),
-            status,
+            endpoint,
         }
     }
 

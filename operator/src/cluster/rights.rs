@@ -1,0 +1,78 @@
+//! Asks the server whether restow has the rights that it is about to need.
+
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use kube::{Resource as _, api::PostParams};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Cluster, Failure, Verb, requests::all_of};
+use crate::plan::{Crd, CrdHead};
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Right<'a> {
+    verb: &'a str,
+    group: &'a str,
+    resource: &'a str,
+    subresource: &'a str,
+    name: &'a str,
+}
+
+impl Cluster {
+    /// Fails with the first right that a sweep needs and does not have.
+    pub async fn may_sweep(&self, crd: &Crd) -> Result<(), Failure> {
+        let on_objects = Right {
+            group: &crd.group,
+            resource: &crd.plural,
+            ..Right::default()
+        };
+        for verb in ["list", "get", "patch"] {
+            self.require(Right { verb, ..on_objects }).await?;
+        }
+        // Probes of status fields go to `/status`.
+        let has_status = crd
+            .versions
+            .iter()
+            .any(|version| version.has_status_subresource);
+        if crd.webhook.is_some() && has_status {
+            self.require(Right {
+                verb: "patch",
+                subresource: "status",
+                ..on_objects
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn may_trim(&self, crd: &Crd) -> Result<(), Failure> {
+        let right = Right {
+            verb: "patch",
+            group: &CrdHead::group(&()),
+            resource: &CrdHead::plural(&()),
+            subresource: "status",
+            name: &crd.name,
+        };
+        self.require(right).await
+    }
+
+    async fn require(&self, right: Right<'_>) -> Result<(), Failure> {
+        let review = serde_json::to_vec(&json!({"spec": {"resourceAttributes": right}}))?;
+        let request = all_of::<SelfSubjectAccessReview>().create(&PostParams::default(), review);
+        let answer: SelfSubjectAccessReview =
+            self.send(Verb::AccessReview, request).await?.json()?;
+        if answer.status.is_some_and(|status| status.allowed) {
+            return Ok(());
+        }
+        let Right {
+            verb,
+            group,
+            resource,
+            subresource,
+            ..
+        } = right;
+        let slash = if subresource.is_empty() { "" } else { "/" };
+        Err(Failure::Forbidden(format!(
+            "this user cannot {verb} {resource}.{group}{slash}{subresource}"
+        )))
+    }
+}

@@ -1,0 +1,82 @@
+//! Tells another spelling of a value from another value.
+
+use serde_json::Value;
+
+use super::Schema;
+
+/// Go's types print durations, times and quantities in one canonical way, whatever was written.
+pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
+    fn equal<T: PartialEq>(old: &str, new: &str, parse: impl Fn(&str) -> Option<T>) -> bool {
+        parse(old).is_some_and(|old| Some(old) == parse(new))
+    }
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    let (old, new) = (text(old), text(new));
+    let is_enum = !schema.choices.is_empty();
+    let has_unit = [&old, &new]
+        .iter()
+        .any(|text| text.ends_with(char::is_alphabetic));
+    old == new
+        || (is_enum && old.eq_ignore_ascii_case(&new))
+        || equal(&old, &new, duration)
+        || equal(&old, &new, |text| text.parse::<jiff::Timestamp>().ok())
+        || (has_unit && equal(&old, &new, thousandths))
+}
+
+/// kube reads an empty text, or a bare sign, as zero.
+fn duration(text: &str) -> Option<kube::core::Duration> {
+    text.parse()
+        .ok()
+        .filter(|_| text.contains(char::is_numeric))
+}
+
+/// A Kubernetes quantity, in thousandths.
+fn thousandths(text: &str) -> Option<f64> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = |units: &[&str]| {
+        units
+            .iter()
+            .position(|known| *known == unit)
+            .map(|power| power as i32)
+    };
+    let decimal = power(&["m", "", "k", "M", "G", "T", "P", "E"]).map(|power| 1000f64.powi(power));
+    let binary =
+        power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1000.0 * 1024f64.powi(power));
+    Some(number.parse::<f64>().ok()? * decimal.or(binary)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn same(old: &str, new: &str) -> bool {
+        same_meaning(&json!(old), &json!(new), Schema::any())
+    }
+
+    #[test]
+    fn a_canonical_spelling_is_no_loss() {
+        assert!(same("90s", "1m30s") && same("1.5h", "1h30m0s"));
+        assert!(same("0.5", "500m") && same("1024Mi", "1Gi"));
+        assert!(same("2025-01-01T01:00:00+01:00", "2025-01-01T00:00:00Z"));
+        assert!(!same("1500ms", "1s") && !same("Fast", "Quick"));
+        assert!(!same("1.10", "1.1") && !same("Ab", "ab") && !same("", "0s"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_text_that_looks_like_a_duration_is_the_same_as_a_word(
+            text in "[-+]?([0-9.]{1,30}(ns|µs|s|m|h|é)?){1,3}"
+        ) {
+            prop_assert!(!same(&text, "word"));
+        }
+    }
+}
