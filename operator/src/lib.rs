@@ -8,6 +8,7 @@ mod cli;
 mod cluster;
 mod controller;
 mod fields;
+mod migration;
 mod plan;
 mod release;
 mod selection;

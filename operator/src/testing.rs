@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     fields::{FieldSet, Schema, Step},
-    plan::{Entry, Options, VersionPlan},
+    plan::{Crd, Entry, Finding, FrontEnd, Options, VersionPlan, Wording},
 };
 
 pub fn seeded() -> Config {
@@ -57,7 +57,7 @@ pub fn entry(identity: &str, paths: &[&str]) -> Entry {
 }
 
 /// Each version is a name and any of `storage`, `stored`, `unserved`, `deprecated` and `retire`.
-pub fn version_plan(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> VersionPlan {
+pub fn crd(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> Crd {
     let name = |version: &&str| version.split(' ').next().unwrap().to_owned();
     let named = |word: &'static str| {
         versions
@@ -79,11 +79,26 @@ pub fn version_plan(versions: &[&str], spec_properties: impl Fn(&str) -> Value) 
         "spec": {"group": "g", "names": {"kind": "Thing", "plural": "things"}, "scope": "Namespaced", "versions": Vec::from_iter(defined)},
         "status": {"storedVersions": Vec::from_iter(named("stor"))},
     });
-    VersionPlan::new(
-        serde_json::from_value(crd).unwrap(),
-        Options {
-            retire: named("retire").collect(),
-            ..Options::default()
-        },
-    )
+    serde_json::from_value(crd).unwrap()
+}
+
+/// Takes versions as [`crd`] does.
+pub fn version_plan(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> VersionPlan {
+    let retired = versions.iter().filter(|version| version.contains("retire"));
+    let retire = retired
+        .map(|version| version.split(' ').next().unwrap().to_owned())
+        .collect();
+    crd(versions, spec_properties).version_plan(Options {
+        retire,
+        ..Options::default()
+    })
+}
+
+pub const OPERATOR: Wording = Wording {
+    front_end: FrontEnd::Operator,
+    resource: "things.g",
+};
+
+pub fn paths_of(finding: &Finding) -> Vec<String> {
+    finding.explain(&OPERATOR).paths
 }

@@ -10,8 +10,8 @@ use crate::{
     cluster::{Cluster, Detail, Failure, Objects},
     fields::patch,
     plan::{
-        Due, Evidence, Finding, ObjectMetadata, ObjectName, ObjectPlan, Question, Rehearsal,
-        VersionPlan, View,
+        Due, Evidence, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan, Question, Rehearsal,
+        Severity, VersionPlan, View,
         mapping::{Answer, Mapping, ObjectPaths, Probe, RuleCache, UnreliableWebhook},
         plan_object, rehearse,
     },
@@ -48,7 +48,7 @@ impl From<serde_json::Error> for Interruption {
 
 impl From<UnreliableWebhook> for Interruption {
     fn from(UnreliableWebhook: UnreliableWebhook) -> Self {
-        Self::Failed(Failure::Conversion { reached: true })
+        Self::Failed(Failure::ConversionRefused)
     }
 }
 
@@ -77,28 +77,53 @@ impl<'a> AssessedObject<'a> {
             page,
         })
     }
+
+    /// Adds the object's content, as read through this version, to the evidence.
+    pub async fn fetch_view(
+        &mut self,
+        objects: &Objects<'_>,
+        version: &str,
+    ) -> Result<(), Interruption> {
+        if self.evidence.views.contains_key(version) {
+            return Ok(());
+        }
+        let name = self.object.name();
+        let listed = match self.page {
+            Some(page) => page.other_view(objects, version, &name).await,
+            None => None,
+        };
+        let view = match listed {
+            Some(json) => View::parse(json.get().as_bytes())?,
+            None => View::parse(&objects.get(version, &name, Detail::Content).await?)?,
+        };
+        if view.resource_version() != self.object.resource_version {
+            return Err(Interruption::Stale);
+        }
+        self.evidence.views.insert(version.to_owned(), view);
+        Ok(())
+    }
 }
 
 pub struct Assessor<'a> {
     pub objects: Objects<'a>,
     pub plan: &'a VersionPlan,
     rules: RuleCache,
-    may_dry_run: bool,
+    mode: Mode,
     /// Whether each namespace is gone.
     namespaces: RefCell<BTreeMap<String, bool>>,
 }
 
 impl<'a> Assessor<'a> {
-    pub fn new(cluster: &Cluster, plan: &'a VersionPlan, may_dry_run: bool) -> Self {
+    pub fn new(cluster: &Cluster, plan: &'a VersionPlan, mode: Mode) -> Self {
         let objects = Objects {
             cluster: cluster.clone(),
-            crd: &plan.crd,
+            resource: &plan.resource,
         };
         Self {
             objects,
             plan,
             rules: RuleCache::default(),
-            may_dry_run,
+            mode,
             namespaces: RefCell::default(),
         }
     }
@@ -120,11 +145,11 @@ impl<'a> Assessor<'a> {
 
     /// A notice if the conversion webhook cannot be called. A list can come from a cache and hide that.
     pub async fn dead_webhook(&self, name: &ObjectName) -> Option<Finding> {
-        let crd = &self.plan.crd;
-        crd.webhook.as_ref()?;
+        let resource = &self.plan.resource;
+        let webhook = resource.webhook.as_ref()?;
         let may_convert =
-            |version: &str| crd.stored_versions.iter().any(|stored| stored != version);
-        for version in crd
+            |version: &str| self.plan.possibly_stored().any(|stored| stored != version);
+        for version in resource
             .versions
             .iter()
             .filter(|version| version.served && may_convert(&version.name))
@@ -133,10 +158,10 @@ impl<'a> Assessor<'a> {
                 .objects
                 .get(&version.name, name, Detail::Metadata)
                 .await;
-            if let Err(failure @ Failure::Conversion { reached: false }) = read {
-                return Some(Finding {
-                    blocks: false,
-                    ..failure.blocker(self.plan, &version.name)
+            if let Err(Failure::ConversionDown) = read {
+                return Some(Finding::ConversionUnreachable {
+                    webhook: webhook.clone(),
+                    severity: Severity::Notice,
                 });
             }
         }
@@ -144,7 +169,7 @@ impl<'a> Assessor<'a> {
     }
 
     pub async fn read(&self, name: &ObjectName) -> Result<AssessedObject<'static>, Interruption> {
-        let view = self.plan.views().first().copied();
+        let view = self.plan.versions_to_read().first().copied();
         let detail = if view.is_some() {
             Detail::Content
         } else {
@@ -160,54 +185,32 @@ impl<'a> Assessor<'a> {
     pub async fn plan_object(
         &self,
         assessed: &mut AssessedObject<'_>,
-        due: Due<'_>,
+        due: &Due,
     ) -> Result<ObjectPlan, Interruption> {
         loop {
             match plan_object(self.plan, &assessed.object, due, &assessed.evidence) {
                 Ok(plan) => return Ok(plan),
-                Err(Question::View(version)) => self.fetch_view(assessed, &version).await?,
-                Err(_) if !self.may_dry_run => return Err(Interruption::NeedsDryRun),
+                Err(Question::View(version)) => {
+                    assessed.fetch_view(&self.objects, &version).await?
+                }
+                Err(_) if self.mode == Mode::Observe => return Err(Interruption::NeedsDryRun),
                 Err(Question::Rehearsal(version)) => {
-                    self.fetch_view(assessed, &version).await?;
+                    assessed.fetch_view(&self.objects, &version).await?;
                     let rehearsal = self.rehearse(assessed, &version).await?;
                     assessed.evidence.rehearsals.insert(version, rehearsal);
                 }
                 Err(Question::Mapping(version)) => {
                     for served in [&self.plan.target, &version]
                         .into_iter()
-                        .filter(|v| self.plan.crd.serves(v))
+                        .filter(|v| self.plan.resource.serves(v))
                     {
-                        self.fetch_view(assessed, served).await?;
+                        assessed.fetch_view(&self.objects, served).await?;
                     }
                     let mapping = self.map(assessed, &version).await?;
                     assessed.evidence.mappings.insert(version, mapping);
                 }
             }
         }
-    }
-
-    pub async fn fetch_view(
-        &self,
-        assessed: &mut AssessedObject<'_>,
-        version: &str,
-    ) -> Result<(), Interruption> {
-        if assessed.evidence.views.contains_key(version) {
-            return Ok(());
-        }
-        let name = assessed.object.name();
-        let listed = match assessed.page {
-            Some(page) => page.other_view(&self.objects, version, &name).await,
-            None => None,
-        };
-        let view = match listed {
-            Some(json) => View::parse(json.get().as_bytes())?,
-            None => View::parse(&self.objects.get(version, &name, Detail::Content).await?)?,
-        };
-        if view.resource_version() != assessed.object.resource_version {
-            return Err(Interruption::Stale);
-        }
-        assessed.evidence.views.insert(version.to_owned(), view);
-        Ok(())
     }
 
     async fn rehearse(
@@ -235,18 +238,18 @@ impl<'a> Assessor<'a> {
             {
                 Ok(reply) => Ok(Ok(serde_json::from_slice(&reply)?)),
                 Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
-                    Ok(Err(refusal.blocker(self.plan, version)))
+                    Ok(Err(refusal.finding_for(&self.plan.resource, version)))
                 }
                 // Webhooks refuse values that they cannot parse.
-                Err(refusal @ Failure::Conversion { reached: true }) if is_changed => {
-                    Ok(Err(refusal.blocker(self.plan, version)))
+                Err(refusal @ Failure::ConversionRefused) if is_changed => {
+                    Ok(Err(refusal.finding_for(&self.plan.resource, version)))
                 }
                 Err(failure) => Err(Interruption::from(failure)),
             }
         };
         let (Some(view), Some(defined)) = (
             assessed.evidence.views.get(version),
-            self.plan.crd.version(version),
+            self.plan.resource.version(version),
         ) else {
             return Err(Interruption::Stale);
         };
@@ -344,9 +347,7 @@ impl<'a> Assessor<'a> {
             }
         };
         match failure {
-            Failure::Conversion { reached: true } | Failure::Internal(_) => {
-                Ok(Answer::Unconvertible)
-            }
+            Failure::ConversionRefused | Failure::Internal(_) => Ok(Answer::Unconvertible),
             failure => Err(failure.into()),
         }
     }

@@ -4,4 +4,4 @@ mod answers;
 mod pages;
 
 pub use answers::{AssessedObject, Assessor, Interruption};
-pub use pages::{Page, Pager, list_blocker};
+pub use pages::{Page, Pager, list_finding};

@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     cluster::{Detail, Failure, ListedPage, Objects},
-    plan::{Finding, ObjectName, Reason, VersionPlan},
+    plan::{Finding, ObjectName, VersionPlan},
 };
 
 const FIRST_PAGE: usize = 10;
@@ -35,16 +35,15 @@ pub struct Page<'a> {
     other_views: BTreeMap<&'a str, OnceCell<BTreeMap<ObjectName, Box<RawValue>>>>,
 }
 
-/// The blocker for a list that failed after the object `last`.
-pub fn list_blocker(plan: &VersionPlan, failure: &Failure, last: Option<&ObjectName>) -> Finding {
-    let mut blocker = failure.blocker(plan, &plan.target);
-    let place = last.map_or("at its first object".to_owned(), |name| {
-        format!("after {name}")
-    });
-    if blocker.reason != Reason::Forbidden {
-        blocker.message = format!("The list stops {place}. {}", blocker.message);
+/// The finding for a list that failed after the object `after`.
+pub fn list_finding(plan: &VersionPlan, failure: &Failure, after: Option<ObjectName>) -> Finding {
+    match failure.finding_for(&plan.resource, &plan.target) {
+        forbidden @ Finding::Forbidden { .. } => forbidden,
+        cause => Finding::ListStopped {
+            after,
+            cause: Box::new(cause),
+        },
     }
-    blocker
 }
 
 /// Reads nothing but the name, at any depth of nesting.
@@ -85,7 +84,8 @@ impl<'a> Pager<'a> {
                     self.token = Some(replacement.unwrap_or_default())
                 }
                 Err(
-                    Failure::Conversion { .. }
+                    Failure::ConversionRefused
+                    | Failure::ConversionDown
                     | Failure::StoredInRemoved(_)
                     | Failure::ReplyTooLarge,
                 ) if self.limit > 1 => {
@@ -99,14 +99,14 @@ impl<'a> Pager<'a> {
 
     /// One object that the webhook cannot convert fails its page, except through the version it is stored in.
     async fn fetch(&mut self, token: String) -> Result<Page<'a>, Failure> {
-        let crd = &self.plan.crd;
+        let resource = &self.plan.resource;
         let detail = if self.views.is_empty() {
             Detail::Metadata
         } else {
             Detail::Content
         };
         let preferred = self.views.first().copied().unwrap_or(&self.plan.target);
-        let mut others = crd
+        let mut others = resource
             .versions
             .iter()
             .filter(|v| v.served && v.name != preferred)
@@ -117,7 +117,9 @@ impl<'a> Pager<'a> {
                 self.objects.list(version, detail, &token, self.limit).await,
                 others.next(),
             ) {
-                (Err(Failure::Conversion { .. }), Some(other)) => version = other,
+                (Err(Failure::ConversionRefused | Failure::ConversionDown), Some(other)) => {
+                    version = other
+                }
                 (result, _) => break result?,
             }
         };

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use restow_crds::Cause;
 use serde::Deserialize;
 
 use super::CheckedCrd;
 use crate::{
     cluster::{Cluster, Failure, Listable},
-    plan::{Finding, ObjectName, Reason},
+    plan::{Finding, FindingGroup, ObjectName},
 };
 
 const PAGE: usize = 250;
@@ -18,7 +17,7 @@ const MAX_NAMES: usize = 100;
 pub struct References {
     /// The number of dependents and the first few, by their owner's type.
     dependents: BTreeMap<OwnerType, (i64, Vec<String>)>,
-    pub not_checked: Vec<Cause>,
+    pub not_checked: Vec<FindingGroup>,
 }
 
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,10 +77,10 @@ impl References {
             .partition(|(_, failure)| matches!(failure, Failure::Forbidden(_)));
         found
             .not_checked
-            .extend(unlisted(forbidden, "Grant the right to list them."));
+            .extend(unlisted(forbidden, Finding::OwnerReferencesForbidden));
         found
             .not_checked
-            .extend(unlisted(broken, "`kubectl get` of each says why."));
+            .extend(unlisted(broken, Finding::OwnerReferencesUnlisted));
         found
     }
 
@@ -120,30 +119,32 @@ impl References {
         }
     }
 
-    pub(super) fn problems(&self, case: &CheckedCrd) -> Vec<Cause> {
-        let crd = &case.plan.crd;
+    pub(super) fn problems(&self, checked: &CheckedCrd) -> Vec<FindingGroup> {
+        let resource = &checked.plan.resource;
         let problem = |(owner, (count, names)): (&OwnerType, &(i64, Vec<String>))| {
-            let version = crd.version_in(&owner.api_version);
-            let message = format!(
-                "ownerReferences name {version}. While that is not served, the garbage collector cannot find the owner."
-            );
-            let remedy = "Set a version that stays in their ownerReferences, or upgrade the controller that writes them.";
-            let ends = case.leaves(version) && case.next.is_none_or(|next| !next.serves(version));
-            (owner.kind == crd.kind && version != owner.api_version && ends).then(|| {
-                Finding::blocker(Reason::StillReferenced, message, remedy)
-                    .into_cause(*count, names.clone())
+            let version = resource.version_in(&owner.api_version);
+            let is_of_kind = owner.kind == resource.kind && version != owner.api_version;
+            let stays_served = checked
+                .next
+                .is_some_and(|next| next.resource.serves(version));
+            (is_of_kind && checked.leaves(version) && !stays_served).then(|| FindingGroup {
+                finding: Finding::StillReferenced {
+                    version: version.to_owned(),
+                },
+                count: *count,
+                objects: names.clone(),
             })
         };
         self.dependents.iter().filter_map(problem).collect()
     }
 }
 
-fn unlisted(kinds: Vec<(String, Failure)>, remedy: &str) -> Option<Cause> {
-    let names = Vec::from_iter(kinds.into_iter().map(|(name, _)| name));
-    let finding = Finding::notice(
-        Reason::NotChecked,
-        "The ownerReferences of these kinds could not be listed.",
-        remedy,
-    );
-    (!names.is_empty()).then(|| finding.into_cause(names.len() as i64, names))
+fn unlisted(kinds: Vec<(String, Failure)>, finding: Finding) -> Option<FindingGroup> {
+    let objects = Vec::from_iter(kinds.into_iter().map(|(name, _)| name));
+    let count = objects.len() as i64;
+    (count > 0).then_some(FindingGroup {
+        finding,
+        count,
+        objects,
+    })
 }

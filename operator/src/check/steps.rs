@@ -1,7 +1,5 @@
 //! The way from the CRD as it is to one whose versions in question are removable.
 
-use std::collections::BTreeSet;
-
 use json_patch::jsonptr::PointerBuf;
 use kube::core::Version as KubeVersion;
 use serde_json::json;
@@ -19,20 +17,23 @@ fn step(text: impl Into<String>, command: Option<String>) -> Step {
     }
 }
 
-pub fn steps(case: &CheckedCrd, answer: &Answer, allow_loss: &BTreeSet<String>) -> Vec<Step> {
-    let has = |reason: Reason| answer.problems.iter().any(|cause| reason.is_of(cause));
+pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
+    let has = |reason: Reason| answer.has_problem(reason);
     let due = [
         Reason::RetiringTarget,
         Reason::StillStored,
         Reason::StillNamed,
         Reason::RemovedVersion,
     ];
-    if has(Reason::ListFailed) || case.hides(case.plan.crd.storage()) || !due.into_iter().any(has) {
+    if has(Reason::ListFailed)
+        || checked.stays_stored_unserved(checked.plan.resource.storage())
+        || !due.into_iter().any(has)
+    {
         return Vec::new();
     }
-    let (plan, mut steps) = (&case.plan, Vec::new());
+    let (plan, mut steps) = (&checked.plan, Vec::new());
     if has(Reason::RetiringTarget) {
-        steps.push(switch_storage(plan, case.next));
+        steps.push(switch_storage(plan, checked.next));
     }
     let mut retire = plan.options.retire.clone();
     retire.extend(
@@ -40,9 +41,9 @@ pub fn steps(case: &CheckedCrd, answer: &Answer, allow_loss: &BTreeSet<String>) 
             .managers
             .iter()
             .map(|row| row.version.clone())
-            .filter(|version| plan.must_wait_for(version)),
+            .filter(|version| plan.risk_to_clients_of(version).is_some()),
     );
-    retire.retain(|version| plan.crd.serves(version));
+    retire.retain(|version| plan.resource.serves(version));
     if !retire.is_empty() {
         let versions = Vec::from_iter(retire.iter().cloned()).join(" and ");
         steps.push(step(
@@ -55,14 +56,14 @@ pub fn steps(case: &CheckedCrd, answer: &Answer, allow_loss: &BTreeSet<String>) 
     let flags = retire
         .iter()
         .map(|version| format!("--retire {version}"))
-        .chain([allow_flags(allow_loss)]);
+        .chain([allow_flags(&plan.options.allow_loss)]);
     let command = format!(
         "restow migrate {} {}",
-        plan.crd.name,
+        checked.crd.name,
         Vec::from_iter(flags).join(" ")
     );
     steps.push(step("Migrate.", Some(command.trim_end().to_owned())));
-    if matches!(case.ask, CheckQuestion::Release(_)) {
+    if matches!(checked.question, CheckQuestion::Release(_)) {
         steps.push(step("Apply the release.", None));
     }
     steps
@@ -70,7 +71,7 @@ pub fn steps(case: &CheckedCrd, answer: &Answer, allow_loss: &BTreeSet<String>) 
 
 /// A release that takes away today's storage version has jumped over the step in which both exist.
 fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
-    let (now, old) = (&plan.crd, plan.crd.storage());
+    let (now, old) = (&plan.resource, plan.resource.storage());
     let generation = |name: &str| KubeVersion::parse(name).generation();
     let staying = now
         .versions
@@ -79,7 +80,7 @@ fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
     let best = staying
         .map(|version| version.name.as_str())
         .max_by_key(|name| KubeVersion::parse(name).priority());
-    let Some(new) = next.map(Crd::storage).or(best) else {
+    let Some(new) = next.map(|next| next.resource.storage()).or(best) else {
         return step(
             format!("Add another version beside {old}, and make it the storage version."),
             None,
@@ -118,7 +119,7 @@ fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
     };
     let command = format!(
         "kubectl patch crd {} --type json -p {}",
-        now.name,
+        now.name(),
         shell_quoted(&patch.to_string())
     );
     step(

@@ -2,221 +2,178 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use restow_crds::{Cause, ManagerEntries, Report, VersionReport};
+use restow_crds::{ManagerEntries, VersionReport};
 
 use super::{Answer, CheckQuestion, CheckedCrd};
 use crate::{
-    plan::{Finding, Reason},
+    plan::{Finding, FindingGroup, Managers, Reason},
     release::Release,
 };
 
 const MANAGERS_NAMED: usize = 20;
 
-pub fn judge(case: &CheckedCrd, answer: &mut Answer) {
-    let Report {
-        storage_version,
-        stored_versions,
-        versions,
-        objects,
-        ..
-    } = &case.snapshot.report;
-    (answer.storage_version, answer.stored_versions) =
-        (storage_version.clone(), stored_versions.clone());
-    answer.versions = versions.clone();
-    answer.managers = case
-        .snapshot
+pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
+    let snapshot = &checked.snapshot;
+    answer.storage_version.clone_from(&snapshot.storage_version);
+    answer.stored_versions.clone_from(&snapshot.stored_versions);
+    answer.versions.clone_from(&snapshot.versions);
+    answer.managers = snapshot
         .entries
         .iter()
-        .filter(|row| case.leaves(&row.version))
+        .filter(|row| checked.leaves(&row.version))
         .cloned()
         .collect();
-    let findings = versions
-        .iter()
-        .flat_map(|version| about(case, version))
-        .chain(case.plan.unknown_versions());
-    let vanishes = matches!(case.ask, CheckQuestion::Release(_)) && case.next.is_none();
-    for finding in findings.chain(vanishes.then(|| crd_dropped(objects.total))) {
-        if finding.blocks {
-            &mut answer.problems
-        } else {
-            &mut answer.notices
-        }
-        .push(finding.into());
+
+    let mut findings = Vec::from_iter(
+        snapshot
+            .versions
+            .iter()
+            .flat_map(|version| about(checked, version)),
+    );
+    findings.extend(checked.plan.unknown_versions());
+    if matches!(checked.question, CheckQuestion::Release(_)) && checked.next.is_none() {
+        findings.push(Finding::CrdDropped {
+            objects: snapshot.objects.total,
+        });
     }
-    sort_causes(case, answer);
+    findings
+        .into_iter()
+        .for_each(|finding| answer.add(finding.into()));
+    sort_sweep_findings(checked, answer);
 }
 
-fn about(case: &CheckedCrd, version: &VersionReport) -> Vec<Finding> {
-    let (plan, name) = (&case.plan, version.name.as_str());
-    let (is_storage, is_overview) = (
-        name == plan.crd.storage(),
-        matches!(case.ask, CheckQuestion::Overview),
-    );
-    let rows: Vec<_> = case
+fn about(checked: &CheckedCrd, report: &VersionReport) -> Vec<Finding> {
+    let (plan, name) = (&checked.plan, report.name.as_str());
+    let version = || name.to_owned();
+    let is_storage = name == plan.resource.storage();
+    let is_stored_as_old = report.stored && !is_storage;
+    let rows: Vec<_> = checked
         .snapshot
         .entries
         .iter()
         .filter(|row| row.version == name)
         .collect();
-    let managers = || rows.iter().map(|row| row.manager.clone());
+    let managers: Managers = rows.iter().map(|row| row.manager.clone()).collect();
+
     let mut findings = Vec::new();
-    if !case.leaves(name) {
-        let stays_unserved = !version.served && case.next.is_some_and(|next| !next.serves(name));
-        if is_overview && version.stored && !is_storage {
-            findings.push(still_stored(name));
-        } else if stays_unserved && ((version.stored && !is_storage) || !rows.is_empty()) {
-            let message =
-                format!("{name} is unserved already, and still stored or named by entries.");
-            let remedy = format!(
-                "Run `restow migrate {}` before a release drops it.",
-                plan.crd.name
-            );
-            findings.push(Finding::notice(Reason::StillStored, message, remedy).by(managers()));
+    if !checked.leaves(name) {
+        let stays_unserved =
+            !report.served && checked.next.is_some_and(|next| !next.resource.serves(name));
+        if is_stored_as_old && matches!(checked.question, CheckQuestion::Overview) {
+            findings.push(Finding::StillStored { version: version() });
+        } else if stays_unserved && (is_stored_as_old || !rows.is_empty()) {
+            findings.push(Finding::UnservedButInUse {
+                version: version(),
+                managers,
+            });
         }
         return findings;
     }
-    if case.hides(name) {
-        let remedy = format!(
-            "Keep {name} served, or have the release store another version. Entries cannot be converted while {name} \
-             is the target version."
-        );
-        return Vec::from_iter((!rows.is_empty()).then(|| Finding {
-            remedy,
-            ..still_named(name, &rows).by(managers())
-        }));
+    if checked.stays_stored_unserved(name) {
+        if !rows.is_empty() {
+            findings.push(Finding::UnservedStorageNamed {
+                version: version(),
+                writers: writers(&rows),
+                managers,
+            });
+        }
+        return findings;
     }
-    if is_storage || name == plan.target {
-        findings.push(Finding::retiring_target(name, is_storage));
-    } else if version.stored {
-        findings.push(still_stored(name));
+    if is_storage {
+        findings.push(Finding::RetiringStorageVersion { version: version() });
+    } else if name == plan.target {
+        findings.push(Finding::RetiringTargetVersion { version: version() });
+    } else if report.stored {
+        findings.push(Finding::StillStored { version: version() });
     }
     // The sweep itself reports entries in a version that is gone.
-    if !rows.is_empty() && version.defined {
-        findings.push(still_named(name, &rows).by(managers()));
+    if !rows.is_empty() && report.defined {
+        findings.push(Finding::StillNamed {
+            version: version(),
+            writers: writers(&rows),
+            managers,
+        });
     }
     findings
 }
 
-fn still_stored(version: &str) -> Finding {
-    let message = format!("status.storedVersions names {version}, so objects may be stored in it.");
-    Finding::blocker(Reason::StillStored, message, "")
-}
-
-fn still_named(version: &str, rows: &[&ManagerEntries]) -> Finding {
-    let manager = |row: &&ManagerEntries| {
+fn writers(rows: &[&ManagerEntries]) -> Vec<String> {
+    let describe = |row: &&ManagerEntries| {
+        let last_change = row.last_change.as_deref().unwrap_or("unknown");
         format!(
-            "{} ({}, last change {})",
-            row.manager,
-            row.entries,
-            row.last_change.as_deref().unwrap_or("unknown")
+            "{} ({}, last change {last_change})",
+            row.manager, row.entries
         )
     };
     let more = (rows.len() > MANAGERS_NAMED).then(|| "and more".to_owned());
-    let managers =
-        Vec::from_iter(rows.iter().take(MANAGERS_NAMED).map(manager).chain(more)).join(", ");
-    Finding::blocker(
-        Reason::StillNamed,
-        format!("Entries name {version}: {managers}."),
-        format!(
-            "Move these managers off {version}. A write that changes nothing leaves its time as it was."
-        ),
-    )
-}
-
-fn crd_dropped(objects: i64) -> Finding {
-    let message =
-        format!("The release lacks this CRD. If it is deleted, its objects go with it: {objects}.");
-    let remedy = "Keep the CRD, or move its objects elsewhere and delete them. Helm prints a chart's crds folder only \
-                  with --include-crds.";
-    Finding {
-        blocks: objects > 0,
-        ..Finding::blocker(Reason::CrdDropped, message, remedy)
-    }
+    rows.iter()
+        .take(MANAGERS_NAMED)
+        .map(describe)
+        .chain(more)
+        .collect()
 }
 
 /// Sorts what the sweep found by what it means for the question.
-fn sort_causes(case: &CheckedCrd, answer: &mut Answer) {
-    let (snapshot, is_overview) = (&case.snapshot, matches!(case.ask, CheckQuestion::Overview));
-    let is = |cause: &Cause, reasons: &[Reason]| reasons.iter().any(|reason| reason.is_of(cause));
-    let names_removed = answer
-        .managers
-        .iter()
-        .any(|row| case.plan.crd.version(&row.version).is_none());
-    let is_problem = |cause: &Cause| {
-        Reason::ListFailed.is_of(cause)
-            || (is_overview && is(cause, &Reason::BREAKAGE))
-            || (names_removed && Reason::RemovedVersion.is_of(cause))
+fn sort_sweep_findings(checked: &CheckedCrd, answer: &mut Answer) {
+    let snapshot = &checked.snapshot;
+    let is_overview = matches!(checked.question, CheckQuestion::Overview);
+    let is_removed = |row: &ManagerEntries| checked.plan.resource.version(&row.version).is_none();
+    let asks_about_removed = answer.managers.iter().any(is_removed);
+    let is_problem = |group: &FindingGroup| match group.finding.reason() {
+        Reason::ListFailed => true,
+        Reason::RemovedVersion if asks_about_removed => true,
+        reason => is_overview && reason.is_breakage(),
     };
-    let hides_objects = |cause: &Cause| {
-        !snapshot.is_counted && (cause.count == 0 || Reason::Malformed.is_of(cause))
+    let hides_objects = |group: &FindingGroup| {
+        !snapshot.is_counted && (group.count == 0 || group.finding.reason() == Reason::Malformed)
     };
-    for cause in snapshot.report.blockers.iter().cloned() {
-        match cause {
-            _ if is_problem(&cause) => answer.problems.push(cause),
-            _ if hides_objects(&cause) => answer.not_checked.push(cause),
-            _ => answer.blockers.push(cause),
+    for group in snapshot.blockers().cloned() {
+        if is_problem(&group) {
+            answer.problems.push(group);
+        } else if hides_objects(&group) {
+            answer.not_checked.push(group);
+        } else {
+            answer.blockers.push(group);
         }
     }
-    answer.problems.extend(
-        snapshot
-            .report
-            .notices
-            .iter()
-            .filter(|cause| is_problem(cause))
-            .cloned(),
-    );
-    for cause in snapshot
-        .report
-        .notices
-        .iter()
-        .filter(|cause| !is_problem(cause))
-        .cloned()
-    {
+    let (problems, notices): (Vec<_>, Vec<_>) = snapshot.notices().cloned().partition(is_problem);
+    answer.problems.extend(problems);
+    for group in notices {
         // Where the versions are removable as they are, no migration is needed, and so no dry run.
-        let matters = Reason::NotChecked.is_of(&cause) && !answer.problems.is_empty();
-        if matters {
-            &mut answer.not_checked
+        if group.finding == Finding::NeedsDryRun && !answer.problems.is_empty() {
+            answer.not_checked.push(group);
         } else {
-            &mut answer.notices
+            answer.notices.push(group);
         }
-        .push(cause);
     }
     if !snapshot.is_counted && answer.not_checked.is_empty() {
-        let message = "Not every object could be listed, so entries may name any version.";
-        answer
-            .not_checked
-            .push(Finding::notice(Reason::NotChecked, message, "").into());
+        answer.not_checked.push(Finding::NotAllListed.into());
     }
 }
 
 /// Objects in the release that its own CRD would refuse.
-pub fn used_in_input(release: &Release, name: &str) -> Vec<Cause> {
-    let Some(crd) = release.crds.get(name).map(|upcoming| &upcoming.crd) else {
+pub fn used_in_input(release: &Release, name: &str) -> Vec<FindingGroup> {
+    let Some(upcoming) = release.crds.get(name) else {
         return Vec::new();
     };
+    let resource = &upcoming.crd.resource;
     let mut by_version: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-    for (manifest, place) in release
-        .manifests
-        .iter()
-        .filter(|(manifest, _)| manifest.kind == crd.kind)
-    {
-        let version = crd.version_in(&manifest.api_version);
-        if version != manifest.api_version && !crd.serves(version) {
+    for (manifest, place) in &release.manifests {
+        let version = resource.version_in(&manifest.api_version);
+        let is_of_kind = manifest.kind == resource.kind && version != manifest.api_version;
+        if is_of_kind && !resource.serves(version) {
             by_version
                 .entry(version)
                 .or_default()
                 .insert(format!("{} ({place})", manifest.name));
         }
     }
-    let cause = |(version, objects): (&str, BTreeSet<String>)| {
-        let message =
-            format!("Objects in the input use {version}, which the release does not serve.");
-        Finding::blocker(
-            Reason::UsedInInput,
-            message,
-            "Move these manifests to a version that it serves.",
-        )
-        .into_cause(objects.len() as i64, Vec::from_iter(objects))
+    let group = |(version, objects): (&str, BTreeSet<String>)| FindingGroup {
+        finding: Finding::UsedInInput {
+            version: version.to_owned(),
+        },
+        count: objects.len() as i64,
+        objects: Vec::from_iter(objects),
     };
-    by_version.into_iter().map(cause).collect()
+    by_version.into_iter().map(group).collect()
 }

@@ -7,11 +7,11 @@ use clap::{
     builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
 };
 use kube::core::Selector;
-use restow_crds::{Cause, ManagedFields};
+use restow_crds::ManagedFields;
 
 use crate::{
     cluster::{Connection, Source},
-    plan::{Options, parse_duration, parse_version_name, shell_quoted},
+    plan::{Mode, Options, parse_duration, parse_version_name, shell_quoted},
     release::Release,
     selection::{NamePattern, Selection, parse_selector},
 };
@@ -204,6 +204,16 @@ pub enum Format {
     Json,
 }
 
+impl MigrateArgs {
+    pub fn mode(&self) -> Mode {
+        if self.dry_run {
+            Mode::DryRun
+        } else {
+            Mode::Write
+        }
+    }
+}
+
 impl SelectArgs {
     /// `None` if nothing was selected.
     pub fn selection(&self) -> Option<Selection> {
@@ -253,17 +263,6 @@ impl ConnectionArgs {
         flags
             .map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value)))
             .collect()
-    }
-
-    /// Makes the commands in remedies, which stand between backticks, reach the same cluster.
-    pub fn aim<'c>(&self, causes: impl IntoIterator<Item = &'c mut Cause>) {
-        let aimed = |part: &str| match part.split_once(' ') {
-            Some(("restow" | "kubectl", _)) => format!("{part}{}", self.flags()),
-            _ => part.to_owned(),
-        };
-        for cause in causes {
-            cause.remedy = Vec::from_iter(cause.remedy.split('`').map(aimed)).join("`");
-        }
     }
 
     pub fn connection(&self) -> Connection {

@@ -17,10 +17,10 @@ use super::{
     verdicts::Verdicts,
 };
 use crate::{
-    check::{Answer, Check, CheckQuestion, References, Verdict},
+    check::{Check, CheckQuestion, References, Verdict},
     cluster::{Cluster, backoff},
+    migration::StartLimiter,
     release::Release,
-    sweep::StartLimiter,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -32,36 +32,16 @@ pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
         .await?
         .until(stop_on_signal()?);
     let remove = BTreeSet::from_iter(arguments.remove.iter().cloned());
-    let ask = match &release {
+    let question = match &release {
         Some(release) => CheckQuestion::Release(release),
         None if remove.is_empty() => CheckQuestion::Overview,
         None => CheckQuestion::Remove(&remove),
     };
     let names = names(&cluster, &arguments, release.as_ref()).await?;
-    let mut verdicts = cluster
-        .unless_stopped(poll(&cluster, &arguments, ask, names))
+    let verdicts = cluster
+        .unless_stopped(poll(&cluster, &arguments, question, names))
         .await?;
-    let flags = arguments.connection.flags();
-    for Answer {
-        problems,
-        blockers,
-        not_checked,
-        notices,
-        steps,
-        ..
-    } in verdicts.crds.values_mut()
-    {
-        arguments.connection.aim(
-            [problems, blockers, not_checked, notices]
-                .into_iter()
-                .flatten(),
-        );
-        steps
-            .iter_mut()
-            .filter_map(|step| step.command.as_mut())
-            .for_each(|command| command.push_str(&flags));
-    }
-    verdicts.print(ask, arguments.output)?;
+    verdicts.print(question, arguments.output)?;
     Ok(match verdicts.verdict() {
         Verdict::Safe => Exit::Done,
         Verdict::NotSafe => Exit::Blocked,
@@ -100,18 +80,17 @@ async fn names(
 async fn poll(
     cluster: &Cluster,
     arguments: &CheckArgs,
-    ask: CheckQuestion<'_>,
+    question: CheckQuestion<'_>,
     all: BTreeSet<String>,
 ) -> Verdicts {
     let deadline = Instant::now() + arguments.wait.unwrap_or_default();
     let mut pauses = backoff::doubling(FIRST_PAUSE, MAX_PAUSE);
-    let (mut verdicts, gate) = (
-        Verdicts {
-            crds: BTreeMap::new(),
-            not_checked: Vec::new(),
-        },
-        StartLimiter::new(),
-    );
+    let mut verdicts = Verdicts {
+        crds: BTreeMap::new(),
+        not_checked: Vec::new(),
+        connection_flags: arguments.connection.flags(),
+    };
+    let limiter = StartLimiter::new();
     let (mut unsafe_ones, mut announced) = (BTreeSet::new(), false);
     loop {
         let is_last = Instant::now() >= deadline;
@@ -127,7 +106,7 @@ async fn poll(
         };
         let check = Check {
             cluster,
-            ask,
+            question,
             allow_loss: arguments.allow_loss.iter().cloned().collect(),
             concurrency: CONCURRENCY,
             may_dry_run: is_last,
@@ -136,7 +115,7 @@ async fn poll(
         let answers = join_all(
             names
                 .iter()
-                .map(|name| gate.pass(async || check.answer(name).await)),
+                .map(|name| limiter.run(async || check.answer(name).await)),
         )
         .await;
         verdicts.crds.extend(
@@ -153,7 +132,7 @@ async fn poll(
         }
         unsafe_ones = all
             .iter()
-            .filter(|name| verdicts.crds[*name].verdict != Verdict::Safe)
+            .filter(|name| verdicts.crds[*name].verdict() != Verdict::Safe)
             .cloned()
             .collect();
         if is_safe {

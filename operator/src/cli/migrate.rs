@@ -5,21 +5,22 @@ use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 use futures::future::join_all;
 use restow_crds::State;
 use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
 
 use super::{
     CouldNotRun, Exit,
     args::{CONCURRENCY, MigrateArgs},
-    output::{self, say},
+    output::say,
     progress::Progress,
+    reports::Printer,
     resolve::{connect, explain, installed, resolve},
     stop_on_signal,
 };
 use crate::{
     cluster::{Cluster, Failure, backoff},
-    plan::{Options, Reason, Upgrade},
+    migration::{Job, Migration, Snapshot, StartLimiter},
+    plan::{Mode, Options, Reason, RoundScope, Severity, Upgrade},
     release::Release,
-    sweep::{Job, Mode, RoundScope, Snapshot, StartLimiter, Sweep},
+    sweep::SweepSettings,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -28,7 +29,9 @@ const MAX_PAUSE: Duration = Duration::from_secs(8);
 pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
     let stop = stop_on_signal()?;
-    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ())).await?;
+    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
+        .await?
+        .until(stop.clone());
     if let Some(timeout) = arguments.timeout {
         let stop = stop.clone();
         tokio::spawn(async move {
@@ -40,16 +43,18 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
             stop.cancel();
         });
     }
-    let jobs = match prepare(&cluster.until(stop.clone()), &arguments, release.as_ref()).await {
+    let jobs = match prepare(&cluster, &arguments, release.as_ref()).await {
         Err(_) if stop.is_cancelled() => return Ok(Exit::Blocked),
         jobs => jobs?,
     };
 
-    let (progress, gate) = (Progress::new(), StartLimiter::new());
+    let (progress, limiter) = (Progress::new(), StartLimiter::new());
     let sweeps = jobs.into_iter().map(async |job| {
+        let crd = job.crd.clone();
         (
-            job.crd.clone(),
-            gate.pass(async || finish(&cluster, job, &stop, &progress).await)
+            crd,
+            limiter
+                .run(async || finish(&cluster, job, &progress).await)
                 .await,
         )
     });
@@ -60,7 +65,7 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
                 say(&format!("error: {crd}: no rights"));
                 Exit::CouldNotRun
             }
-            Ok(snapshot) if matches!(snapshot.report.state, State::Done | State::Due) => Exit::Done,
+            Ok(snapshot) if matches!(snapshot.state, State::Done | State::Due) => Exit::Done,
             Ok(_) | Err(Failure::Stopped) => Exit::Blocked,
             Err(_) => Exit::CouldNotRun,
         });
@@ -70,11 +75,11 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
             Err(failure) => say(&format!("error: {crd}: {}", explain(&cluster, failure))),
         }
     }
-    let reports = snapshots.values_mut().map(|snapshot| &mut snapshot.report);
-    arguments
-        .connection
-        .aim(reports.flat_map(|report| report.blockers.iter_mut().chain(&mut report.notices)));
-    output::print(&snapshots, arguments.output, arguments.dry_run)?;
+    let printer = Printer {
+        connection_flags: arguments.connection.flags(),
+        mode: arguments.mode(),
+    };
+    printer.print(&snapshots, arguments.output)?;
     Ok(exit)
 }
 
@@ -114,20 +119,18 @@ async fn prepare(
             }
         }
         let explained = |failure| explain(cluster, failure);
-        cluster.may_sweep(&crd).await.map_err(explained)?;
-        if !(crd.is_trimmed() || options.no_trim || arguments.dry_run) {
+        cluster.may_sweep(&crd.resource).await.map_err(explained)?;
+        if crd.needs_trim() && !options.no_trim && !arguments.dry_run {
             cluster.may_trim(&crd).await.map_err(explained)?;
         }
         jobs.push(Job {
             crd: name,
             options,
-            mode: if arguments.dry_run {
-                Mode::DryRun
-            } else {
-                Mode::Write
+            sweep: SweepSettings {
+                mode: arguments.mode(),
+                concurrency: arguments.sweep.concurrency,
+                backup: arguments.backup.clone(),
             },
-            concurrency: arguments.sweep.concurrency,
-            backup: arguments.backup.clone(),
         });
     }
     if release.is_some() && jobs.is_empty() {
@@ -140,52 +143,47 @@ async fn names_a_removed_version(cluster: &Cluster, crd: &str) -> Result<bool, C
     let job = Job {
         crd: crd.to_owned(),
         options: Options::default(),
-        mode: Mode::Observe,
-        concurrency: CONCURRENCY,
-        backup: None,
+        sweep: SweepSettings {
+            mode: Mode::Observe,
+            concurrency: CONCURRENCY,
+            backup: None,
+        },
     };
-    let snapshot = Sweep::new(job, None)
-        .round(cluster, RoundScope::Rescan, cluster.stop(), &drop)
-        .await;
+    let snapshot = Migration::once(job, cluster)
+        .await
+        .map_err(|failure| explain(cluster, failure))?;
     Ok(snapshot
-        .map_err(|failure| explain(cluster, failure))?
         .breakage()
-        .any(|cause| Reason::RemovedVersion.is_of(cause)))
+        .any(|group| group.finding.reason() == Reason::RemovedVersion))
 }
 
 /// Runs rounds until nothing is left that could pass by itself.
-async fn finish(
-    cluster: &Cluster,
-    job: Job,
-    stop: &CancellationToken,
-    progress: &Progress,
-) -> Result<Snapshot, Failure> {
-    let (line, writes) = (
-        RefCell::new(progress.line(&job.crd)),
-        job.mode == Mode::Write,
-    );
+async fn finish(cluster: &Cluster, job: Job, progress: &Progress) -> Result<Snapshot, Failure> {
+    let line = RefCell::new(progress.line(&job.crd));
     let show = |snapshot: Snapshot| line.borrow_mut().show(&snapshot);
-    let mut sweep = Sweep::new(job, None);
-    let mut snapshot = sweep.round(cluster, RoundScope::Retry, stop, &show).await?;
-    let mut pauses = backoff::doubling(FIRST_PAUSE, MAX_PAUSE);
-    while writes
-        && snapshot.report.state == State::Blocked
-        && snapshot.has_passing_blocker
-        && ![
-            Reason::EntriesDamaged,
-            Reason::BackupFailed,
-            Reason::Forbidden,
-        ]
-        .iter()
-        .any(|halt| snapshot.has_blocker(*halt))
-        && sweep.time_without_progress() < cluster.patience()
-        && let Some(pause) = pauses.next()
-        && stop.run_until_cancelled(sleep(pause)).await.is_some()
-    {
-        snapshot = match sweep.round(cluster, RoundScope::Retry, stop, &show).await {
+    let writes = job.sweep.mode == Mode::Write;
+    let mut migration = Migration::new(job, None);
+    let mut snapshot = migration.round(cluster, RoundScope::Retry, &show).await?;
+    for pause in backoff::doubling(FIRST_PAUSE, MAX_PAUSE) {
+        let has_patience = migration.time_without_progress() < cluster.patience();
+        if !(writes && has_patience && is_worth_retrying(&snapshot)) {
+            break;
+        }
+        let next_round = async {
+            cluster.unless_stopped(sleep(pause)).await?;
+            migration.round(cluster, RoundScope::Retry, &show).await
+        };
+        snapshot = match next_round.await {
             Err(Failure::Stopped) => break,
             next => next?,
         };
     }
     Ok(snapshot)
+}
+
+fn is_worth_retrying(snapshot: &Snapshot) -> bool {
+    let mut severities = snapshot.blockers().map(|group| group.finding.severity());
+    snapshot.state == State::Blocked
+        && snapshot.may_clear_by_itself
+        && severities.all(|severity| severity == Severity::Blocker)
 }

@@ -7,6 +7,7 @@ mod migrate;
 mod output;
 mod progress;
 mod rbac;
+mod reports;
 mod resolve;
 mod run;
 mod verdicts;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::say;
-use crate::sweep::Snapshot;
+use crate::migration::Snapshot;
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
@@ -40,7 +40,7 @@ impl Progress {
 
 impl Line {
     pub fn show(&mut self, snapshot: &Snapshot) {
-        let objects = snapshot.report.objects;
+        let objects = snapshot.objects;
         let done = objects.total - objects.remaining + objects.blocked;
         let text = match snapshot.waiting_for.as_str() {
             "" if objects.total == 0 => return,

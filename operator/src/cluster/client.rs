@@ -202,7 +202,8 @@ impl Cluster {
                         .outage
                         .get()
                         .is_some_and(|at| at.elapsed() < STARTUP) => {}
-                Failure::Conversion { .. }
+                Failure::ConversionRefused
+                | Failure::ConversionDown
                 | Failure::AdmissionDown(_)
                 | Failure::Internal(_)
                 | Failure::PathGone
@@ -214,6 +215,14 @@ impl Cluster {
             }
             may_have_landed |= verb == Verb::Rewrite && !matches!(failure, Failure::Throttled(_));
             self.unless_stopped(sleep(delay)).await?;
+        }
+    }
+
+    pub fn check_running(&self) -> Result<(), Failure> {
+        if self.stop.is_cancelled() {
+            Err(Failure::Stopped)
+        } else {
+            Ok(())
         }
     }
 

@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::{
     api::{GetParams, ListParams, Patch},
     core::ObjectList,
@@ -11,9 +10,9 @@ use serde_json::json;
 
 use super::{
     Cluster, Failure, Verb,
-    requests::{all_of, discovery_of, metadata_reply, own_patch},
+    requests::{all_of, metadata_reply, own_patch},
 };
-use crate::plan::{Crd, CrdHead, ObjectMetadata};
+use crate::plan::{Crd, CrdHead, ObjectMetadata, Proof};
 
 impl Cluster {
     /// CRDs can be a megabyte each.
@@ -67,39 +66,15 @@ impl Cluster {
     }
 
     /// Fails with a conflict if the CRD has changed in any way since it was read.
-    pub async fn trim(&self, crd: &Crd) -> Result<(), Failure> {
+    pub async fn trim(&self, crd: &Crd, _proof: &Proof) -> Result<(), Failure> {
         let patch = Patch::Merge(json!({
             "metadata": {"resourceVersion": crd.resource_version},
-            "status": {"storedVersions": [crd.storage()]},
+            "status": {"storedVersions": [crd.resource.storage()]},
         }));
         let request =
             all_of::<CrdHead>().patch_subresource("status", &crd.name, &own_patch(), &patch);
         self.send(Verb::Trim, metadata_reply(request))
             .await
             .map(drop)
-    }
-
-    /// Whether discovery shows the storage version. An unserved one may have no hash, which counts as agreeing.
-    pub async fn discovery_agrees(&self, crd: &Crd, served: &str) -> Result<bool, Failure> {
-        let listed: APIResourceList = match self
-            .send(Verb::Get, discovery_of(&crd.api_version(served)))
-            .await
-        {
-            Err(Failure::PathGone | Failure::Deleted) => return Ok(false),
-            reply => reply?.json()?,
-        };
-        let resource = listed
-            .resources
-            .into_iter()
-            .find(|resource| resource.name == crd.plural);
-        Ok(resource.is_some_and(|resource| {
-            match resource
-                .storage_version_hash
-                .filter(|hash| !hash.is_empty())
-            {
-                Some(hash) => hash == crd.storage_hash(),
-                None => !crd.serves(crd.storage()),
-            }
-        }))
     }
 }

@@ -1,4 +1,4 @@
-//! Requests about kinds other than the one that is migrated.
+//! Requests about what the server serves, and about kinds other than the one that is swept.
 
 use k8s_openapi::{
     api::core::v1::Namespace,
@@ -10,6 +10,8 @@ use super::{
     Cluster, Failure, ListedPage, Verb,
     requests::{all_of, collection, discovery_of, page},
 };
+
+use crate::plan::Resource;
 
 /// A kind whose objects can have owners.
 pub struct Listable {
@@ -26,6 +28,35 @@ impl Cluster {
         matches!(
             self.send(Verb::Get, request).await,
             Err(Failure::NamespaceGone)
+        )
+    }
+
+    /// Whether discovery shows the storage version. An unserved one may have no hash, which counts as
+    /// agreeing.
+    pub async fn discovery_agrees(
+        &self,
+        resource: &Resource,
+        served: &str,
+    ) -> Result<bool, Failure> {
+        let listed: APIResourceList = match self
+            .send(Verb::Get, discovery_of(&resource.api_version(served)))
+            .await
+        {
+            Err(Failure::PathGone | Failure::Deleted) => return Ok(false),
+            reply => reply?.json()?,
+        };
+        let Some(found) = listed
+            .resources
+            .into_iter()
+            .find(|found| found.name == resource.plural)
+        else {
+            return Ok(false);
+        };
+        Ok(
+            match found.storage_version_hash.filter(|hash| !hash.is_empty()) {
+                Some(hash) => hash == resource.storage_hash(),
+                None => !resource.serves(resource.storage()),
+            },
         )
     }
 

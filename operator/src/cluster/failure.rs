@@ -5,10 +5,9 @@
 use std::{error::Error, iter::successors, time::Duration};
 
 use kube::core::{Status, response::StatusCause};
-use serde_json::json;
 
 use super::validation;
-use crate::plan::{Finding, Reason, VersionPlan, shell_quoted};
+use crate::plan::{Finding, Resource, Severity};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -38,8 +37,10 @@ pub enum Failure {
     Invalid(Vec<StatusCause>),
     #[error("the object is too large")]
     TooLarge,
-    #[error("the conversion webhook {}", if *.reached { "refused to convert" } else { "could not be called" })]
-    Conversion { reached: bool },
+    #[error("the conversion webhook refused to convert")]
+    ConversionRefused,
+    #[error("the conversion webhook could not be called")]
+    ConversionDown,
     #[error("an object is stored in {0}, which the CRD no longer has")]
     StoredInRemoved(String),
     #[error("the server is shedding load")]
@@ -106,8 +107,11 @@ impl Failure {
         }
         if message.contains("conversion webhook for ") {
             // A watch cache that cannot fill answers 429 and quotes this cause.
-            return Self::Conversion {
-                reached: !message.contains("failed: Post \""),
+            let is_down = message.contains("failed: Post \"");
+            return if is_down {
+                Self::ConversionDown
+            } else {
+                Self::ConversionRefused
             };
         }
         match code {
@@ -161,91 +165,55 @@ impl Failure {
             Self::Deleted | Self::NamespaceGone | Self::PathGone | Self::Expired(_) => "not_found",
             Self::Unauthorized | Self::Forbidden(_) => "forbidden",
             Self::Denied(_) | Self::Invalid(_) | Self::TooLarge => "refused",
-            Self::AdmissionDown(_) | Self::Conversion { .. } => "webhook_failed",
+            Self::AdmissionDown(_) | Self::ConversionRefused | Self::ConversionDown => {
+                "webhook_failed"
+            }
             Self::Throttled(_) => "throttled",
             _ => "error",
         }
     }
 
-    /// The blocker for an object whose request, through `version`, failed like this.
-    pub fn blocker(&self, plan: &VersionPlan, version: &str) -> Finding {
-        let VersionPlan { crd, .. } = plan;
+    /// The finding for an object whose request, through `version`, failed like this.
+    pub fn finding_for(&self, resource: &Resource, version: &str) -> Finding {
+        let webhook = || resource.webhook.clone().unwrap_or_default();
         match self {
-            Self::Conflict(_) | Self::Unconfirmed => Finding::contended(),
-            Self::NamespaceGone => Finding::blocker(
-                Reason::NamespaceGone,
-                "The object is still stored, but its namespace is gone, so it cannot be written.",
-                "Create the namespace again. Then delete the object, or run restow again.",
-            ),
-            Self::Denied(who) => Finding::blocker(
-                Reason::Denied,
-                format!("The rewrite was refused by {who}."),
-                "Correct the object, or exempt restow's user from that check. For its own words, send the object \
-                 an empty patch with `kubectl patch --dry-run=server --type merge -p '{}'`.",
-            ),
-            Self::AdmissionDown(who) => Finding::blocker(
-                Reason::WebhookFailed,
-                format!("The server could not call {who}."),
-                "Bring the webhook back, or exempt restow's user from it.",
-            ),
-            Self::Conversion { reached } => {
-                let webhook = crd.webhook.as_deref().unwrap_or_default();
-                let (message, remedy) = match reached {
-                    true => (
-                        format!("The conversion webhook ({webhook}) failed to convert."),
-                        "The webhook's log says why. Correct the object through the version it is stored in, or the webhook.",
-                    ),
-                    false => (
-                        format!("The server could not call the conversion webhook ({webhook})."),
-                        "Bring the webhook and its service back, with a certificate that the CRD's caBundle trusts. \
-                         If every other version is removable, remove them and spec.conversion instead.",
-                    ),
-                };
-                Finding::blocker(Reason::WebhookFailed, message, remedy)
-            }
-            Self::Invalid(causes) => validation::blocker(causes, version, crd.schema(version)),
-            Self::TooLarge => Finding::too_large(),
-            Self::StoredInRemoved(api_version) => {
-                let removed = crd.version_in(api_version);
-                let add =
-                    json!([{"op": "add", "path": "/status/storedVersions/-", "value": removed}]);
-                Finding::blocker(
-                    Reason::ListFailed,
-                    format!("An object is stored in {removed}, which the CRD no longer has."),
-                    format!(
-                        "Put {removed} back in the CRD, unserved, with its original schema and a working conversion: \
-                         with a stub schema the rewrite erases data. Then run `kubectl patch crd {name} \
-                         --subresource status --type json -p {add}` and `restow migrate {name}`.",
-                        name = crd.name,
-                        add = shell_quoted(&add.to_string()),
-                    ),
-                )
-            }
-            Self::Unreadable(error) => Finding::malformed(error),
-            _ => self.general_blocker(),
+            Self::Conflict(_) | Self::Unconfirmed => Finding::Contended,
+            Self::NamespaceGone => Finding::NamespaceGone,
+            Self::Denied(by) => Finding::Denied { by: by.clone() },
+            Self::AdmissionDown(webhook) => Finding::AdmissionUnreachable {
+                webhook: webhook.clone(),
+            },
+            Self::ConversionRefused => Finding::ConversionFailed { webhook: webhook() },
+            Self::ConversionDown => Finding::ConversionUnreachable {
+                webhook: webhook(),
+                severity: Severity::Blocker,
+            },
+            Self::Invalid(causes) => Finding::Invalid {
+                version: version.to_owned(),
+                rules: validation::broken_rules(causes, resource.schema(version)),
+            },
+            Self::TooLarge => Finding::TooLarge,
+            Self::StoredInRemoved(api_version) => Finding::StoredInRemovedVersion {
+                version: resource.version_in(api_version).to_owned(),
+            },
+            Self::Unreadable(error) => Finding::unreadable(error),
+            _ => self.finding(),
         }
     }
 
-    /// The blocker for a failure that is not about one object.
-    pub fn general_blocker(&self) -> Finding {
+    /// The finding for a failure that is not about one object.
+    pub fn finding(&self) -> Finding {
+        let cause = self.to_string();
         match self {
-            Self::Forbidden(_) | Self::Unauthorized => Finding::blocker(
-                Reason::Forbidden,
-                format!("No rights: {self}."),
-                "Grant get, list and patch on the kind, patch on its status, and patch on the CRD's status.",
-            ),
-            _ => Finding::blocker(
-                Reason::RequestFailed,
-                format!("A request failed: {self}."),
-                "Check the API server's health and log, then run restow again.",
-            ),
+            Self::Forbidden(_) | Self::Unauthorized => Finding::Forbidden { cause },
+            _ => Finding::RequestFailed { cause },
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
 

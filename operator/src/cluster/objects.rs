@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     fields::patch,
-    plan::{Crd, Endpoint, Entry, ObjectMetadata, ObjectName},
+    plan::{Endpoint, Entry, ObjectMetadata, ObjectName, Resource},
 };
 
 /// A stranger to every object. It only ever sends dry runs.
@@ -53,16 +53,20 @@ pub struct RewritePatch<'a> {
 #[derive(Clone)]
 pub struct Objects<'a> {
     pub cluster: Cluster,
-    pub crd: &'a Crd,
+    pub resource: &'a Resource,
 }
 
 impl Objects<'_> {
     /// The collection that holds an object. With no name, all objects.
     fn collection(&self, version: &str, name: Option<&ObjectName>) -> Request {
         let namespace = name
-            .filter(|_| self.crd.namespaced)
+            .filter(|_| self.resource.namespaced)
             .map(|name| name.namespace.as_str());
-        collection(&self.crd.api_version(version), &self.crd.plural, namespace)
+        collection(
+            &self.resource.api_version(version),
+            &self.resource.plural,
+            namespace,
+        )
     }
 
     async fn send(

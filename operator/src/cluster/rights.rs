@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Cluster, Failure, Verb, requests::all_of};
-use crate::plan::{Crd, CrdHead};
+use crate::plan::{Crd, CrdHead, Resource};
 
 #[derive(Clone, Copy, Default, Serialize)]
 struct Right<'a> {
@@ -19,21 +19,21 @@ struct Right<'a> {
 
 impl Cluster {
     /// Fails with the first right that a sweep needs and does not have.
-    pub async fn may_sweep(&self, crd: &Crd) -> Result<(), Failure> {
+    pub async fn may_sweep(&self, resource: &Resource) -> Result<(), Failure> {
         let on_objects = Right {
-            group: &crd.group,
-            resource: &crd.plural,
+            group: &resource.group,
+            resource: &resource.plural,
             ..Right::default()
         };
         for verb in ["list", "get", "patch"] {
             self.require(Right { verb, ..on_objects }).await?;
         }
         // Probes of status fields go to `/status`.
-        let has_status = crd
+        let has_status = resource
             .versions
             .iter()
             .any(|version| version.has_status_subresource);
-        if crd.webhook.is_some() && has_status {
+        if resource.webhook.is_some() && has_status {
             self.require(Right {
                 verb: "patch",
                 subresource: "status",

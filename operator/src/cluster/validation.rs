@@ -6,33 +6,18 @@ use std::collections::BTreeSet;
 use kube::core::response::StatusCause;
 use serde::de::IgnoredAny;
 
-use crate::{
-    fields::{Path, Schema, Step, display_path},
-    plan::{Finding, Reason},
-};
+use crate::fields::{Path, Schema, Step, display_path};
 
 /// A map key can be of any length, and each dot in it is one more reading to try.
 const MAX_FIELD: usize = 1000;
 
-pub fn blocker(causes: &[StatusCause], version: &str, schema: &Schema) -> Finding {
+/// The path and the text of each rule that refused an object.
+pub fn broken_rules(causes: &[StatusCause], schema: &Schema) -> BTreeSet<(String, String)> {
     // The server adds one cause without a field to say that it skipped other rules.
     let causes = causes
         .iter()
         .filter(|cause| !cause.message.contains("validation rules were not checked"));
-    let rules: BTreeSet<_> = causes.map(|cause| quote(cause, schema)).collect();
-    let quoted: Vec<_> = rules
-        .iter()
-        .map(|(path, rule)| format!("{path}: {rule}"))
-        .collect();
-    Finding::blocker(
-        Reason::Invalid,
-        format!(
-            "The validation of {version} refuses the object. {}",
-            quoted.join("; ")
-        ),
-        format!("Correct the object so that it is valid in {version}, or relax the rule."),
-    )
-    .at(rules.into_iter().map(|(path, _)| path))
+    causes.map(|cause| quote(cause, schema)).collect()
 }
 
 fn quote(cause: &StatusCause, schema: &Schema) -> (String, String) {

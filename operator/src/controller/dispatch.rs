@@ -37,9 +37,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Context, REQUEST_ANNOTATION,
-    policies::{Policy, order},
+    assignment::Assignment,
+    policies::{Policy, instruction},
     status::policy_status,
-    worker::{Assignment, Worker},
+    worker::Worker,
 };
 use crate::{cluster::Cluster, plan::CrdHead};
 
@@ -185,7 +186,7 @@ impl Dispatcher {
                 uid: crd.uid().unwrap_or_default(),
                 generation: crd.metadata.generation.unwrap_or_default(),
                 stored_versions: crd.stored_versions().to_vec(),
-                order: order(crd, &policies, settings),
+                instruction: instruction(crd, &policies, settings),
                 request: Vec::from_iter(
                     requests.filter_map(|all| all.get(REQUEST_ANNOTATION).cloned()),
                 )

@@ -9,7 +9,7 @@ use prometheus::{
 };
 use restow_crds::Report;
 
-use super::status::CrdState;
+use super::summary::CrdState;
 use crate::cluster::{Observer, Verb};
 
 /// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are summed.
@@ -173,7 +173,7 @@ impl Metrics {
         series: &mut CrdSeries,
         crd: &str,
         report: &Report,
-        standing: CrdState,
+        state: CrdState,
         success: Option<Time>,
     ) {
         // Scrapes run on this thread too, so none sees the gap.
@@ -187,7 +187,7 @@ impl Metrics {
             gauge.with_label_values(&labels).add(value);
             series.0.push((gauge.clone(), labels));
         };
-        add(&self.state, &[&format!("{standing:?}").to_lowercase()], 1);
+        add(&self.state, &[&format!("{state:?}").to_lowercase()], 1);
         add(
             &self.stored_versions,
             &[],

@@ -1,12 +1,15 @@
 //! The operator: CRDs and policies in; status, events and metrics out.
 
+mod assignment;
 mod dispatch;
 mod election;
 mod metrics;
 mod policies;
 mod record;
+mod retry;
 mod serve;
 mod status;
+mod summary;
 mod worker;
 
 use std::{
@@ -21,7 +24,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::{dispatch::Dispatcher, election::Election};
-use crate::{cluster::Cluster, plan::Options, selection::Selection, sweep::StartLimiter};
+use crate::{cluster::Cluster, migration::StartLimiter, plan::Options, selection::Selection};
 
 const PAUSED_ANNOTATION: &str = "restow.dev/paused";
 const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
@@ -39,7 +42,7 @@ struct Context {
     cluster: Cluster,
     settings: Settings,
     metrics: Metrics,
-    gate: StartLimiter,
+    limiter: StartLimiter,
 }
 
 /// Returns once `stop` is cancelled and the rewrites under way have finished.
@@ -60,7 +63,7 @@ pub async fn run(
             cluster,
             settings,
             metrics,
-            gate: StartLimiter::new(),
+            limiter: StartLimiter::new(),
         }),
         ready,
     );

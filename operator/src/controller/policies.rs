@@ -7,7 +7,7 @@ use restow_crds::MigrationPolicy;
 
 use super::{PAUSED_ANNOTATION, Settings};
 use crate::{
-    plan::{CrdHead, Finding, Options, Reason, parse_duration},
+    plan::{CrdHead, Finding, Options, parse_duration},
     selection::{NamePattern, Selection},
 };
 
@@ -87,7 +87,7 @@ impl Policy {
     }
 }
 
-pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Instruction {
+pub fn instruction(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Instruction {
     let matching: Vec<_> = policies
         .iter()
         .filter(|policy| policy.matches(crd))
@@ -102,26 +102,16 @@ pub fn order(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Instruc
         }
         None => return Instruction::NotSelected,
         Some(first) if !first.rivals(crd, policies).is_empty() => {
-            let names: Vec<_> = matching.iter().map(|policy| policy.name.as_str()).collect();
-            let message = format!(
-                "The policies {} match this CRD and disagree.",
-                names.join(" and ")
-            );
-            return Instruction::Stalled(Finding::blocker(
-                Reason::PolicyConflict,
-                message,
-                "Make them agree, or narrow one.",
-            ));
+            let policies = matching.iter().map(|policy| policy.name.clone()).collect();
+            return Instruction::Stalled(Finding::PolicyConflict { policies });
         }
         Some(first) => match &first.options {
             Ok(options) => options.clone(),
             Err(error) => {
-                let message = format!("The policy {} is invalid: {error}.", first.name);
-                return Instruction::Stalled(Finding::blocker(
-                    Reason::InvalidPolicy,
-                    message,
-                    "Correct the policy.",
-                ));
+                return Instruction::Stalled(Finding::InvalidPolicy {
+                    policy: first.name.clone(),
+                    error: error.clone(),
+                });
             }
         },
     };

@@ -5,20 +5,21 @@ use std::rc::Rc;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
-use restow_crds::{Checkpoint, State, StorageMigration, StorageMigrationStatus};
+use restow_crds::{Checkpoint, Report, State, StorageMigration, StorageMigrationStatus};
 use serde_json::json;
 
 use super::{
     Context,
+    assignment::Assignment,
     metrics::CrdSeries,
     policies::Instruction,
-    status::{CrdState, Summary, bounded, now, removable},
-    worker::Assignment,
+    status::bounded,
+    summary::{CrdState, Summary, now, removable},
 };
 use crate::{
     cluster::{Cluster, Failure},
-    plan::Reason,
-    sweep::Snapshot,
+    migration::Snapshot,
+    plan::{FrontEnd, Reason, Wording},
 };
 
 pub struct Record {
@@ -111,25 +112,25 @@ impl Record {
     /// Only a first pass is shown while it runs. A retry or a rescan that finds nothing new changes nothing.
     pub async fn progress(&mut self, assignment: &Assignment, snapshot: Snapshot) {
         let is_new = |status: &StorageMigrationStatus| {
-            status.report.crd_generation != snapshot.report.crd_generation
+            status.report.crd_generation != snapshot.crd_generation
         };
-        let is_working = !snapshot.complete && matches!(assignment.order, Instruction::Migrate(_));
-        let has_begun =
-            snapshot.report.state == State::Settling || snapshot.report.objects.rewritten > 0;
+        let is_working =
+            !snapshot.is_complete && matches!(assignment.instruction, Instruction::Migrate(_));
+        let has_begun = snapshot.state == State::Settling || snapshot.objects.rewritten > 0;
         if (is_working && has_begun) || self.written.as_ref().is_some_and(is_new) {
             self.publish(assignment, snapshot).await;
         }
     }
 
     pub async fn finish(&mut self, assignment: &Assignment, snapshot: Snapshot) {
-        if snapshot.report.state == State::Stopped {
+        if snapshot.state == State::Stopped {
             return self.progress(assignment, snapshot).await;
         }
         self.publish(assignment, snapshot).await;
     }
 
     async fn publish(&mut self, assignment: &Assignment, snapshot: Snapshot) {
-        if assignment.order == Instruction::NotSelected
+        if assignment.instruction == Instruction::NotSelected
             && snapshot.has_blocker(Reason::Forbidden)
             && self.written.is_none()
         {
@@ -139,19 +140,22 @@ impl Record {
             }
             return;
         }
-        let summary = Summary::of(&snapshot, &assignment.order);
+        let wording = Wording {
+            front_end: FrontEnd::Operator,
+            resource: &self.crd,
+        };
+        let summary = Summary::of(&snapshot, &assignment.instruction, &wording);
+        let report = snapshot.report(&wording);
         let previous = self.written.clone().unwrap_or_default();
-        let is_due = !snapshot.report.trimmed
-            || !snapshot.report.stale_managers.is_empty()
-            || snapshot.report.objects.rewritten > 0;
-        let is_broken =
-            !snapshot.report.blockers.is_empty() || snapshot.breakage().next().is_some();
+        let is_due =
+            !report.trimmed || !report.stale_managers.is_empty() || snapshot.objects.rewritten > 0;
+        let is_broken = !report.blockers.is_empty() || snapshot.breakage().next().is_some();
         let needs_record =
-            self.written.is_some() || is_due || is_broken || summary.standing == CrdState::Stalled;
-        self.log(&summary, &snapshot, needs_record);
+            self.written.is_some() || is_due || is_broken || summary.state == CrdState::Stalled;
+        self.log(&summary, &report, needs_record);
 
         let conditions = summary.conditions(&previous.conditions, Some(1));
-        let is_ready = summary.standing == CrdState::Ready;
+        let is_ready = summary.state == CrdState::Ready;
         let success = if is_ready {
             Some(conditions[0].last_transition_time.clone())
         } else {
@@ -165,8 +169,8 @@ impl Record {
         self.context.metrics.show(
             &mut self.series,
             &self.crd,
-            &snapshot.report,
-            summary.standing,
+            &report,
+            summary.state,
             succeeded_at,
         );
         if !needs_record {
@@ -177,14 +181,14 @@ impl Record {
             observed_generation: Some(1),
             conditions,
             crd_uid: snapshot.crd_uid,
-            removable_versions: removable(&snapshot.report),
-            report: bounded(snapshot.report),
+            removable_versions: removable(&report.versions),
+            report: bounded(report),
             last_success_time: success,
             last_handled_request: Some(self.handled_request.clone())
                 .filter(|request| !request.is_empty()),
             checkpoint: snapshot.checkpoint,
         };
-        if !matches!(assignment.order, Instruction::Migrate(_)) {
+        if !matches!(assignment.instruction, Instruction::Migrate(_)) {
             // A look that writes nothing leaves the record of the last sweep as it is.
             status.checkpoint = previous.checkpoint;
             status.report.converted_managers = previous.report.converted_managers;
@@ -193,8 +197,8 @@ impl Record {
         self.save(status, &summary).await;
     }
 
-    fn log(&mut self, summary: &Summary, snapshot: &Snapshot, is_notable: bool) {
-        let blockers = &snapshot.report.blockers;
+    fn log(&mut self, summary: &Summary, report: &Report, is_notable: bool) {
+        let blockers = &report.blockers;
         let state = format!(
             "{} {:?}",
             summary.reason,
@@ -278,7 +282,7 @@ impl Record {
     }
 
     async fn announce(&self, uid: &str, summary: &Summary) {
-        let is_warning = matches!(summary.standing, CrdState::Stalled | CrdState::Retrying);
+        let is_warning = matches!(summary.state, CrdState::Stalled | CrdState::Retrying);
         let event = json!({
             "metadata": {"generateName": "restow-"},
             "eventTime": MicroTime(Timestamp::now()),

@@ -3,35 +3,28 @@
 use std::{future::pending, rc::Rc, time::Duration};
 
 use futures::future::join;
-use restow_crds::{State, StorageMigration};
+use restow_crds::StorageMigration;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, policies::Instruction, record::Record};
+use super::{
+    Context,
+    assignment::Assignment,
+    policies::Instruction,
+    record::Record,
+    retry::{FIRST_RETRY, MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
+};
 use crate::{
     cluster::{Failure, backoff},
-    plan::{Options, Reason},
-    sweep::{Job, Mode, RoundScope, Snapshot, Sweep},
+    migration::{Job, Migration, Snapshot},
+    plan::{Mode, Options, RoundScope},
+    sweep::SweepSettings,
 };
 
-const FIRST_RETRY: Duration = Duration::from_secs(2);
-const MAX_PASSING_RETRY: Duration = Duration::from_secs(60);
-const MAX_RETRY: Duration = Duration::from_secs(600);
 const STATUS_EVERY: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Assignment {
-    pub uid: String,
-    pub generation: i64,
-    pub stored_versions: Vec<String>,
-    pub order: Instruction,
-    /// The values of the request annotations that concern this CRD.
-    pub request: String,
-    pub has_record: bool,
-}
 
 /// `None` once the CRD is deleted.
 type Assignments = watch::Receiver<Option<Assignment>>;
@@ -41,7 +34,7 @@ pub struct Worker {
     crd: String,
     record: Record,
     /// Kept through a suspension, so that the sweep goes on where it stopped.
-    writing: Option<Sweep>,
+    writing: Option<Migration>,
 }
 
 impl Worker {
@@ -55,7 +48,7 @@ impl Worker {
     }
 
     pub async fn run(mut self, mut assignments: Assignments, stop: CancellationToken) {
-        let (mut look, mut rescan_at) = (RoundScope::Rescan, Instant::now());
+        let (mut scope, mut rescan_at) = (RoundScope::Rescan, Instant::now());
         let mut pauses = backoff::doubling(FIRST_RETRY, MAX_RETRY);
         while !stop.is_cancelled() {
             let Some(mut assignment) = assignments.borrow_and_update().clone() else {
@@ -70,20 +63,20 @@ impl Worker {
             };
             if !assignment.request.is_empty() && self.record.handled_request() != assignment.request
             {
-                look = RoundScope::Requested;
+                scope = RoundScope::Requested;
             }
-            if look > RoundScope::Retry {
+            if scope > RoundScope::Retry {
                 pauses = backoff::doubling(FIRST_RETRY, MAX_RETRY);
                 rescan_at = Instant::now() + self.context.settings.rescan;
             }
             let result = self
-                .round(&assignment, look, assignments.clone(), &stop)
+                .round(&assignment, scope, assignments.clone(), &stop)
                 .await;
             let retry_within = match &result {
                 Ok(snapshot) => {
-                    assignment.generation = snapshot.report.crd_generation;
-                    assignment.stored_versions = snapshot.report.stored_versions.clone();
-                    retry_limit(snapshot, &assignment.order)
+                    assignment.generation = snapshot.crd_generation;
+                    assignment.stored_versions = snapshot.stored_versions.clone();
+                    retry_limit(snapshot, &assignment.instruction)
                         .or((!self.record.is_saved()).then_some(MAX_PASSING_RETRY))
                 }
                 Err(Failure::Stopped) => Some(Duration::ZERO),
@@ -98,7 +91,7 @@ impl Worker {
             };
             let pause = pauses.next().unwrap_or(MAX_RETRY);
             let retry_at = retry_within.map(|limit| Instant::now() + pause.min(limit));
-            look = tokio::select! {
+            scope = tokio::select! {
                 biased;
                 () = stop.cancelled() => return,
                 () = self.news(&mut assignments, &assignment) => RoundScope::Rescan,
@@ -119,7 +112,7 @@ impl Worker {
                 return self.record.forget();
             }
             had_record = now.has_record;
-            if supersedes(&now, seen)
+            if now.supersedes(seen)
                 || now.request != seen.request
                 || now.stored_versions != seen.stored_versions
             {
@@ -132,7 +125,7 @@ impl Worker {
     async fn round(
         &mut self,
         assignment: &Assignment,
-        look: RoundScope,
+        scope: RoundScope,
         mut assignments: Assignments,
         stop: &CancellationToken,
     ) -> Result<Snapshot, Failure> {
@@ -146,24 +139,26 @@ impl Worker {
         let job = |options: Options, mode| Job {
             crd: crd.clone(),
             options,
-            mode,
-            concurrency: context.settings.concurrency,
-            backup: None,
+            sweep: SweepSettings {
+                mode,
+                concurrency: context.settings.concurrency,
+                backup: None,
+            },
         };
         let mut observing;
-        let sweep = match &assignment.order {
+        let sweep = match &assignment.instruction {
             Instruction::Migrate(options) => {
                 let job = job(options.clone(), Mode::Write);
                 writing.take_if(|sweep| *sweep.job() != job);
-                writing.get_or_insert_with(|| Sweep::new(job, record.checkpoint()))
+                writing.get_or_insert_with(|| Migration::new(job, record.checkpoint()))
             }
-            order => {
-                let options = if let Instruction::Suspended(options, _) = order {
+            instruction => {
+                let options = if let Instruction::Suspended(options, _) = instruction {
                     options.clone()
                 } else {
                     Options::default()
                 };
-                observing = Sweep::new(job(options, Mode::Observe), None);
+                observing = Migration::new(job(options, Mode::Observe), None);
                 &mut observing
             }
         };
@@ -174,7 +169,7 @@ impl Worker {
             let _finished = finished.clone().drop_guard();
             let interrupt = async {
                 let _ = assignments
-                    .wait_for(|now| now.as_ref().is_none_or(|now| supersedes(now, assignment)))
+                    .wait_for(|now| now.as_ref().is_none_or(|now| now.supersedes(assignment)))
                     .await;
                 stop.cancel();
                 pending().await
@@ -183,14 +178,16 @@ impl Worker {
                 let (started, publish) = (Instant::now(), |snapshot| {
                     drop(progress.send_replace(Some(snapshot)))
                 });
-                let result = sweep.round(&context.cluster, look, &stop, &publish).await;
+                let result = sweep
+                    .round(&context.cluster.until(stop.clone()), scope, &publish)
+                    .await;
                 context.metrics.round_took(started.elapsed());
                 result
             };
             tokio::select! {
                 biased;
                 never = interrupt => never,
-                result = context.gate.pass(round) => result,
+                result = context.limiter.run(round) => result,
             }
         };
         let report = async {
@@ -211,36 +208,5 @@ impl Worker {
             record.finish(assignment, snapshot.clone()).await;
         }
         result
-    }
-}
-
-fn supersedes(now: &Assignment, seen: &Assignment) -> bool {
-    now.uid != seen.uid || now.generation > seen.generation || now.order != seen.order
-}
-
-/// The longest wait before the next try. `None` if only a change or a rescan can help.
-fn retry_limit(snapshot: &Snapshot, order: &Instruction) -> Option<Duration> {
-    let waits_for_a_person = [
-        Reason::StillServed,
-        Reason::RetiringTarget,
-        Reason::NotServed,
-    ]
-    .map(|reason| reason.to_string());
-    match snapshot.report.state {
-        State::Stopped => Some(Duration::ZERO),
-        State::Blocked if snapshot.has_blocker(Reason::EntriesDamaged) => None,
-        State::Blocked if snapshot.has_passing_blocker => Some(MAX_PASSING_RETRY),
-        State::Blocked if matches!(order, Instruction::Migrate(_)) => {
-            let only_waits = snapshot
-                .report
-                .blockers
-                .iter()
-                .all(|cause| waits_for_a_person.contains(&cause.reason));
-            (!only_waits).then_some(MAX_RETRY)
-        }
-        _ => snapshot
-            .breakage()
-            .any(|cause| Reason::WebhookFailed.is_of(cause))
-            .then_some(MAX_RETRY),
     }
 }

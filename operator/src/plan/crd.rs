@@ -1,21 +1,20 @@
 //! A CustomResourceDefinition, reduced to what restow needs of it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, CustomResourceDefinitionNames, CustomResourceDefinitionStatus,
     ServiceReference,
 };
-use kube::{Resource, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use serde::{Deserialize, de::IgnoredAny};
-use sha2::{Digest, Sha256};
 
-use crate::fields::{RawSchema, Schema, Step};
+use super::{Fingerprint, Mode, Options, Resource, StoredVersions, Version, VersionPlan};
+use crate::fields::{RawSchema, Schema};
 
 /// A CRD without its schemas, cheap to list and to watch.
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[derive(Clone, Debug, Default, Deserialize, kube::Resource)]
 #[resource(inherit = CustomResourceDefinition)]
 pub struct CrdHead {
     pub metadata: ObjectMeta,
@@ -62,21 +61,16 @@ impl CrdHead {
     }
 }
 
-#[derive(Debug, Deserialize)]
+/// A CRD is one source of a resource, of its target version, and of what may be stored.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(from = "RawCrd")]
 pub struct Crd {
     pub name: String,
     pub uid: String,
     pub generation: i64,
     pub resource_version: String,
-    pub group: String,
-    pub kind: String,
-    pub plural: String,
-    pub namespaced: bool,
-    pub versions: Vec<Version>,
-    pub stored_versions: Vec<String>,
-    /// Where the conversion webhook is. `None` for conversion `None`.
-    pub webhook: Option<String>,
+    pub resource: Rc<Resource>,
+    pub stored: StoredVersions,
     /// No earlier than the last change of the spec, to the second. `None` if no entry dates it.
     pub spec_changed: Option<Timestamp>,
     pub established: bool,
@@ -84,80 +78,46 @@ pub struct Crd {
     pub storage_migrating: bool,
 }
 
-#[derive(Debug)]
-pub struct Version {
-    pub name: String,
-    pub served: bool,
-    pub storage: bool,
-    pub deprecated: bool,
-    pub has_status_subresource: bool,
-    pub schema: Schema,
-}
+impl Crd {
+    pub fn version_plan(&self, options: Options) -> VersionPlan {
+        let target = self.resource.best_target().to_owned();
+        VersionPlan::new(self.resource.clone(), self.stored.clone(), target, options)
+    }
 
-/// Where a write goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Endpoint {
-    Main,
-    Status,
-}
+    pub fn needs_trim(&self) -> bool {
+        self.stored.has_old(&self.resource)
+    }
 
-impl Version {
-    /// The endpoint that takes changes to this path.
-    pub fn endpoint_for(&self, path: &[Step]) -> Endpoint {
-        let is_in_status = path.first().is_some_and(|step| step.is_field("status"));
-        if self.has_status_subresource && is_in_status {
-            Endpoint::Status
-        } else {
-            Endpoint::Main
+    /// The CRD as restow's trim leaves it.
+    pub fn trimmed(&self) -> Self {
+        let stored = StoredVersions {
+            listed: vec![self.resource.storage().to_owned()],
+        };
+        Self {
+            stored,
+            ..self.clone()
         }
     }
-}
 
-impl Crd {
-    pub fn version(&self, name: &str) -> Option<&Version> {
-        self.versions.iter().find(|version| version.name == name)
-    }
-
-    pub fn serves(&self, name: &str) -> bool {
-        self.version(name).is_some_and(|version| version.served)
-    }
-
-    pub fn storage(&self) -> &str {
-        self.versions
-            .iter()
-            .find(|version| version.storage)
-            .map_or("", |version| &version.name)
-    }
-
-    pub fn is_trimmed(&self) -> bool {
-        self.stored_versions
-            .iter()
-            .all(|version| version == self.storage())
-    }
-
-    /// A version that is gone has no schema, and is taken to hold anything.
-    pub fn schema(&self, version: &str) -> &Schema {
-        self.version(version)
-            .map_or(Schema::any(), |version| &version.schema)
-    }
-
-    pub fn api_version(&self, version: &str) -> String {
-        format!("{}/{version}", self.group)
-    }
-
-    /// The version in an entry's `apiVersion`. One of another group stays whole, and so is no version of this CRD.
-    pub fn version_in<'a>(&self, api_version: &'a str) -> &'a str {
-        api_version
-            .strip_prefix(&self.group)
-            .and_then(|rest| rest.strip_prefix('/'))
-            .unwrap_or(api_version)
-    }
-
-    /// What discovery shows once the server stores the storage version.
-    pub fn storage_hash(&self) -> String {
-        BASE64_STANDARD.encode(
-            &Sha256::digest(format!("{}/{}/{}", self.group, self.storage(), self.kind))[..8],
+    /// Stored versions count, because a change of them does not move the generation.
+    pub fn fingerprint(&self, options: &Options, mode: Mode) -> Fingerprint {
+        Fingerprint::new(
+            (&self.uid, self.generation, &self.stored.listed),
+            options,
+            mode,
         )
+    }
+
+    /// Whether a whole sweep under the CRD as it was `earlier` has left no object behind under the
+    /// CRD as it is now.
+    pub fn is_covered_by_sweep_of(&self, earlier: &Self) -> bool {
+        self.uid == earlier.uid
+            && self.generation == earlier.generation
+            && self
+                .stored
+                .listed
+                .iter()
+                .all(|version| earlier.stored.listed.contains(version))
     }
 }
 
@@ -260,13 +220,18 @@ impl From<RawCrd> for Crd {
         };
         Self {
             name: head.name().to_owned(),
-            group: spec.group,
-            kind: spec.names.kind,
-            plural: spec.names.plural,
-            namespaced: spec.scope == "Namespaced",
-            versions: versions.collect(),
-            stored_versions: head.stored_versions().to_vec(),
-            webhook: (spec.conversion.strategy == "Webhook").then(|| address.unwrap_or_default()),
+            resource: Rc::new(Resource {
+                group: spec.group,
+                kind: spec.names.kind,
+                plural: spec.names.plural,
+                namespaced: spec.scope == "Namespaced",
+                versions: versions.collect(),
+                webhook: (spec.conversion.strategy == "Webhook")
+                    .then(|| address.unwrap_or_default()),
+            }),
+            stored: StoredVersions {
+                listed: head.stored_versions().to_vec(),
+            },
             spec_changed: spec_changed(&head.metadata),
             established: head.has_condition("Established"),
             storage_migrating: head.has_condition("StorageMigrating"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, Evidence, Finding, Question, Rehearsal, VersionPlan};
+use super::{Entry, Evidence, Finding, PathList, Question, Rehearsal, VersionPlan};
 use crate::fields::{display_path, lacking};
 
 pub struct Loss<'a> {
@@ -16,14 +16,16 @@ type Paths = BTreeSet<String>;
 impl Loss<'_> {
     /// Blockers for losses, and a notice for those that the user allowed, when writing through this version.
     pub fn findings(&self, through: &str) -> Result<Vec<Finding>, Question> {
-        let VersionPlan { crd, options, .. } = self.plan;
+        let VersionPlan {
+            resource, options, ..
+        } = self.plan;
         let (mut findings, mut lost, mut accepted) = (Vec::new(), Paths::new(), Paths::new());
         for stored in self.possible_stored_versions() {
-            let paths = match (crd.webhook.is_some(), crd.serves(stored)) {
+            let paths = match (resource.webhook.is_some(), resource.serves(stored)) {
                 (false, true) => self.read(stored, through)?,
                 (false, false) => self.inferred(stored, through),
                 (true, false) => self.unplaced(stored)?,
-                (true, true) if stored == crd.storage() => continue,
+                (true, true) if stored == resource.storage() => continue,
                 (true, true) => match self.evidence.rehearsal(stored)? {
                     Rehearsal::Loses(paths) => paths.clone(),
                     // What was written only through newer versions need not be valid in this one.
@@ -42,30 +44,36 @@ impl Loss<'_> {
                 .into_iter()
                 .partition(|path| options.allow_loss.contains(path));
             accepted.extend(allowed);
-            if crd.serves(stored) {
+            if resource.serves(stored) {
                 lost.extend(paths);
-            } else if !paths.is_empty() {
-                findings.push(Finding::may_lose_data(crd.storage(), stored, paths));
+            } else if let Some(paths) = PathList::unless_empty(paths) {
+                findings.push(Finding::MayLoseUnreadableData {
+                    storage: resource.storage().to_owned(),
+                    unserved: stored.to_owned(),
+                    paths,
+                });
             }
         }
-        findings.extend((!lost.is_empty()).then(|| Finding::would_lose_data(crd.storage(), lost)));
-        findings.extend((!accepted.is_empty()).then(|| Finding::loss_accepted(accepted)));
+        findings.extend(
+            PathList::unless_empty(lost).map(|paths| Finding::WouldLoseData {
+                storage: resource.storage().to_owned(),
+                paths,
+            }),
+        );
+        findings
+            .extend(PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }));
         Ok(findings)
     }
 
     /// The versions that the object may be stored in. Entries count too, in case someone trimmed by hand.
     pub fn possible_stored_versions(&self) -> BTreeSet<&str> {
-        let crd = &self.plan.crd;
+        let resource = &self.plan.resource;
         let named = self
             .entries
             .iter()
             .map(|entry| self.plan.version_of(entry))
-            .filter(|version| crd.serves(version));
-        crd.stored_versions
-            .iter()
-            .map(String::as_str)
-            .chain(named)
-            .collect()
+            .filter(|version| resource.serves(version));
+        self.plan.possibly_stored().chain(named).collect()
     }
 
     fn written_in(&self, version: &str) -> impl Iterator<Item = &Entry> {
@@ -80,20 +88,20 @@ impl Loss<'_> {
         stored: &'s str,
         through: &'s str,
     ) -> impl Iterator<Item = &'s str> {
-        let versions = BTreeSet::from([through, self.plan.crd.storage()]);
+        let versions = BTreeSet::from([through, self.plan.resource.storage()]);
         versions
             .into_iter()
             .filter(move |version| self.plan.has_gaps(stored, version))
     }
 
     fn read(&self, stored: &str, through: &str) -> Result<Paths, Question> {
-        let crd = &self.plan.crd;
+        let resource = &self.plan.resource;
         let mut paths = Paths::new();
         for pruning in self.pruning_versions(stored, through) {
             paths.extend(lacking(
                 &self.evidence.view(stored)?.content,
-                crd.schema(stored),
-                crd.schema(pruning),
+                resource.schema(stored),
+                resource.schema(pruning),
             ));
         }
         Ok(paths)
@@ -101,10 +109,10 @@ impl Loss<'_> {
 
     /// No read shows the values of an unserved version, so the entries are the only trace of them.
     fn inferred(&self, stored: &str, through: &str) -> Paths {
-        let crd = &self.plan.crd;
+        let resource = &self.plan.resource;
         let mut paths = Paths::new();
         for pruning in self.pruning_versions(stored, through) {
-            let (old, new) = (crd.schema(stored), crd.schema(pruning));
+            let (old, new) = (resource.schema(stored), resource.schema(pruning));
             let others = self
                 .entries
                 .iter()
@@ -136,10 +144,12 @@ impl Loss<'_> {
 
     /// An object stored in `stored` can hold values that were written through any version before it.
     fn unplaced(&self, stored: &str) -> Result<Paths, Question> {
-        let VersionPlan { crd, target, .. } = self.plan;
+        let VersionPlan {
+            resource, target, ..
+        } = self.plan;
         let (mut paths, mut gone) = (Paths::new(), Vec::new());
         for entry in self.entries {
-            match crd.version(self.plan.version_of(entry)) {
+            match resource.version(self.plan.version_of(entry)) {
                 Some(version) if version.served => {}
                 Some(version) => {
                     paths.extend(self.evidence.mapping(&version.name)?.unplaced.clone())

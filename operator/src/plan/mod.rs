@@ -1,4 +1,5 @@
-//! From a CRD's versions to what is due, and from an object to a patch, a blocker or a question. No I/O.
+//! No I/O: from a resource's versions to what is due, from an object to a patch, a blocker or a
+//! question, and from a sweep's events to a proof.
 
 mod crd;
 mod entry;
@@ -9,19 +10,26 @@ mod object;
 mod options;
 mod rehearsal;
 mod reply;
+mod resource;
 mod rewrite;
+mod state;
 mod temporary;
 mod upgrade;
 mod version_plan;
 
-pub use crd::{Crd, CrdHead, Endpoint, Version};
+pub use crd::{Crd, CrdHead};
 pub use entry::{Entry, OWN_MANAGER};
-pub use finding::{Finding, Reason, allow_flags, shell_quoted};
+pub use finding::{
+    Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Managers, PathList, Reason,
+    Restoration, Severity, Wording, allow_flags, shell_quoted,
+};
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, View};
-pub use options::{Options, parse_duration, parse_version_name};
+pub use options::{Mode, Options, parse_duration, parse_version_name};
 pub use rehearsal::{Rehearsal, rehearse};
 pub use reply::{Verdict, changed_by_admission, judge, outgrows_etcd, restore_after_race};
-pub use rewrite::{Due, ObjectPlan, Rewrite, plan_object};
+pub use resource::{Endpoint, Resource, Version};
+pub use rewrite::{Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
+pub use state::{Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState};
 pub use temporary::permanent_entries;
 pub use upgrade::{Comparison, Upgrade};
-pub use version_plan::VersionPlan;
+pub use version_plan::{Coverage, StoredVersions, VersionPlan};

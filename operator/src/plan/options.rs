@@ -1,4 +1,4 @@
-//! What the user asked for one CRD, by flags or by a policy.
+//! What the user asked for one resource, by flags or by a policy.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -12,6 +12,15 @@ pub struct Options {
     pub no_trim: bool,
     pub force: bool,
     pub settle: Duration,
+}
+
+/// Reports, dry runs and real runs share one path, and differ only in this.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Mode {
+    /// Sends no patch, not even a dry run.
+    Observe,
+    DryRun,
+    Write,
 }
 
 /// Kubernetes takes any DNS-1035 label as a version name.

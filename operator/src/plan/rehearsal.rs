@@ -162,7 +162,7 @@ mod tests {
             Ok::<_, Infallible>(Ok(json!({"spec": {"new": moved, "stamp": writes.get()}})))
         };
         let Ok(Rehearsal::Loses(paths)) =
-            block_on(rehearse(&content, &plan.crd.versions[0], server))
+            block_on(rehearse(&content, &plan.resource.versions[0], server))
         else {
             panic!()
         };

@@ -32,7 +32,7 @@ pub fn judge(plan: &VersionPlan, intended: &[Entry], reply: &[Entry]) -> Verdict
     let comparable = |entries: &[Entry]| {
         unite(entries.iter().map(|entry| {
             entry.with_fields(
-                collapse(&entry.fields, plan.crd.schema(plan.version_of(entry)))
+                collapse(&entry.fields, plan.resource.schema(plan.version_of(entry)))
                     .difference(&borrowed),
             )
         }))
@@ -104,7 +104,7 @@ pub fn changed_by_admission(
     (before, after): (&ObjectMetadata, &ObjectMetadata),
     views: Option<(&View, &View)>,
 ) -> BTreeSet<String> {
-    let schema = plan.crd.schema(through);
+    let schema = plan.resource.schema(through);
     if let Some((before, after)) = views {
         return changes(&before.content, &after.content, schema)
             .iter()

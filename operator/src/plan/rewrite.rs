@@ -1,11 +1,14 @@
 //! The plan for one object.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use restow_crds::ManagedFields;
 
 use super::{
-    Entry, Evidence, Finding, ObjectMetadata, Question, VersionPlan,
+    Coverage, Entry, Evidence, Finding, ObjectMetadata, PathList, Question, Severity, VersionPlan,
     entry::{owned_by, unite},
     loss::Loss,
     mapping::Moves,
@@ -17,12 +20,33 @@ use crate::fields::{Carry, FieldSet, NeedsContent, Step};
 const WEIGH_ABOVE: usize = 128 << 10;
 
 /// What the sweep knows of an object that its metadata does not say.
-#[derive(Clone, Copy)]
-pub struct Due<'a> {
-    /// It may be stored in an old version.
-    pub restore: bool,
-    /// Whether an entry in a served version came back after its turn, and is to be named, not fought.
-    pub is_back: &'a dyn Fn(&Entry) -> bool,
+#[derive(Debug, PartialEq)]
+pub struct Due {
+    /// If so, it needs a rewrite whatever its entries say.
+    pub may_be_stored_as_old: bool,
+    pub returned: Returned,
+}
+
+/// The managers whose entries in a served version came back after they were converted. They are
+/// named, and not fought.
+#[derive(Debug, PartialEq)]
+pub enum Returned {
+    Nobody,
+    These(Rc<ManagerVersions>),
+    Everyone,
+}
+
+/// Pairs of a manager and a version.
+pub type ManagerVersions = BTreeSet<(String, String)>;
+
+impl Returned {
+    fn includes(&self, manager: &str, version: &str) -> bool {
+        match self {
+            Self::Nobody => false,
+            Self::These(pairs) => pairs.contains(&(manager.to_owned(), version.to_owned())),
+            Self::Everyone => true,
+        }
+    }
 }
 
 /// With no rewrite and no findings, nothing is due.
@@ -54,7 +78,7 @@ pub struct Rewrite {
 pub fn plan_object(
     plan: &VersionPlan,
     object: &ObjectMetadata,
-    due: Due,
+    due: &Due,
     evidence: &Evidence,
 ) -> Result<ObjectPlan, Question> {
     let entries = temporary::permanent_entries(&object.entries);
@@ -65,7 +89,7 @@ pub fn plan_object(
         mut findings,
         waits,
     } = sort(plan, &entries, due);
-    if !(due.restore || has_own || waits || !stale.is_empty()) {
+    if !(due.may_be_stored_as_old || has_own || waits || !stale.is_empty()) {
         return Ok(ObjectPlan {
             rewrite: None,
             findings,
@@ -75,18 +99,18 @@ pub fn plan_object(
     let urgent = has_own
         || stale
             .iter()
-            .any(|entry| plan.crd.version(plan.version_of(entry)).is_none());
+            .any(|entry| plan.resource.version(plan.version_of(entry)).is_none());
     let loss = Loss {
         plan,
         entries: &entries,
         evidence,
     };
     if waits && !urgent {
-        if plan.crd.webhook.is_none() {
+        if plan.resource.webhook.is_none() {
             findings.extend(
                 loss.findings(&plan.target)?
                     .into_iter()
-                    .filter(|finding| finding.blocks),
+                    .filter(|finding| finding.blocks()),
             );
         }
         return Ok(ObjectPlan {
@@ -97,10 +121,10 @@ pub fn plan_object(
 
     let mut rewrite = Rewrite::default();
     let mut outcomes = match object.deletion_timestamp {
-        Some(_) if object.finalizers.is_empty() => vec![Finding::terminating()],
+        Some(_) if object.finalizers.is_empty() => vec![Finding::Terminating],
         _ => loss.findings(&plan.target)?,
     };
-    if !outcomes.iter().any(|finding| finding.blocks) {
+    if !outcomes.iter().any(|finding| finding.blocks()) {
         let converted = convert(
             plan,
             &stale,
@@ -112,7 +136,7 @@ pub fn plan_object(
         rewrite.entries = unite(kept.into_iter().cloned().chain(converted));
     }
     let (blockers, notices): (Vec<_>, Vec<_>) =
-        outcomes.into_iter().partition(|finding| finding.blocks);
+        outcomes.into_iter().partition(|finding| finding.blocks());
     if !blockers.is_empty() {
         findings.extend(blockers);
         return Ok(ObjectPlan {
@@ -133,7 +157,10 @@ pub fn plan_object(
     choose_versions(&mut rewrite, &loss)?;
 
     let size = |entries: &[Entry]| serde_json::json!(entries).to_string().len();
-    if plan.may_grow() || (!plan.restores_all() && size(&rewrite.entries) > size(&object.entries)) {
+    if plan.may_grow()
+        || (plan.coverage() == Coverage::StaleEntries
+            && size(&rewrite.entries) > size(&object.entries))
+    {
         rewrite.weight =
             Some(evidence.nearest_view(&plan.target)?.bytes).filter(|bytes| *bytes > WEIGH_ABOVE);
     }
@@ -153,7 +180,7 @@ struct Sorted<'e> {
     waits: bool,
 }
 
-fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: Due) -> Sorted<'e> {
+fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: &Due) -> Sorted<'e> {
     let mut sorted = Sorted {
         stale: Vec::new(),
         kept: Vec::new(),
@@ -162,16 +189,26 @@ fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: Due) -> Sorted<'e> {
     };
     for entry in entries {
         let version = plan.version_of(entry);
-        let manager = [entry.manager.clone()];
+        let managers = [entry.manager.clone()].into();
         if plan.options.managed_fields == ManagedFields::Keep || !plan.is_retiring(version) {
-        } else if plan.crd.serves(version) && (due.is_back)(entry) {
-            sorted
-                .findings
-                .push(Finding::still_written(plan, version).by(manager));
-        } else if plan.must_wait_for(version) {
-            sorted
-                .findings
-                .push(Finding::still_served(plan, version).by(manager));
+        } else if plan.resource.serves(version) && due.returned.includes(&entry.manager, version) {
+            let is_retired = plan.options.retire.contains(version);
+            sorted.findings.push(Finding::StillWritten {
+                version: version.to_owned(),
+                target: plan.target.clone(),
+                severity: if is_retired {
+                    Severity::Blocker
+                } else {
+                    Severity::Notice
+                },
+                managers,
+            });
+        } else if let Some(risk) = plan.risk_to_clients_of(version) {
+            sorted.findings.push(Finding::StillServed {
+                version: version.to_owned(),
+                risk,
+                managers,
+            });
             sorted.waits = true;
         } else {
             sorted.stale.push(entry);
@@ -184,7 +221,7 @@ fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: Due) -> Sorted<'e> {
 
 fn in_target(plan: &VersionPlan, entry: &Entry, fields: FieldSet) -> Entry {
     Entry {
-        api_version: plan.crd.api_version(&plan.target),
+        api_version: plan.resource.api_version(&plan.target),
         ..entry.with_fields(fields)
     }
 }
@@ -209,9 +246,12 @@ fn convert(
     }
     let (owned, mut converted) = (owned_by(all), Vec::new());
     for (version, entries) in by_version {
-        let from = plan.crd.version(version).map(|version| &version.schema);
+        let from = plan
+            .resource
+            .version(version)
+            .map(|version| &version.schema);
         let mapping = from
-            .and(plan.crd.webhook.as_ref())
+            .and(plan.resource.webhook.as_ref())
             .map(|_| evidence.mapping(version))
             .transpose()?;
         if let Some(unanswered) = mapping
@@ -219,7 +259,11 @@ fn convert(
             .filter(|paths| !paths.is_empty())
         {
             let managers = entries.iter().map(|entry| entry.manager.clone());
-            findings.push(Finding::unmapped(version, unanswered.clone()).by(managers));
+            findings.push(Finding::UnmappedOwnership {
+                version: version.to_owned(),
+                paths: unanswered.iter().cloned().collect(),
+                managers: managers.collect(),
+            });
             continue;
         }
         let owned_in_version = owned_by(entries.iter().copied());
@@ -232,9 +276,9 @@ fn convert(
                 None if mapping.is_some() => return Err(Question::Mapping(version.to_owned())),
                 None => {
                     // Under a webhook, another version's content is laid out differently.
-                    let view = match plan.crd.webhook {
+                    let view = match plan.resource.webhook {
                         Some(_) => evidence.view(&plan.target),
-                        None => evidence.nearest_view(if plan.crd.serves(version) {
+                        None => evidence.nearest_view(if plan.resource.serves(version) {
                             version
                         } else {
                             &plan.target
@@ -242,7 +286,7 @@ fn convert(
                     };
                     let carry = Carry {
                         from,
-                        to: plan.crd.schema(&plan.target),
+                        to: plan.resource.schema(&plan.target),
                         content: view.as_ref().ok().map(|view| &view.content),
                         applied: entry.is_apply(),
                         owned_in_version: &owned_in_version,
@@ -253,11 +297,13 @@ fn convert(
                         .map_err(|NeedsContent| Question::View(plan.target.clone()))?
                 }
             };
-            if !dropped.is_empty() {
-                findings.push(
-                    Finding::paths_dropped(version, &plan.target, dropped)
-                        .by([entry.manager.clone()]),
-                );
+            if let Some(paths) = PathList::unless_empty(dropped) {
+                findings.push(Finding::PathsDropped {
+                    version: version.to_owned(),
+                    target: plan.target.clone(),
+                    paths,
+                    managers: [entry.manager.clone()].into(),
+                });
             }
             converted.push(in_target(plan, entry, fields));
         }
@@ -269,7 +315,7 @@ fn convert(
 /// A write through the one version that all entries are in needs no conversion.
 fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
     let Loss { plan, evidence, .. } = loss;
-    let (crd, target) = (&plan.crd, plan.target.as_str());
+    let (resource, target) = (&plan.resource, plan.target.as_str());
     let named: BTreeSet<&str> = rewrite
         .entries
         .iter()
@@ -278,8 +324,13 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
     let mut versions = vec![target];
     for version in named.iter().copied().filter(|version| *version != target) {
         rewrite.needs_dry_run = true;
-        let usable = crd.serves(version) && (crd.webhook.is_none() || named.len() == 1);
-        if usable && !loss.findings(version)?.iter().any(|finding| finding.blocks) {
+        let usable = resource.serves(version) && (resource.webhook.is_none() || named.len() == 1);
+        if usable
+            && !loss
+                .findings(version)?
+                .iter()
+                .any(|finding| finding.blocks())
+        {
             versions.insert(if named.len() == 1 { 0 } else { versions.len() }, version);
             rewrite.validate_in_target |= plan.is_retiring(version);
         }
@@ -289,7 +340,7 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
             plan.difference(stored, version)
                 .is_some_and(|d| d.gains_defaults)
         };
-        let view = match crd.webhook {
+        let view = match resource.webhook {
             Some(_) => Some(evidence.view(version)?),
             None if loss.possible_stored_versions().iter().any(gains_defaults) => {
                 Some(evidence.nearest_view(version)?)
@@ -300,8 +351,8 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
             temporary::record(
                 &rewrite.entries,
                 &view.content,
-                crd.schema(version),
-                crd.api_version(version),
+                resource.schema(version),
+                resource.api_version(version),
             )
         });
         rewrite.through.push((version.to_owned(), record));
@@ -316,7 +367,7 @@ mod tests {
     use super::*;
     use crate::{
         plan::{Reason, View},
-        testing::{entry, list, object, text, version_plan},
+        testing::{entry, list, object, paths_of, text, version_plan},
     };
 
     fn plan_for(
@@ -342,9 +393,9 @@ mod tests {
         plan_object(
             plan,
             &object,
-            Due {
-                restore: plan.restores_all(),
-                is_back: &|_| false,
+            &Due {
+                may_be_stored_as_old: plan.coverage() == Coverage::AllObjects,
+                returned: Returned::Nobody,
             },
             &evidence,
         )
@@ -354,7 +405,7 @@ mod tests {
         assert!(plan.rewrite.is_none());
         plan.findings
             .into_iter()
-            .map(|finding| (finding.reason, Vec::from_iter(finding.paths)))
+            .map(|finding| (finding.reason(), paths_of(&finding)))
             .collect()
     }
 
@@ -385,7 +436,7 @@ mod tests {
         .rewrite
         .unwrap();
         assert_eq!(rewrite.entries, [entry("a Apply v2", &["spec.a"])]);
-        assert_eq!(Vec::from_iter(&rewrite.notices[0].paths), ["spec.old"]);
+        assert_eq!(paths_of(&rewrite.notices[0]), ["spec.old"]);
     }
 
     #[test]
@@ -427,7 +478,7 @@ mod tests {
             entry("b Apply v1alpha1", &["spec.a"]),
         ];
         let plan = plan_for(&plan, entries, &[("v1", json!({}))]).unwrap();
-        assert_eq!(plan.findings[0].reason, Reason::StillServed);
+        assert_eq!(plan.findings[0].reason(), Reason::StillServed);
         assert_eq!(
             plan.rewrite.unwrap().entries,
             [

@@ -28,16 +28,20 @@ impl<'a> Upgrade<'a> {
     pub fn leaving(&self) -> BTreeSet<String> {
         let Self { now, next } = *self;
         let loses_its_webhook = |version: &Version| {
-            let needs_it = now.stored_versions.contains(&version.name)
-                || version.schema != *now.schema(now.storage());
-            now.webhook.is_some() && next.webhook.is_none() && !version.storage && needs_it
+            let needs_it = now.stored.listed.contains(&version.name)
+                || version.schema != *now.resource.schema(now.resource.storage());
+            now.resource.webhook.is_some()
+                && next.resource.webhook.is_none()
+                && !version.storage
+                && needs_it
         };
-        let leaves = |version: &&Version| match next.version(&version.name) {
+        let leaves = |version: &&Version| match next.resource.version(&version.name) {
             Some(kept) if kept.storage && version.storage => false,
             Some(kept) => (version.served && !kept.served) || loses_its_webhook(version),
             None => true,
         };
-        now.versions
+        now.resource
+            .versions
             .iter()
             .filter(leaves)
             .map(|version| version.name.clone())
@@ -45,11 +49,11 @@ impl<'a> Upgrade<'a> {
     }
 
     /// Whether the release goes on storing this version, and stops serving it.
-    pub fn hides(&self, version: &str) -> bool {
+    pub fn keeps_storing_unserved(&self, version: &str) -> bool {
         let Self { now, next } = self;
-        [now.storage(), next.storage()] == [version; 2]
-            && now.serves(version)
-            && !next.serves(version)
+        [now.resource.storage(), next.resource.storage()] == [version; 2]
+            && now.resource.serves(version)
+            && !next.resource.serves(version)
     }
 
     /// The fields that the release newly defaults, and that `version` lacks. A write that fills one in cannot be
@@ -57,11 +61,13 @@ impl<'a> Upgrade<'a> {
     pub fn defaults_unknown_to(&self, version: &str) -> Paths {
         let unknown = |crd: &Crd| {
             let served = crd
+                .resource
                 .versions
                 .iter()
-                .filter(|other| other.served && crd.webhook.is_none());
-            let gaps = served
-                .flat_map(|other| Difference::between(&other.schema, crd.schema(version)).gaps);
+                .filter(|other| other.served && crd.resource.webhook.is_none());
+            let gaps = served.flat_map(|other| {
+                Difference::between(&other.schema, crd.resource.schema(version)).gaps
+            });
             Paths::from_iter(gaps.filter(|gap| gap.is_defaulted).map(|gap| gap.path))
         };
         &unknown(self.next) - &unknown(self.now)
@@ -71,9 +77,10 @@ impl<'a> Upgrade<'a> {
     pub fn comparisons(&self) -> Vec<Comparison<'a>> {
         let Self { now, next } = *self;
         let mut all = Vec::new();
-        for from in &now.versions {
-            let is_stored = now.stored_versions.contains(&from.name);
+        for from in &now.resource.versions {
+            let is_stored = now.stored.listed.contains(&from.name);
             let itself = next
+                .resource
                 .version(&from.name)
                 .filter(|to| is_stored || (from.served && to.served));
             all.extend(itself.map(|to| Comparison {
@@ -82,15 +89,17 @@ impl<'a> Upgrade<'a> {
                 today: &from.schema,
             }));
             // Without a webhook, the next write stores each value under its own name, or not at all.
-            let goes_by_name =
-                is_stored && next.webhook.is_none() && (from.storage || now.webhook.is_none());
+            let goes_by_name = is_stored
+                && next.resource.webhook.is_none()
+                && (from.storage || now.resource.webhook.is_none());
             let storage = next
-                .version(next.storage())
+                .resource
+                .version(next.resource.storage())
                 .filter(|to| goes_by_name && to.name != from.name);
             all.extend(storage.map(|to| Comparison {
                 from,
                 to,
-                today: now.schema(now.storage()),
+                today: now.resource.schema(now.resource.storage()),
             }));
         }
         all.retain(|comparison| comparison.to.schema != *comparison.today);
@@ -100,8 +109,9 @@ impl<'a> Upgrade<'a> {
     /// Whether writes will go through a conversion that today's cluster cannot be asked about.
     pub fn stores_through_webhook(&self) -> bool {
         let Self { now, next } = self;
-        next.webhook.is_some()
-            && (next.storage() != now.storage() || (now.webhook.is_none() && !now.is_trimmed()))
+        next.resource.webhook.is_some()
+            && (next.resource.storage() != now.resource.storage()
+                || (now.resource.webhook.is_none() && now.needs_trim()))
     }
 }
 
@@ -138,20 +148,18 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::testing::{text, version_plan};
+    use crate::testing::{crd, text};
 
     #[test]
     fn a_version_leaves_when_it_is_dropped_or_no_longer_served() {
-        let now = version_plan(
+        let now = crd(
             &["v1", "v2", "v3 unserved", "v4 unserved", "v5 storage", "v6"],
             |_| json!({}),
-        )
-        .crd;
-        let next = version_plan(
+        );
+        let next = crd(
             &["v2 unserved", "v3 unserved", "v5 storage unserved", "v6"],
             |_| json!({}),
-        )
-        .crd;
+        );
         assert_eq!(
             Vec::from_iter(
                 Upgrade {
@@ -167,19 +175,19 @@ mod tests {
     #[test]
     fn a_loss_that_threatens_already_is_not_laid_to_the_release() {
         let versions = ["v1 stored", "v2 storage"];
-        let now = version_plan(&versions, |v| {
+        let now = crd(&versions, |v| {
             if v == "v1" {
                 json!({"a": text(), "b": text()})
             } else {
                 json!({"b": text()})
             }
         });
-        let next = version_plan(&versions[1..], |_| json!({}));
+        let next = crd(&versions[1..], |_| json!({}));
         let content = json!({"spec": {"a": "x", "b": "y"}});
 
         let comparisons = Upgrade {
-            now: &now.crd,
-            next: &next.crd,
+            now: &now,
+            next: &next,
         }
         .comparisons();
 
@@ -190,8 +198,8 @@ mod tests {
         assert_eq!(Vec::from_iter(old.lost(&content)), ["spec.b"]);
         assert!(
             Upgrade {
-                now: &now.crd,
-                next: &now.crd
+                now: &now,
+                next: &now
             }
             .comparisons()
             .is_empty()

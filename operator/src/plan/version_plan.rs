@@ -1,36 +1,63 @@
-//! What a CRD's versions and the user's options make due.
+//! What a resource's versions and the user's options make due.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, rc::Rc};
 
 use kube::core::Version as KubeVersion;
 
-use super::{Crd, Entry, Finding, Options, Reason};
+use super::{ClientRisk, Entry, Finding, Options, Resource};
 use crate::fields::Difference;
 
 #[derive(Debug)]
 pub struct VersionPlan {
-    pub crd: Crd,
-    pub options: Options,
+    pub resource: Rc<Resource>,
+    pub stored: StoredVersions,
+    /// The version that entries go to.
     pub target: String,
+    pub options: Options,
     /// By the indexes of the two versions.
     differences: BTreeMap<(usize, usize), Difference>,
 }
 
+/// What is known of the versions that a resource's objects are stored in.
+#[derive(Clone, Debug, Default)]
+pub struct StoredVersions {
+    /// As in a CRD's `status.storedVersions`.
+    pub listed: Vec<String>,
+}
+
+/// Which objects a sweep rewrites.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coverage {
+    AllObjects,
+    StaleEntries,
+}
+
+impl StoredVersions {
+    /// The versions that an object may be stored in.
+    pub fn possible<'a>(
+        &'a self,
+        _resource: &'a Resource,
+    ) -> impl Iterator<Item = &'a str> + Clone {
+        self.listed.iter().map(String::as_str)
+    }
+
+    /// Whether an object may be stored in another version than the storage version.
+    pub fn has_old(&self, resource: &Resource) -> bool {
+        self.possible(resource)
+            .any(|version| version != resource.storage())
+    }
+}
+
 impl VersionPlan {
-    pub fn new(crd: Crd, options: Options) -> Self {
-        let served = crd.versions.iter().filter(|version| version.served);
-        let target = served.max_by_key(|version| {
-            (
-                version.storage,
-                KubeVersion::parse(&version.name).priority(),
-            )
-        });
-        let target = target
-            .map_or(crd.storage(), |version| &version.name)
-            .to_owned();
+    pub fn new(
+        resource: Rc<Resource>,
+        stored: StoredVersions,
+        target: String,
+        options: Options,
+    ) -> Self {
         let mut differences = BTreeMap::new();
-        for (from, old) in crd.versions.iter().enumerate() {
-            for (to, new) in crd
+        for (from, old) in resource.versions.iter().enumerate() {
+            for (to, new) in resource
                 .versions
                 .iter()
                 .enumerate()
@@ -40,9 +67,10 @@ impl VersionPlan {
             }
         }
         Self {
-            crd,
-            options,
+            resource,
+            stored,
             target,
+            options,
             differences,
         }
     }
@@ -50,7 +78,7 @@ impl VersionPlan {
     /// `None` if the versions are the same, or either is gone.
     pub fn difference(&self, from: &str, to: &str) -> Option<&Difference> {
         let index = |name| {
-            self.crd
+            self.resource
                 .versions
                 .iter()
                 .position(|version| version.name == name)
@@ -64,11 +92,11 @@ impl VersionPlan {
     }
 
     pub fn version_of<'e>(&self, entry: &'e Entry) -> &'e str {
-        self.crd.version_in(&entry.api_version)
+        self.resource.version_in(&entry.api_version)
     }
 
     pub fn is_retired(&self, version: &str) -> bool {
-        !self.crd.serves(version) || self.options.retire.contains(version)
+        !self.resource.serves(version) || self.options.retire.contains(version)
     }
 
     /// Every version but the target and those on their way in, or rolled back from.
@@ -77,36 +105,49 @@ impl VersionPlan {
         let incoming = || {
             !self.is_retired(version)
                 && self
-                    .crd
+                    .resource
                     .version(version)
                     .is_some_and(|version| !version.deprecated)
-                && generation(version) > generation(self.crd.storage())
+                && generation(version) > generation(self.resource.storage())
         };
         version != self.target && !incoming()
     }
 
-    /// Whether a client that goes on writing `version` would break once its entries are in the target.
-    pub fn must_wait_for(&self, version: &str) -> bool {
-        !self.is_retired(version)
-            && (self.crd.webhook.is_some() || self.has_gaps(version, &self.target))
+    /// Why a client that goes on writing `version` would break once its entries are in the target.
+    /// `None` if it would not, or if nobody is meant to write that version.
+    pub fn risk_to_clients_of(&self, version: &str) -> Option<ClientRisk> {
+        if self.is_retired(version) {
+            None
+        } else if self.resource.webhook.is_some() {
+            Some(ClientRisk::ConversionWebhook)
+        } else {
+            self.has_gaps(version, &self.target)
+                .then(|| ClientRisk::FieldsLackedBy(self.target.clone()))
+        }
     }
 
-    /// The API never says which version an object is stored in, so a second stored version makes all due.
-    pub fn restores_all(&self) -> bool {
-        !self.crd.is_trimmed() || self.options.force
+    pub fn possibly_stored(&self) -> impl Iterator<Item = &str> + Clone {
+        self.stored.possible(&self.resource)
+    }
+
+    /// The API never says which version an object is stored in, so if any may be old, all are due.
+    pub fn coverage(&self) -> Coverage {
+        if self.stored.has_old(&self.resource) || self.options.force {
+            Coverage::AllObjects
+        } else {
+            Coverage::StaleEntries
+        }
     }
 
     /// What stops a sweep before it starts.
     pub fn obstacle(&self) -> Option<Finding> {
-        let in_use = [self.crd.storage(), &self.target]
-            .into_iter()
-            .find(|v| self.options.retire.contains(*v));
-        match in_use {
-            Some(version) => Some(Finding::retiring_target(
-                version,
-                version == self.crd.storage(),
-            )),
-            None => (!self.crd.serves(&self.target)).then(Finding::not_served),
+        let retired = |version: &str| self.options.retire.get(version).cloned();
+        if let Some(version) = retired(self.resource.storage()) {
+            Some(Finding::RetiringStorageVersion { version })
+        } else if let Some(version) = retired(&self.target) {
+            Some(Finding::RetiringTargetVersion { version })
+        } else {
+            (!self.resource.serves(&self.target)).then_some(Finding::NothingServed)
         }
     }
 
@@ -116,13 +157,9 @@ impl VersionPlan {
             .options
             .retire
             .iter()
-            .filter(|name| self.crd.version(name).is_none());
-        unknown.map(|name| {
-            Finding::notice(
-                Reason::NoSuchVersion,
-                format!("The CRD has no version {name}."),
-                "",
-            )
+            .filter(|name| self.resource.version(name).is_none());
+        unknown.map(|name| Finding::NoSuchVersion {
+            version: name.clone(),
         })
     }
 
@@ -134,20 +171,17 @@ impl VersionPlan {
                     .difference(from, to)
                     .is_some_and(|d| d.gains_defaults || d.regrouped)
         };
-        let stored = self.crd.stored_versions.iter();
-        self.crd.webhook.is_some()
-            || stored
-                .clone()
-                .any(|v| grows(v, &self.target) || grows(v, self.crd.storage()))
+        self.resource.webhook.is_some()
+            || self
+                .possibly_stored()
+                .any(|v| grows(v, &self.target) || grows(v, self.resource.storage()))
     }
 
     /// Paths whose type differs under conversion `None`, which can make the server erase an object's entries.
     pub fn retyped(&self) -> Vec<String> {
         let stored = self
-            .crd
-            .stored_versions
-            .iter()
-            .filter(|_| self.crd.webhook.is_none());
+            .possibly_stored()
+            .filter(|_| self.resource.webhook.is_none());
         stored
             .filter_map(|version| self.difference(version, &self.target))
             .flat_map(|d| d.retyped.clone())
@@ -155,18 +189,18 @@ impl VersionPlan {
     }
 
     /// The versions in which most objects' plans will want content. Empty if metadata will do.
-    pub fn views(&self) -> Vec<&str> {
-        let storage = self.crd.storage();
-        let at_risk = |version: &&str| match self.crd.webhook {
+    pub fn versions_to_read(&self) -> Vec<&str> {
+        let storage = self.resource.storage();
+        let at_risk = |version: &&str| match self.resource.webhook {
             Some(_) => *version != storage,
             None => self.has_gaps(version, storage) || self.has_gaps(version, &self.target),
         };
-        let stored = self.crd.stored_versions.iter().map(String::as_str);
+        let stored = self.possibly_stored();
         let mut views: Vec<_> = stored
-            .filter(|version| self.crd.serves(version))
+            .filter(|version| self.resource.serves(version))
             .filter(at_risk)
             .collect();
-        let wants_target = self.crd.webhook.is_some() || (views.is_empty() && self.may_grow());
+        let wants_target = self.resource.webhook.is_some() || (views.is_empty() && self.may_grow());
         if wants_target && !views.contains(&self.target.as_str()) {
             views.push(&self.target);
         }
@@ -214,7 +248,7 @@ mod tests {
     fn content_is_read_only_where_something_can_be_lost() {
         assert!(
             version_plan(&["v1 stored", "v2 storage"], |_| json!({"a": text()}))
-                .views()
+                .versions_to_read()
                 .is_empty()
         );
         let shrinking = version_plan(&["v1 stored", "v2 storage"], |v| {
@@ -224,7 +258,7 @@ mod tests {
                 json!({})
             }
         });
-        assert_eq!(shrinking.views(), ["v1"]);
-        assert!(shrinking.must_wait_for("v1"));
+        assert_eq!(shrinking.versions_to_read(), ["v1"]);
+        assert!(shrinking.risk_to_clients_of("v1").is_some());
     }
 }

@@ -87,14 +87,13 @@ fn crd(mut value: Value, api_version: &str) -> Result<Upcoming, String> {
         .and_then(|fields| fields.remove("status"));
     drop_nulls(&mut value);
     let invalid = |error| format!("is not valid: {error}");
-    let (crd, head) = (
-        Crd::deserialize(&value).map_err(invalid)?,
-        CrdHead::deserialize(&value).map_err(invalid)?,
-    );
-    if crd.name != format!("{}.{}", crd.plural, crd.group) {
+    let crd = Crd::deserialize(&value).map_err(invalid)?;
+    let head = CrdHead::deserialize(&value).map_err(invalid)?;
+    if crd.name != crd.resource.name() {
         return Err("is not named after its plural and group".to_owned());
     }
     if crd
+        .resource
         .versions
         .iter()
         .filter(|version| version.storage)
@@ -104,6 +103,7 @@ fn crd(mut value: Value, api_version: &str) -> Result<Upcoming, String> {
         return Err("does not have exactly one storage version".to_owned());
     }
     if let Some(version) = crd
+        .resource
         .versions
         .iter()
         .find(|version| parse_version_name(&version.name).is_err())

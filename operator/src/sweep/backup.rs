@@ -10,14 +10,14 @@ use std::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::NamedTempFile;
 
-use crate::plan::{Finding, ObjectMetadata, Reason, View};
+use crate::plan::{Finding, ObjectMetadata, View};
 
 const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Writes `ROOT/CRD/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`, and returns once it is on disk.
 pub async fn save(
     root: &Path,
-    crd: &str,
+    resource: &str,
     object: &ObjectMetadata,
     version: &str,
     view: &View,
@@ -30,23 +30,21 @@ pub async fn save(
     };
     let file = format!("{}.{}.{version}.json", object.uid, object.resource_version);
     let mut path = root.to_owned();
-    path.extend([crd, namespace, &name.name, &file].map(|part| match part {
-        "." | ".." => part.replace('.', "%2E"),
-        _ => utf8_percent_encode(part, FILE_NAME).to_string(),
-    }));
+    path.extend(
+        [resource, namespace, &name.name, &file].map(|part| match part {
+            "." | ".." => part.replace('.', "%2E"),
+            _ => utf8_percent_encode(part, FILE_NAME).to_string(),
+        }),
+    );
     let json = view.content.to_string();
     let written = tokio::task::spawn_blocking(move || write_new(path, &json)).await;
-    written.map_err(io::Error::from).flatten().map_err(|error| {
-        Finding::blocker(
-            Reason::BackupFailed,
-            format!(
-                "A backup could not be written in {}: {}. The sweep was stopped.",
-                root.display(),
-                error.kind()
-            ),
-            "Make room there or choose another directory, then run restow again.",
-        )
-    })
+    written
+        .map_err(io::Error::from)
+        .flatten()
+        .map_err(|error| Finding::BackupFailed {
+            directory: root.display().to_string(),
+            cause: error.kind().to_string(),
+        })
 }
 
 fn write_new(path: PathBuf, json: &str) -> io::Result<()> {

@@ -7,29 +7,39 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Job, Mode, backup};
+use super::{SweepSettings, backup};
 use crate::{
-    assess::{AssessedObject, Assessor, Interruption},
-    cluster::{Detail, Failure, Objects, Persistence, RewritePatch},
+    assess::{AssessedObject, Interruption},
+    cluster::{Cluster, Detail, Failure, Objects, Persistence, RewritePatch},
     plan::{
-        Entry, Finding, ObjectMetadata, Rewrite, Verdict, VersionPlan, View, changed_by_admission,
-        judge, outgrows_etcd, permanent_entries, restore_after_race,
+        Entry, Finding, Mode, ObjectMetadata, PathList, Restoration, Rewrite, Verdict, VersionPlan,
+        View, changed_by_admission, judge, outgrows_etcd, permanent_entries, restore_after_race,
     },
 };
 
 const MEND_TRIES: usize = 6;
 
 pub struct Writer<'a> {
-    pub assessor: &'a Assessor<'a>,
-    pub job: &'a Job,
+    objects: Objects<'a>,
+    plan: &'a VersionPlan,
+    settings: &'a SweepSettings,
     /// Whether dry runs have been right so far, by the optional keys that the entries use.
     /// A webhook that strips one key harms only the objects that have it.
-    pub trials: RefCell<BTreeMap<BTreeSet<String>, bool>>,
+    trials: RefCell<BTreeMap<BTreeSet<String>, bool>>,
 }
 
-impl Writer<'_> {
-    fn plan(&self) -> &VersionPlan {
-        self.assessor.plan
+impl<'a> Writer<'a> {
+    pub fn new(cluster: &Cluster, plan: &'a VersionPlan, settings: &'a SweepSettings) -> Self {
+        let objects = Objects {
+            cluster: cluster.clone(),
+            resource: &plan.resource,
+        };
+        Self {
+            objects,
+            plan,
+            settings,
+            trials: RefCell::default(),
+        }
     }
 
     /// Gives the findings of the write itself. A blocker among them means that it landed but is not finished.
@@ -39,7 +49,7 @@ impl Writer<'_> {
         rewrite: &Rewrite,
     ) -> Result<Vec<Finding>, Interruption> {
         let (through, entries) = self.choose(&assessed.object, rewrite).await?;
-        if self.job.mode != Mode::Write {
+        if self.settings.mode != Mode::Write {
             return Ok(Vec::new());
         }
         self.back_up(assessed).await?;
@@ -55,13 +65,9 @@ impl Writer<'_> {
             persistence: Persistence::Store,
             reply: detail,
         };
-        let reply = match self.assessor.objects.rewrite(object, patch).await {
+        let reply = match self.objects.rewrite(object, patch).await {
             Err(Failure::Unconfirmed) => {
-                let now = self
-                    .assessor
-                    .objects
-                    .get(through, &object.name(), detail)
-                    .await?;
+                let now = self.objects.get(through, &object.name(), detail).await?;
                 // Our lost write is the likely eraser. Anything else is planned anew.
                 if !ObjectMetadata::parse(&now)?.entries.is_empty() || rewrite.entries.is_empty() {
                     return Err(Interruption::Stale);
@@ -73,14 +79,15 @@ impl Writer<'_> {
         let written = ObjectMetadata::parse(&reply)?;
         let after = before.and_then(|_| View::parse(&reply).ok());
         let changed = changed_by_admission(
-            self.plan(),
+            self.plan,
             through,
             (object, &written),
             before.zip(after.as_ref()),
         );
-        let mut findings =
-            Vec::from_iter((!changed.is_empty()).then(|| Finding::changed_by_admission(changed)));
-        let verdict = judge(self.plan(), &rewrite.entries, &written.entries);
+        let mut findings = Vec::from_iter(
+            PathList::unless_empty(changed).map(|paths| Finding::ChangedByAdmission { paths }),
+        );
+        let verdict = judge(self.plan, &rewrite.entries, &written.entries);
         if verdict != Verdict::Exact {
             findings.extend(
                 self.mend(object, written, rewrite, verdict > Verdict::Borrowed)
@@ -96,10 +103,10 @@ impl Writer<'_> {
         object: &ObjectMetadata,
         rewrite: &'r Rewrite,
     ) -> Result<(&'r str, Vec<Entry>), Interruption> {
-        let (plan, objects) = (self.plan(), &self.assessor.objects);
+        let (plan, objects) = (self.plan, &self.objects);
         let keys = optional_keys(&rewrite.entries);
         let is_proven = self.trials.borrow().get(&keys) == Some(&true);
-        let trusted = is_proven && !rewrite.needs_dry_run && self.job.mode == Mode::Write;
+        let trusted = is_proven && !rewrite.needs_dry_run && self.settings.mode == Mode::Write;
         if rewrite.validate_in_target {
             objects
                 .rewrite(
@@ -137,7 +144,7 @@ impl Writer<'_> {
                 .await
             {
                 Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
-                    let blocker = refusal.blocker(plan, through);
+                    let blocker = refusal.finding_for(&plan.resource, through);
                     // What the target refuses does not go in through another version.
                     if *through == plan.target && acceptable.is_none() {
                         return Err(Interruption::Blocked(blocker));
@@ -151,7 +158,7 @@ impl Writer<'_> {
                 .weight
                 .is_some_and(|before| outgrows_etcd(before, reply.trim_ascii_end().len()))
             {
-                return Err(Interruption::Blocked(Finding::too_large()));
+                return Err(Interruption::Blocked(Finding::TooLarge));
             }
             match judge(
                 plan,
@@ -164,46 +171,52 @@ impl Writer<'_> {
                 }
                 Verdict::Borrowed => drop(acceptable.get_or_insert((through, entries))),
                 wrong => {
-                    first_refusal.get_or_insert(Finding::would_lose_owners(
-                        plan,
-                        wrong == Verdict::Stripped,
-                    ));
+                    first_refusal.get_or_insert(match PathList::unless_empty(plan.retyped()) {
+                        _ if wrong == Verdict::Stripped => Finding::EntryKeysStripped,
+                        Some(paths) => Finding::RetypedFields { paths },
+                        None => Finding::EntriesWouldChange,
+                    });
                     if !rewrite.needs_dry_run || wrong == Verdict::Stripped {
                         self.trials.borrow_mut().insert(keys.clone(), false);
                     }
                 }
             }
         }
-        let chosen = acceptable.ok_or_else(|| {
-            Interruption::Blocked(first_refusal.unwrap_or_else(Finding::contended))
-        })?;
+        let chosen = acceptable
+            .ok_or_else(|| Interruption::Blocked(first_refusal.unwrap_or(Finding::Contended)))?;
         self.trials.borrow_mut().entry(keys).or_insert(true);
         Ok(chosen)
     }
 
     async fn back_up(&self, assessed: &mut AssessedObject<'_>) -> Result<(), Interruption> {
-        let (Some(root), VersionPlan { crd, target, .. }) = (&self.job.backup, self.plan()) else {
+        let (
+            Some(root),
+            VersionPlan {
+                resource, target, ..
+            },
+        ) = (&self.settings.backup, self.plan)
+        else {
             return Ok(());
         };
-        let stored = crd
-            .stored_versions
-            .iter()
-            .filter(|version| crd.serves(version) && *version != crd.storage());
+        let stored = self
+            .plan
+            .possibly_stored()
+            .filter(|version| resource.serves(version) && *version != resource.storage());
         let mut versions: Vec<_> = stored.collect();
         // An old version does not show what was written through the target.
         let in_target = assessed
             .object
             .entries
             .iter()
-            .any(|entry| self.plan().version_of(entry) == target);
-        versions.extend((versions.is_empty() || in_target).then_some(target));
+            .any(|entry| self.plan.version_of(entry) == target);
+        versions.extend((versions.is_empty() || in_target).then_some(target.as_str()));
         for version in versions {
-            self.assessor.fetch_view(assessed, version).await?;
+            assessed.fetch_view(&self.objects, version).await?;
             let view = assessed
                 .evidence
                 .view(version)
                 .map_err(|_| Interruption::Stale)?;
-            backup::save(root, &crd.name, &assessed.object, version, view)
+            backup::save(root, &resource.name(), &assessed.object, version, view)
                 .await
                 .map_err(Interruption::Blocked)?;
         }
@@ -218,14 +231,10 @@ impl Writer<'_> {
         rewrite: &Rewrite,
         mut damaged: bool,
     ) -> Option<Finding> {
-        let plan = self.plan();
+        let plan = self.plan;
         let objects = Objects {
-            cluster: self
-                .assessor
-                .objects
-                .cluster
-                .until(CancellationToken::new()),
-            crd: &plan.crd,
+            cluster: self.objects.cluster.until(CancellationToken::new()),
+            resource: &plan.resource,
         };
         let (mut wanted, mut raced, mut mended) = (rewrite.entries.clone(), false, false);
         for (attempt, (through, _)) in rewrite.through.iter().cycle().take(MEND_TRIES).enumerate() {
@@ -291,8 +300,15 @@ impl Writer<'_> {
         }
         let managers = before.entries.iter().map(|entry| entry.manager.clone());
         match (damaged, mended) {
-            (true, _) => Some(Finding::entries_damaged(mended).by(managers)),
-            (false, false) => Some(Finding::own_entry_remains()),
+            (true, _) => Some(Finding::EntriesDamaged {
+                restoration: if mended {
+                    Restoration::Done
+                } else {
+                    Restoration::Failed
+                },
+                managers: managers.collect(),
+            }),
+            (false, false) => Some(Finding::OwnEntryRemains),
             (false, true) => None,
         }
     }

@@ -43,14 +43,14 @@ impl<'a> ObjectPaths<'a> {
                 .cloned()
                 .collect::<Vec<_>>()
         };
-        let (entries, target) = (in_version(version), plan.crd.schema(&plan.target));
+        let (entries, target) = (in_version(version), plan.resource.schema(&plan.target));
         let owned = owned_by(&entries);
         let mut sites = sites(content, target);
         // A label or annotation that both versions have stands for itself.
         sites.retain(|site| !(is_metadata(&site.path) && owned.contains(&site.path)));
         let mut object = Self {
             version,
-            old: plan.crd.schema(version),
+            old: plan.resource.schema(version),
             target,
             content,
             old_content,
@@ -59,7 +59,7 @@ impl<'a> ObjectPaths<'a> {
             owned,
             sites,
             needed: BTreeSet::new(),
-            target_version: plan.crd.version(&plan.target),
+            target_version: plan.resource.version(&plan.target),
         };
         object.needed = object
             .entries

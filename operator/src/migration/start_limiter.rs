@@ -16,7 +16,7 @@ impl StartLimiter {
         Self(Semaphore::new(STARTING_AT_ONCE))
     }
 
-    pub async fn pass<T>(&self, work: impl AsyncFnOnce() -> T) -> T {
+    pub async fn run<T>(&self, work: impl AsyncFnOnce() -> T) -> T {
         let permit = self.0.acquire().await;
         let release = async move {
             sleep(STARTING_FOR).await;
@@ -40,13 +40,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn long_work_delays_the_next_start_only_briefly() {
-        let (gate, started) = (StartLimiter::new(), Instant::now());
+        let (limiter, started) = (StartLimiter::new(), Instant::now());
         let work = async || {
             let waited = started.elapsed();
             sleep(Duration::from_hours(1)).await;
             waited
         };
-        let waits = join_all((0..=STARTING_AT_ONCE).map(|_| gate.pass(work))).await;
+        let waits = join_all((0..=STARTING_AT_ONCE).map(|_| limiter.run(work))).await;
         assert_eq!(
             waits[STARTING_AT_ONCE - 1..],
             [Duration::ZERO, STARTING_FOR]

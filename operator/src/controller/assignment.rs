@@ -1,0 +1,23 @@
+//! What the dispatcher tells a worker about its CRD.
+
+use super::policies::Instruction;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub uid: String,
+    pub generation: i64,
+    pub stored_versions: Vec<String>,
+    pub instruction: Instruction,
+    /// The values of the request annotations that concern this CRD.
+    pub request: String,
+    pub has_record: bool,
+}
+
+impl Assignment {
+    /// Whether a round that began under `earlier` must stop.
+    pub fn supersedes(&self, earlier: &Self) -> bool {
+        self.uid != earlier.uid
+            || self.generation > earlier.generation
+            || self.instruction != earlier.instruction
+    }
+}

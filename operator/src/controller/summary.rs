@@ -1,0 +1,188 @@
+//! Sums up where a CRD stands, for its conditions, its Events and its metrics.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use restow_crds::{State, VersionReport};
+
+use super::policies::Instruction;
+use crate::{
+    migration::Snapshot,
+    plan::{Actor, FindingGroup, Wording},
+};
+
+const MAX_MESSAGE_BYTES: usize = 1000;
+const NAMES_IN_MESSAGE: usize = 3;
+
+/// The label `state` in metrics.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CrdState {
+    Ready,
+    Settling,
+    Sweeping,
+    /// Blocked by something that can pass by itself.
+    Retrying,
+    /// For a person to select the CRD, retire a version or move a client. That is in the order of
+    /// things.
+    Waiting,
+    Suspended,
+    Stalled,
+}
+
+#[derive(Debug)]
+pub struct Summary {
+    pub state: CrdState,
+    pub reason: String,
+    pub message: String,
+    /// A selected CRD cannot go on until a person acts.
+    needs_a_person: bool,
+}
+
+impl Summary {
+    pub fn new(state: CrdState, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            state,
+            reason: reason.to_owned(),
+            message: shortened(message.into()),
+            needs_a_person: state == CrdState::Stalled,
+        }
+    }
+
+    pub fn of(snapshot: &Snapshot, instruction: &Instruction, wording: &Wording) -> Self {
+        let of_group = |group| Self::of_group(group, wording);
+        let broken = snapshot.breakage().next();
+        match (instruction, snapshot.state) {
+            (Instruction::Stalled(finding), _) => Self::of_group(&finding.clone().into(), wording),
+            (Instruction::NotSelected, _) | (_, State::Done) if let Some(broken) = broken => {
+                of_group(broken)
+            }
+            (_, State::Done) => {
+                let mut notices = snapshot.notices();
+                match notices.find(|group| group.finding.actor() == Actor::ClientOwner) {
+                    Some(returned) => of_group(returned),
+                    None => Self::new(CrdState::Ready, "Done", done(snapshot)),
+                }
+            }
+            (Instruction::Suspended(_, by), _) => Self::new(
+                CrdState::Suspended,
+                "Suspended",
+                format!("Suspended by {by}."),
+            ),
+            (Instruction::NotSelected, _) => Self::new(
+                CrdState::Waiting,
+                "NotSelected",
+                "No policy or argument selects this CRD, so restow only reports.",
+            ),
+            (_, State::Settling) => Self::new(
+                CrdState::Settling,
+                "Settling",
+                format!("Waiting for {}.", snapshot.waiting_for),
+            ),
+            (_, State::Blocked) => {
+                let in_state = |state| snapshot.blockers().find(|group| state_for(group) == state);
+                let most_urgent = [CrdState::Stalled, CrdState::Retrying, CrdState::Waiting]
+                    .into_iter()
+                    .find_map(in_state);
+                match most_urgent {
+                    Some(group) => of_group(group),
+                    None => Self::new(
+                        CrdState::Retrying,
+                        "Sweeping",
+                        "Some objects need another look.",
+                    ),
+                }
+            }
+            _ => Self::new(CrdState::Sweeping, "Sweeping", "A sweep is running."),
+        }
+    }
+
+    fn of_group(group: &FindingGroup, wording: &Wording) -> Self {
+        let cause = group.cause(wording);
+        let mut message = cause.message;
+        for (label, names) in [("Objects", &cause.objects), ("Managers", &cause.managers)] {
+            let shown = &names[..names.len().min(NAMES_IN_MESSAGE)];
+            let more = if names.len() > shown.len() {
+                " and more"
+            } else {
+                ""
+            };
+            if !shown.is_empty() {
+                message += &format!(" {label}: {}{more}.", shown.join(", "));
+            }
+        }
+        let state = state_for(group);
+        let mut summary = Self::new(state, &cause.reason, format!("{message} {}", cause.remedy));
+        summary.needs_a_person |= state == CrdState::Waiting && group.finding.blocks();
+        summary
+    }
+
+    /// `Ready` comes first. A condition keeps its time while its status stays.
+    pub fn conditions(&self, previous: &[Condition], generation: Option<i64>) -> Vec<Condition> {
+        let condition = |name: &str, status: &str| {
+            let same = previous
+                .iter()
+                .find(|old| old.type_ == name && old.status == status);
+            Condition {
+                last_transition_time: same.map_or_else(now, |old| old.last_transition_time.clone()),
+                type_: name.to_owned(),
+                status: status.to_owned(),
+                reason: self.reason.clone(),
+                message: self.message.clone(),
+                observed_generation: generation,
+            }
+        };
+        let ready = if self.state == CrdState::Ready {
+            "True"
+        } else {
+            "False"
+        };
+        let mut conditions = vec![condition("Ready", ready)];
+        if matches!(
+            self.state,
+            CrdState::Settling | CrdState::Sweeping | CrdState::Retrying
+        ) {
+            conditions.push(condition("Reconciling", "True"));
+        }
+        if self.needs_a_person {
+            conditions.push(condition("Stalled", "True"));
+        }
+        conditions
+    }
+}
+
+fn state_for(group: &FindingGroup) -> CrdState {
+    match group.finding.actor() {
+        Actor::Nobody => CrdState::Retrying,
+        Actor::ClientOwner => CrdState::Waiting,
+        Actor::ObjectOwner | Actor::Author | Actor::Administrator => CrdState::Stalled,
+    }
+}
+
+/// To the second, as the server stores it.
+pub fn now() -> Time {
+    Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default())
+}
+
+pub fn removable(versions: &[VersionReport]) -> Vec<String> {
+    let removable = versions
+        .iter()
+        .filter(|version| version.removable && version.defined);
+    removable.map(|version| version.name.clone()).collect()
+}
+
+pub fn shortened(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+    text
+}
+
+fn done(snapshot: &Snapshot) -> String {
+    let removable = removable(&snapshot.versions).join(", ");
+    let removable = if removable.is_empty() {
+        "none"
+    } else {
+        &removable
+    };
+    format!(
+        "Stored versions: {}. Removable: {removable}.",
+        snapshot.stored_versions.join(", ")
+    )
+}

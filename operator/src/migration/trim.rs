@@ -1,0 +1,35 @@
+//! Sets `status.storedVersions` to the storage version alone.
+
+use super::settle::Settling;
+use crate::{cluster::Failure, plan::Proof};
+
+const CONFLICT_TRIES: usize = 5;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TrimError {
+    #[error("the CRD is no longer the one that the proof is about")]
+    CrdChanged,
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+pub async fn trim(settling: &Settling<'_>, proof: Proof) -> Result<(), TrimError> {
+    let Settling {
+        cluster, pinned, ..
+    } = settling;
+    let mut conflicts = 0;
+    loop {
+        let (now, _) = cluster.crd(&pinned.crd.name).await?;
+        if !proof.is_for(&pinned.fingerprint) || !now.is_covered_by_sweep_of(&pinned.crd) {
+            return Err(TrimError::CrdChanged);
+        }
+        if now.storage_migrating {
+            settling.pause_for_migrator().await?;
+            continue;
+        }
+        match cluster.trim(&now, &proof).await {
+            Err(Failure::Conflict(_)) if conflicts < CONFLICT_TRIES => conflicts += 1,
+            result => return Ok(result?),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Findings with the objects that have them, in memory that does not grow with the number of
+//! objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use restow_crds::Cause;
+
+use super::{Finding, Managers, Wording};
+use crate::plan::ObjectName;
+
+const MAX_NAMES: usize = 1000;
+/// Objects can each lose other paths. Past this many groups, only the reason tells them apart.
+const MAX_GROUPS: usize = 100;
+
+/// One finding, and the objects that have it.
+#[derive(Clone, Debug)]
+pub struct FindingGroup {
+    pub finding: Finding,
+    /// 0 for a finding that is not about objects.
+    pub count: i64,
+    /// May be only the first of them.
+    pub objects: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FindingGroups(BTreeMap<Finding, Tally>);
+
+#[derive(Clone, Debug, Default)]
+struct Tally {
+    managers: Managers,
+    count: i64,
+    objects: BTreeSet<ObjectName>,
+}
+
+impl FindingGroup {
+    /// As a report shows it.
+    pub fn cause(&self, wording: &Wording) -> Cause {
+        let explanation = self.finding.explain(wording);
+        Cause {
+            reason: explanation.reason.to_string(),
+            message: explanation.message,
+            remedy: explanation.remedy,
+            paths: explanation.paths,
+            managers: explanation.managers,
+            count: self.count,
+            objects: self.objects.clone(),
+        }
+    }
+}
+
+impl From<Finding> for FindingGroup {
+    fn from(finding: Finding) -> Self {
+        Self {
+            finding,
+            count: 0,
+            objects: Vec::new(),
+        }
+    }
+}
+
+impl FindingGroups {
+    /// Adds all findings about one object, or about none.
+    pub fn add<'f>(
+        &mut self,
+        object: Option<&ObjectName>,
+        findings: impl IntoIterator<Item = &'f Finding>,
+    ) {
+        let mut counted = BTreeSet::new();
+        for finding in findings {
+            let mut key = finding.clone();
+            let managers = key.managers_mut().map(std::mem::take);
+            if object.is_some() && self.0.len() >= MAX_GROUPS && !self.0.contains_key(&key) {
+                key = self.overflow_group(key);
+            }
+            let tally = self.0.entry(key.clone()).or_default();
+            tally.managers.extend(managers.into_iter().flatten());
+            if let Some(name) = object
+                && counted.insert(key)
+            {
+                tally.count += 1;
+                if tally.objects.len() < MAX_NAMES {
+                    tally.objects.insert(name.clone());
+                }
+            }
+        }
+    }
+
+    /// The first finding of its kind always gets a group of its own.
+    fn overflow_group(&self, finding: Finding) -> Finding {
+        let kind = std::mem::discriminant(&finding);
+        if !self
+            .0
+            .keys()
+            .any(|listed| std::mem::discriminant(listed) == kind)
+        {
+            return finding;
+        }
+        let explanation = finding.explain(&Wording::ANY);
+        Finding::More {
+            reason: explanation.reason,
+            severity: explanation.severity,
+            actor: explanation.actor,
+        }
+    }
+
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.0.keys()
+    }
+
+    /// In the order of their reasons.
+    pub fn list(&self) -> Vec<FindingGroup> {
+        let group = |(finding, tally): (&Finding, &Tally)| {
+            let mut finding = finding.clone();
+            if let Some(managers) = finding.managers_mut() {
+                managers.clone_from(&tally.managers);
+            }
+            let objects = tally.objects.iter().map(ObjectName::to_string).collect();
+            FindingGroup {
+                finding,
+                count: tally.count,
+                objects,
+            }
+        };
+        let mut groups: Vec<_> = self.0.iter().map(group).collect();
+        groups.sort_by_cached_key(|group| group.finding.reason());
+        groups
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::{ClientRisk, Reason};
+
+    fn served_for(manager: &str) -> Finding {
+        Finding::StillServed {
+            version: "v1".into(),
+            risk: ClientRisk::ConversionWebhook,
+            managers: [manager.to_owned()].into(),
+        }
+    }
+
+    #[test]
+    fn findings_that_differ_in_their_managers_are_one_and_count_each_object_once() {
+        let mut groups = FindingGroups::default();
+
+        groups.add(
+            Some(&ObjectName::parse("a")),
+            &[served_for("alice"), served_for("bob")],
+        );
+        groups.add(Some(&ObjectName::parse("b")), &[served_for("carol")]);
+
+        let [group] = &groups.list()[..] else {
+            panic!("{groups:?}")
+        };
+        assert_eq!(group.count, 2);
+        assert_eq!(
+            group.cause(&Wording::ANY).managers,
+            ["alice", "bob", "carol"]
+        );
+    }
+
+    #[test]
+    fn past_the_limit_every_object_is_still_counted_under_its_reason() {
+        let mut groups = FindingGroups::default();
+
+        for number in 0..500 {
+            let loss = Finding::WouldLoseData {
+                storage: "v2".into(),
+                paths: [format!("spec.field{number}")].into_iter().collect(),
+            };
+            groups.add(Some(&ObjectName::parse(&number.to_string())), [&loss]);
+        }
+        groups.add(Some(&ObjectName::parse("last")), [&Finding::TooLarge]);
+
+        let mut listed = groups.list();
+        assert_eq!(listed.pop().unwrap().finding, Finding::TooLarge);
+        assert_eq!(listed.len(), MAX_GROUPS + 1);
+        assert_eq!(listed.iter().map(|group| group.count).sum::<i64>(), 500);
+        for group in listed {
+            assert!(group.finding.blocks() && group.finding.reason() == Reason::WouldLoseData);
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Blockers and notices. Each carries its own data, which names paths and never values.
+//!
+//! [`Finding::explain`] is the one place that says what a finding means.
+
+mod explain;
+mod explanation;
+mod groups;
+mod paths;
+mod wording;
+
+use std::collections::BTreeSet;
+
+pub use explanation::{Actor, Explanation, Reason, Severity};
+pub use groups::{FindingGroup, FindingGroups};
+pub use paths::PathList;
+pub use wording::{FrontEnd, Wording, allow_flags, shell_quoted};
+
+use super::ObjectName;
+
+/// The names of field managers.
+pub type Managers = BTreeSet<String>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finding {
+    // About a resource, or the run.
+    RetiringStorageVersion {
+        version: String,
+    },
+    RetiringTargetVersion {
+        version: String,
+    },
+    NothingServed,
+    NoSuchVersion {
+        version: String,
+    },
+    DiscoveryDisagrees {
+        storage: String,
+    },
+    ListStopped {
+        after: Option<ObjectName>,
+        cause: Box<Finding>,
+    },
+    StoredInRemovedVersion {
+        version: String,
+    },
+    EntriesInRemovedVersion {
+        version: String,
+        managers: Managers,
+    },
+    Forbidden {
+        cause: String,
+    },
+    RequestFailed {
+        cause: String,
+    },
+    BackupFailed {
+        directory: String,
+        cause: String,
+    },
+    /// Entries were damaged before restow was restarted, and only that fact was kept.
+    HaltedEarlier,
+    PolicyConflict {
+        policies: Vec<String>,
+    },
+    InvalidPolicy {
+        policy: String,
+        error: String,
+    },
+
+    // About an object's values.
+    WouldLoseData {
+        storage: String,
+        paths: PathList,
+    },
+    MayLoseUnreadableData {
+        storage: String,
+        unserved: String,
+        paths: PathList,
+    },
+    LossAccepted {
+        paths: PathList,
+    },
+    ChangedByAdmission {
+        paths: PathList,
+    },
+    NeedsDryRun,
+
+    // About an object's entries.
+    StillServed {
+        version: String,
+        risk: ClientRisk,
+        managers: Managers,
+    },
+    StillWritten {
+        version: String,
+        target: String,
+        severity: Severity,
+        managers: Managers,
+    },
+    PathsDropped {
+        version: String,
+        target: String,
+        paths: PathList,
+        managers: Managers,
+    },
+    UnmappedOwnership {
+        version: String,
+        paths: PathList,
+        managers: Managers,
+    },
+    EntryKeysStripped,
+    RetypedFields {
+        paths: PathList,
+    },
+    EntriesWouldChange,
+    EntriesDamaged {
+        restoration: Restoration,
+        managers: Managers,
+    },
+    OwnEntryRemains,
+
+    // About an object that cannot be read or written.
+    /// Holds the path and the text of each rule that refuses it.
+    Invalid {
+        version: String,
+        rules: BTreeSet<(String, String)>,
+    },
+    Denied {
+        by: String,
+    },
+    AdmissionUnreachable {
+        webhook: String,
+    },
+    ConversionFailed {
+        webhook: String,
+    },
+    ConversionUnreachable {
+        webhook: String,
+        severity: Severity,
+    },
+    TooLarge,
+    Terminating,
+    NamespaceGone,
+    NestedTooDeeply,
+    MalformedMetadata,
+    Contended,
+
+    // About a version that is to be removed.
+    StillStored {
+        version: String,
+    },
+    UnservedButInUse {
+        version: String,
+        managers: Managers,
+    },
+    /// `writers` describes each manager's entries.
+    StillNamed {
+        version: String,
+        writers: Vec<String>,
+        managers: Managers,
+    },
+    UnservedStorageNamed {
+        version: String,
+        writers: Vec<String>,
+        managers: Managers,
+    },
+    StillReferenced {
+        version: String,
+    },
+    OwnerReferencesForbidden,
+    OwnerReferencesUnlisted,
+    NotAllListed,
+
+    // About a release.
+    CrdDropped {
+        objects: i64,
+    },
+    UsedInInput {
+        version: String,
+    },
+    ReleaseDropsValues {
+        version: String,
+        paths: PathList,
+    },
+    ReleaseRequiresFields {
+        version: String,
+        paths: PathList,
+    },
+    ReleaseRetypesValues {
+        version: String,
+        paths: PathList,
+    },
+    ReleaseDefaultsFields {
+        lacked_by: String,
+        paths: PathList,
+        managers: Managers,
+    },
+    ReleaseDropsUnreadable {
+        unserved: String,
+        paths: PathList,
+    },
+    ReleaseConvertsByWebhook {
+        storage: String,
+    },
+
+    /// Stands for findings of which there are too many different ones to list.
+    More {
+        reason: Reason,
+        severity: Severity,
+        actor: Actor,
+    },
+}
+
+/// Why a client that goes on writing an old version could break once its entry is converted.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ClientRisk {
+    ConversionWebhook,
+    FieldsLackedBy(String),
+}
+
+/// What became of entries that a write damaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Restoration {
+    Done,
+    Failed,
+}
+
+impl Finding {
+    /// The parser's own message can quote a value, so it is left out.
+    pub fn unreadable(error: &serde_json::Error) -> Self {
+        if error.is_syntax() {
+            Self::NestedTooDeeply
+        } else {
+            Self::MalformedMetadata
+        }
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.explain(&Wording::ANY).reason
+    }
+
+    pub fn severity(&self) -> Severity {
+        self.explain(&Wording::ANY).severity
+    }
+
+    pub fn actor(&self) -> Actor {
+        self.explain(&Wording::ANY).actor
+    }
+
+    /// Whether it forbids the trim.
+    pub fn blocks(&self) -> bool {
+        self.severity() != Severity::Notice
+    }
+
+    /// Findings that differ only in their managers are reported as one.
+    fn managers_mut(&mut self) -> Option<&mut Managers> {
+        match self {
+            Self::EntriesInRemovedVersion { managers, .. }
+            | Self::StillServed { managers, .. }
+            | Self::StillWritten { managers, .. }
+            | Self::PathsDropped { managers, .. }
+            | Self::UnmappedOwnership { managers, .. }
+            | Self::EntriesDamaged { managers, .. } => Some(managers),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The parts of a remedy that depend on who reads it: a flag for the command, and a field of the
+//! policy for the operator.
+
+use super::PathList;
+
+#[derive(Clone, Copy, Debug)]
+pub enum FrontEnd<'a> {
+    /// Holds the flags that make a printed command reach the same cluster, each after a space.
+    Command {
+        connection_flags: &'a str,
+    },
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wording<'a> {
+    pub front_end: FrontEnd<'a>,
+    /// The name of the resource that the findings are about.
+    pub resource: &'a str,
+}
+
+impl Wording<'_> {
+    /// For when only the meaning of a finding is wanted.
+    pub(super) const ANY: Self = Self {
+        front_end: FrontEnd::Operator,
+        resource: "",
+    };
+
+    /// A `restow` or `kubectl` command, between backticks.
+    pub(super) fn command(&self, command: &str) -> String {
+        match self.front_end {
+            FrontEnd::Command { connection_flags } => format!("`{command}{connection_flags}`"),
+            FrontEnd::Operator => format!("`{command}`"),
+        }
+    }
+
+    /// One of restow's commands, for this resource.
+    pub(super) fn restow(&self, verb: &str) -> String {
+        self.command(&format!("restow {verb} {}", self.resource))
+    }
+
+    pub(super) fn accept_loss(&self, paths: &PathList) -> String {
+        match self.front_end {
+            FrontEnd::Command { .. } => {
+                format!("accept the loss with `{}`", allow_flags(paths.listed()))
+            }
+            FrontEnd::Operator => format!(
+                "accept the loss with `allowLoss: {}` in the policy",
+                serde_json::json!(paths.listed())
+            ),
+        }
+    }
+
+    pub(super) fn retire(&self, version: &str) -> String {
+        match self.front_end {
+            FrontEnd::Command { .. } => {
+                let command = format!("restow migrate {} --retire {version}", self.resource);
+                format!("run {}", self.command(&command))
+            }
+            FrontEnd::Operator => format!("add {version} to the policy's `retire`"),
+        }
+    }
+
+    /// The setting that says what becomes of stale entries.
+    pub(super) fn managed_fields(&self, mode: &str) -> String {
+        match self.front_end {
+            FrontEnd::Command { .. } => format!("`--managed-fields {mode}`"),
+            FrontEnd::Operator => format!("`managedFields: {mode}` in the policy"),
+        }
+    }
+
+    pub(super) fn try_again(&self) -> &'static str {
+        match self.front_end {
+            FrontEnd::Command { .. } => "run restow again",
+            FrontEnd::Operator => {
+                "change the CRD's annotation restow.dev/requested-at to make the operator try again"
+            }
+        }
+    }
+}
+
+pub fn allow_flags<'p>(paths: impl IntoIterator<Item = &'p String>) -> String {
+    let flags = paths
+        .into_iter()
+        .map(|path| format!("--allow-loss {}", shell_quoted(path)));
+    Vec::from_iter(flags).join(" ")
+}
+
+/// For text from a cluster that ends up in a command that people paste.
+pub fn shell_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

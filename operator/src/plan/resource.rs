@@ -1,0 +1,107 @@
+//! A group and plural whose objects are swept, with the versions that they can be read through.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::core::Version as KubeVersion;
+use sha2::{Digest, Sha256};
+
+use crate::fields::{Schema, Step};
+
+#[derive(Debug)]
+pub struct Resource {
+    pub group: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+    pub versions: Vec<Version>,
+    /// Where the conversion webhook is. `None` where values carry over by name.
+    pub webhook: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Version {
+    pub name: String,
+    pub served: bool,
+    pub storage: bool,
+    pub deprecated: bool,
+    pub has_status_subresource: bool,
+    pub schema: Schema,
+}
+
+/// Where a write goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Endpoint {
+    Main,
+    Status,
+}
+
+impl Version {
+    /// The endpoint that takes changes to this path.
+    pub fn endpoint_for(&self, path: &[Step]) -> Endpoint {
+        let is_in_status = path.first().is_some_and(|step| step.is_field("status"));
+        if self.has_status_subresource && is_in_status {
+            Endpoint::Status
+        } else {
+            Endpoint::Main
+        }
+    }
+}
+
+impl Resource {
+    /// As kubectl takes it, such as `widgets.example.com`.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+
+    pub fn version(&self, name: &str) -> Option<&Version> {
+        self.versions.iter().find(|version| version.name == name)
+    }
+
+    pub fn serves(&self, name: &str) -> bool {
+        self.version(name).is_some_and(|version| version.served)
+    }
+
+    pub fn storage(&self) -> &str {
+        self.versions
+            .iter()
+            .find(|version| version.storage)
+            .map_or("", |version| &version.name)
+    }
+
+    /// The storage version if it is served, or else the served version of highest priority.
+    pub fn best_target(&self) -> &str {
+        let served = self.versions.iter().filter(|version| version.served);
+        served
+            .max_by_key(|version| {
+                (
+                    version.storage,
+                    KubeVersion::parse(&version.name).priority(),
+                )
+            })
+            .map_or(self.storage(), |version| &version.name)
+    }
+
+    /// A version that is gone has no schema, and is taken to hold anything.
+    pub fn schema(&self, version: &str) -> &Schema {
+        self.version(version)
+            .map_or(Schema::any(), |version| &version.schema)
+    }
+
+    pub fn api_version(&self, version: &str) -> String {
+        format!("{}/{version}", self.group)
+    }
+
+    /// The version in an entry's `apiVersion`. One of another group stays whole, and so is no
+    /// version of this resource.
+    pub fn version_in<'a>(&self, api_version: &'a str) -> &'a str {
+        api_version
+            .strip_prefix(&self.group)
+            .and_then(|rest| rest.strip_prefix('/'))
+            .unwrap_or(api_version)
+    }
+
+    /// What discovery shows once the server stores the storage version.
+    pub fn storage_hash(&self) -> String {
+        let digest = Sha256::digest(format!("{}/{}/{}", self.group, self.storage(), self.kind));
+        BASE64_STANDARD.encode(&digest[..8])
+    }
+}

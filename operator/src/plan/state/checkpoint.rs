@@ -1,0 +1,86 @@
+//! Saves a sweep's state, so that a restarted operator can go on from it.
+
+use restow_crds::Checkpoint;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::{FirstList, SweepState};
+use crate::plan::{Mode, ObjectName, Options};
+
+/// Raise it when a checkpoint's meaning changes. Old ones are then discarded, which costs one sweep.
+const FORMAT: u32 = 1;
+/// With more held objects than this, a restart begins again.
+const MAX_NAMES: usize = 500;
+
+/// Stands for all that a sweep's progress depends on. What was proved under one fingerprint says
+/// nothing under another.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fingerprint(String);
+
+impl Fingerprint {
+    /// `source` must change whenever objects can have been stored in another version.
+    pub fn new(source: impl Serialize, options: &Options, mode: Mode) -> Self {
+        let Options {
+            retire,
+            managed_fields,
+            allow_loss,
+            force,
+            no_trim: _,
+            settle,
+        } = options;
+        let options = (
+            mode == Mode::Write,
+            retire,
+            managed_fields,
+            allow_loss,
+            force,
+            settle,
+        );
+        let all = serde_json::json!([FORMAT, source, options]);
+        Self(format!("{:x}", Sha256::digest(all.to_string())))
+    }
+}
+
+impl SweepState {
+    /// Goes on from the checkpoint if it has this state's fingerprint.
+    pub fn resumed_from(mut self, saved: Checkpoint) -> Self {
+        if saved.fingerprint != self.fingerprint.0 {
+            return self;
+        }
+        self.is_halted = saved.halted;
+        self.is_settled |= saved.complete;
+        self.first_list = FirstList {
+            next_page: saved.next_page.unwrap_or_default(),
+            last_listed: saved.last_listed.as_deref().map(ObjectName::parse),
+            is_complete: saved.complete,
+            finished: saved.seen,
+            estimated_total: saved.seen,
+        };
+        self.rewritten = saved.rewritten;
+        for name in &saved.held {
+            self.held.hold(ObjectName::parse(name), Vec::new());
+        }
+        for row in saved.converted {
+            self.count_converted(row.manager, row.version, row.entries);
+        }
+        self
+    }
+
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        if self.held.len() > MAX_NAMES {
+            return None;
+        }
+        let first_list = &self.first_list;
+        Some(Checkpoint {
+            fingerprint: self.fingerprint.0.clone(),
+            next_page: Some(first_list.next_page.clone()).filter(|token| !token.is_empty()),
+            last_listed: first_list.last_listed.as_ref().map(ObjectName::to_string),
+            complete: first_list.is_complete,
+            halted: self.is_halted,
+            seen: first_list.finished,
+            rewritten: self.rewritten,
+            held: self.held.names().map(ObjectName::to_string).collect(),
+            converted: self.converted.list().into_iter().take(MAX_NAMES).collect(),
+        })
+    }
+}

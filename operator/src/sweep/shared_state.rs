@@ -1,0 +1,46 @@
+//! A sweep's state, shared by the objects that are worked on at once and by whoever reports.
+
+use std::{
+    cell::{Cell, Ref, RefCell},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::plan::{Event, SweepState};
+
+pub struct SharedState {
+    state: RefCell<SweepState>,
+    progressed_at: Cell<Instant>,
+}
+
+impl SharedState {
+    pub fn new(state: SweepState) -> Self {
+        Self {
+            state: RefCell::new(state),
+            progressed_at: Cell::new(Instant::now()),
+        }
+    }
+
+    /// The result must not be held across an `await`.
+    pub fn read(&self) -> Ref<'_, SweepState> {
+        self.state.borrow()
+    }
+
+    pub fn record(&self, event: Event) {
+        let mut state = self.state.borrow_mut();
+        let before = state.progress();
+        state.record(event);
+        if state.progress() > before {
+            self.renew_patience();
+        }
+    }
+
+    pub fn time_without_progress(&self) -> Duration {
+        self.progressed_at.get().elapsed()
+    }
+
+    pub fn renew_patience(&self) {
+        self.progressed_at.set(Instant::now());
+    }
+}
