@@ -13,6 +13,8 @@ spec:
       labels: {app.kubernetes.io/name: restow}
     spec:
       serviceAccountName: restow
+      # Long enough for a slow rewrite, and for putting back entries that it has damaged.
+      terminationGracePeriodSeconds: 120
       nodeSelector: {kubernetes.io/os: linux}
       topologySpreadConstraints:
         - maxSkew: 1

@@ -9,6 +9,8 @@ metadata: {name: restow}
 rules:
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  # Where no mutating webhook or policy can match a kind, its objects need no dry run.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, mutatingadmissionpolicies], verbs: [list]}
   - {apiGroups: [restow.dev], resources: [migrationpolicies], verbs: [get, list, watch]}
   - {apiGroups: [restow.dev], resources: [storagemigrations], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [restow.dev], resources: [migrationpolicies/status, storagemigrations/status], verbs: [patch]}

@@ -24,6 +24,10 @@ pub fn text() -> Value {
     json!({"type": "string"})
 }
 
+pub fn anything() -> Value {
+    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
 pub fn object(properties: Value) -> Value {
     json!({"type": "object", "properties": properties})
 }

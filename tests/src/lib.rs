@@ -2,7 +2,9 @@
 //!
 //! Helpers panic when their set-up fails, as a test would.
 
+pub mod generated;
 mod kind;
+mod newer_server;
 mod operator;
 mod plane;
 mod proxy;
@@ -14,6 +16,7 @@ mod wait;
 mod webhook;
 
 pub use kind::{Definition, Kind, Owners};
+pub use newer_server::NewerServer;
 pub use operator::{Operator, condition};
 pub use plane::{
     Api, ControlPlane, Exclusive, LateServer, Process, Reply, Request, Setup, User, assets,

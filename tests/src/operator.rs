@@ -137,6 +137,18 @@ impl Kind {
         }
     }
 
+    /// Returns once the operator has begun and finished a round that it was asked for. Whatever it
+    /// was going to do without being asked, it has done by then.
+    #[track_caller]
+    pub fn await_another_round(&self) {
+        let request = self.plane.next_number().to_string();
+        self.annotate("restow.dev/requested-at", Some(&request));
+        eventually(
+            || self.record(),
+            |record| record["lastHandledRequest"] == request,
+        );
+    }
+
     /// The record, once it speaks of the CRD as it is now and its `Ready` condition has this reason.
     #[track_caller]
     pub fn record_when(&self, reason: &str) -> Value {

@@ -13,7 +13,7 @@ use axum_server::Handle;
 use http_body_util::BodyExt;
 
 use crate::{
-    Api, RUNTIME, Request,
+    Api, RUNTIME, Reply, Request,
     plane::{free_port, identity::IDENTITY},
     webhook::serve_tls,
 };
@@ -34,19 +34,43 @@ pub enum Fate {
     Hang,
 }
 
-type Decide = dyn Fn(&Request) -> Fate + Send + Sync;
+enum Decision {
+    Relay(Fate),
+    Answer(Reply),
+}
+
+/// It is given the headers that say what the body is, and what the reply should be.
+type Decide = dyn Fn(&Request, &[(&str, &str)]) -> Decision + Send + Sync;
 /// Values of the `Authorization` header.
 type Revoked = Arc<Mutex<Vec<String>>>;
 
 impl Proxy {
     /// `decide` sees each request before the server does, and may block.
     pub fn to(api: &Api, decide: impl Fn(&Request) -> Fate + Send + Sync + 'static) -> Self {
+        Self::start(
+            api,
+            Arc::new(move |request, _| Decision::Relay(decide(request))),
+        )
+    }
+
+    /// Where `answer` gives a reply, the server does not get the request.
+    pub fn answering(
+        api: &Api,
+        answer: impl Fn(&Request, &[(&str, &str)]) -> Option<Reply> + Send + Sync + 'static,
+    ) -> Self {
+        let decide = move |request: &Request, headers: &[(&str, &str)]| {
+            answer(request, headers).map_or(Decision::Relay(Fate::Forward), Decision::Answer)
+        };
+        Self::start(api, Arc::new(decide))
+    }
+
+    fn start(api: &Api, decide: Arc<Decide>) -> Self {
         let mut config = kube::Config::new(api.url.parse().unwrap());
         (config.root_cert, config.default_retry) = (Some(vec![IDENTITY.der.clone()]), false);
         let client = RUNTIME
             .block_on(async { kube::Client::try_from(config) })
             .unwrap();
-        let decide: Arc<Decide> = Arc::new(decide);
+
         let (revoked, port) = (Revoked::default(), free_port());
         let refused = revoked.clone();
         let handler = async move |request| {
@@ -102,9 +126,23 @@ async fn relay(
         code: 0,
         time: jiff::Timestamp::now(),
     };
-    let fate = tokio::task::spawn_blocking(move || decide(&seen))
-        .await
-        .ok()?;
+    let headers = head.headers.clone();
+    let decision = tokio::task::spawn_blocking(move || {
+        let header = |name| Some((name, headers.get(name)?.to_str().ok()?));
+        decide(
+            &seen,
+            &Vec::from_iter(["content-type", "accept"].into_iter().filter_map(header)),
+        )
+    });
+    let fate = match decision.await.ok()? {
+        Decision::Relay(fate) => fate,
+        Decision::Answer(Reply { code, body }) => {
+            return Response::builder()
+                .status(code)
+                .body(body.to_string().into())
+                .ok();
+        }
+    };
     match fate {
         Fate::Drop => return None,
         Fate::Hang => std::future::pending().await,

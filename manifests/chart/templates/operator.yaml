@@ -13,6 +13,8 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: restow
+      # Long enough for a slow rewrite, and for putting back entries that it has damaged.
+      terminationGracePeriodSeconds: 120
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}

@@ -17,6 +17,8 @@ spec:
     spec:
       serviceAccountName: {{ include "restow-hook.name" . }}
       restartPolicy: Never
+      # Long enough for a slow rewrite, and for putting back entries that it has damaged.
+      terminationGracePeriodSeconds: 120
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}

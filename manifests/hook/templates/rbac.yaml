@@ -22,6 +22,9 @@ rules:
     resources: [customresourcedefinitions/status]
     resourceNames: {{ toJson .Values.crds }}
     verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, mutatingadmissionpolicies]
+    verbs: [list]
   {{- range .Values.crds }}
   {{- $crd := splitn "." 2 . }}
   - {apiGroups: [{{ quote $crd._1 }}], resources: [{{ quote $crd._0 }}], verbs: [get, list, patch]}

@@ -17,8 +17,8 @@ use crate::{
     },
 };
 
-/// A reply with erased entries means that a conversion failed on the way.
-const ERASED_REPLY_TRIES: usize = 3;
+/// A conversion that fails in a write still answers 200, so the client does not retry it.
+const FAILED_PROBE_TRIES: usize = 3;
 
 /// Why work on an object ended early.
 #[derive(Debug)]
@@ -333,10 +333,13 @@ impl<'a> Assessor<'a> {
                         )
                         .await
                     {
-                        Ok(reply) => match ObjectMetadata::parse(&reply)?.entries {
-                            entries if !entries.is_empty() => return Ok(Answer::Entries(entries)),
-                            _ if tries == ERASED_REPLY_TRIES => return Ok(Answer::Unconvertible),
-                            _ => {}
+                        Ok(reply) => match Answer::to_patch(
+                            &object.entries,
+                            ObjectMetadata::parse(&reply)?.entries,
+                            endpoint,
+                        ) {
+                            Answer::Unconvertible if tries < FAILED_PROBE_TRIES => {}
+                            answer => return Ok(answer),
                         },
                         Err(Failure::Invalid(_) | Failure::Denied(_)) => {
                             return Ok(Answer::Invalid);

@@ -13,6 +13,7 @@ use crate::{
 
 const FIRST_PAGE: usize = 10;
 const MAX_PAGE: usize = 500;
+const MAX_EXPIRIES: usize = 3;
 const PAGE_BYTES: usize = 2 << 20;
 
 pub struct Pager<'a> {
@@ -23,6 +24,8 @@ pub struct Pager<'a> {
     /// `None` after the last page.
     token: Option<String>,
     limit: usize,
+    /// How often the list has had to begin again.
+    restarts: usize,
 }
 
 pub struct Page<'a> {
@@ -72,16 +75,23 @@ impl<'a> Pager<'a> {
             views,
             token: Some(token),
             limit: FIRST_PAGE,
+            restarts: 0,
         }
     }
 
     pub async fn next(&mut self) -> Result<Option<Page<'a>>, Failure> {
+        let mut expiries = 0;
         while let Some(token) = self.token.clone() {
             match self.fetch(token).await {
                 Ok(page) => return Ok(Some(page)),
                 // Whatever was created since the list began is stored in the storage version already.
-                Err(Failure::Expired(replacement)) => {
-                    self.token = Some(replacement.unwrap_or_default())
+                Err(Failure::Expired(Some(replacement))) if expiries < MAX_EXPIRIES => {
+                    expiries += 1;
+                    self.token = Some(replacement);
+                }
+                Err(Failure::Expired(None)) if self.restarts < MAX_EXPIRIES => {
+                    self.restarts += 1;
+                    self.token = Some(String::new());
                 }
                 Err(
                     Failure::ConversionRefused

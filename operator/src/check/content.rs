@@ -6,6 +6,7 @@ use super::{Answer, Check, CheckedCrd};
 use crate::{
     assess::{Pager, list_finding},
     cluster::{Detail, Failure, Objects},
+    fields::ValuePath,
     plan::{Comparison, Finding, FindingGroups, Managers, PathList, Upgrade, Version, View},
 };
 
@@ -106,8 +107,7 @@ async fn compare(
 
 fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Finding> {
     let version = || comparison.to.name.clone();
-    let dropped = comparison.lost(&view.content);
-    let (accepted, lost) = (&dropped & allow_loss, &dropped - allow_loss);
+    let (accepted, lost) = ValuePath::partition(comparison.lost(&view.content), allow_loss);
     let findings = [
         PathList::unless_empty(lost).map(|paths| Finding::ReleaseDropsValues {
             version: version(),

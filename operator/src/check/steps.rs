@@ -22,6 +22,7 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
     let due = [
         Reason::RetiringTarget,
         Reason::StillStored,
+        Reason::UnprovenTrim,
         Reason::StillNamed,
         Reason::RemovedVersion,
     ];

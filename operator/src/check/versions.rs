@@ -119,7 +119,10 @@ fn sort_sweep_findings(checked: &CheckedCrd, answer: &mut Answer) {
     let is_overview = matches!(checked.question, CheckQuestion::Overview);
     let is_removed = |row: &ManagerEntries| checked.plan.resource.version(&row.version).is_none();
     let asks_about_removed = answer.managers.iter().any(is_removed);
+    let mut in_doubt = checked.plan.stored.in_doubt(&checked.plan.resource);
+    let asks_about_unproven = is_overview || in_doubt.any(|version| checked.leaves(version));
     let is_problem = |group: &FindingGroup| match group.finding.reason() {
+        Reason::UnprovenTrim => asks_about_unproven,
         Reason::ListFailed => true,
         Reason::RemovedVersion if asks_about_removed => true,
         reason => is_overview && reason.is_breakage(),

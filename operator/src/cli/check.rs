@@ -30,7 +30,7 @@ pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
     let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
         .await?
-        .until(stop_on_signal()?);
+        .until(stop_on_signal(|_| ())?);
     let remove = BTreeSet::from_iter(arguments.remove.iter().cloned());
     let question = match &release {
         Some(release) => CheckQuestion::Release(release),

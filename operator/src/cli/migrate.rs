@@ -28,7 +28,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(8);
 
 pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let stop = stop_on_signal()?;
+    let stop = stop_on_signal(say)?;
     let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
         .await?
         .until(stop.clone());
@@ -99,10 +99,11 @@ async fn prepare(
             force: arguments.force,
             ..arguments.sweep.options()
         };
-        let (crd, _) = cluster
-            .crd(&name)
-            .await
-            .map_err(|failure| explain(cluster, failure))?;
+        let (crd, _) = match cluster.crd(&name).await {
+            // It was there a moment ago, and has no objects now.
+            Err(Failure::Deleted) => continue,
+            read => read.map_err(|failure| explain(cluster, failure))?,
+        };
         if let Some(release) = release {
             let Some(upcoming) = release.crds.get(&name) else {
                 continue;

@@ -89,7 +89,7 @@ fn execute(command: Command) -> Result<Exit, CouldNotRun> {
         match command {
             Command::Check(arguments) => check::check(arguments).await,
             Command::Migrate(arguments) => migrate::migrate(arguments).await,
-            Command::Run(arguments) => run::run(arguments, stop_on_signal()?).await,
+            Command::Run(arguments) => run::run(arguments).await,
             Command::Rbac(arguments) => {
                 Ok(output::write_out(&rbac::role(&arguments)?).map(|()| Exit::Done)?)
             }
@@ -101,7 +101,7 @@ fn execute(command: Command) -> Result<Exit, CouldNotRun> {
 }
 
 /// The first signal drains, and the second stops at once. Neither is seen during a blocking read, so input comes first.
-fn stop_on_signal() -> std::io::Result<CancellationToken> {
+fn stop_on_signal(tell: fn(&str)) -> std::io::Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,
         signal(SignalKind::terminate())?,
@@ -109,14 +109,20 @@ fn stop_on_signal() -> std::io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     let on_signal = stop.clone();
     tokio::spawn(async move {
+        let mut is_first = true;
         loop {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
-            if on_signal.is_cancelled() {
+            if !std::mem::take(&mut is_first) {
+                tell(
+                    "stopped at once. A write that was under way is not checked, and entries that \
+                     were being put back may be missing",
+                );
                 std::process::exit(Exit::Blocked as i32);
             }
+            tell("stopping, once the requests under way have finished");
             on_signal.cancel();
         }
     });

@@ -1,11 +1,17 @@
 //! Progress on standard error: bars on a terminal, plain lines elsewhere.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::say;
-use crate::migration::Snapshot;
+use crate::{
+    migration::Snapshot,
+    plan::{Finding, FindingGroup, Restoration},
+};
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
@@ -16,6 +22,8 @@ pub struct Line {
     bar: ProgressBar,
     /// The last plain line, and when it was printed.
     printed: Option<(String, Instant)>,
+    /// The objects whose damage has been told.
+    damaged: BTreeSet<String>,
 }
 
 impl Progress {
@@ -34,12 +42,41 @@ impl Progress {
             crd: crd.to_owned(),
             bar: self.0.add(bar),
             printed: None,
+            damaged: BTreeSet::new(),
         }
     }
 }
 
 impl Line {
+    /// At once, since a second signal ends restow before its report.
+    fn tell_of_damage(&mut self, snapshot: &Snapshot) {
+        let is_under_way = |group: &&FindingGroup| {
+            matches!(
+                group.finding,
+                Finding::EntriesDamaged {
+                    restoration: Restoration::UnderWay,
+                    ..
+                }
+            )
+        };
+        for object in snapshot
+            .findings
+            .iter()
+            .filter(is_under_way)
+            .flat_map(|group| &group.objects)
+        {
+            if self.damaged.insert(object.clone()) {
+                let line = format!(
+                    "{}: a write damaged the managedFields entries of {object}. Putting them back",
+                    self.crd
+                );
+                self.bar.suspend(|| say(&line));
+            }
+        }
+    }
+
     pub fn show(&mut self, snapshot: &Snapshot) {
+        self.tell_of_damage(snapshot);
         let objects = snapshot.objects;
         let done = objects.total - objects.remaining + objects.blocked;
         let text = match snapshot.waiting_for.as_str() {

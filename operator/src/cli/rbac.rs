@@ -23,6 +23,11 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
         json!({"apiGroups": crds, "resources": ["customresourcedefinitions"], "verbs": ["get", "list"]}),
     ];
     if !arguments.read_only {
+        rules.push(json!({
+            "apiGroups": ["admissionregistration.k8s.io"],
+            "resources": ["mutatingwebhookconfigurations", "mutatingadmissionpolicies"],
+            "verbs": ["list"],
+        }));
         rules.push(json!({"apiGroups": crds, "resources": ["customresourcedefinitions/status"], "verbs": ["patch"]}));
     }
     let role = json!({

@@ -3,20 +3,21 @@
 use std::io::{self, IsTerminal};
 
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
+
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use super::{
     CouldNotRun, Exit,
     args::{Format, RunArgs},
     resolve::connect,
+    stop_on_signal,
 };
 use crate::{
-    controller::{self, Metrics, Settings},
+    controller::{self, Metrics, Settings, Shutdown},
     selection::NamePattern,
 };
 
-pub async fn run(arguments: RunArgs, stop: CancellationToken) -> Result<Exit, CouldNotRun> {
+pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
     for name in &arguments.select.crds {
         NamePattern::parse_full(name.text())?;
     }
@@ -35,6 +36,7 @@ pub async fn run(arguments: RunArgs, stop: CancellationToken) -> Result<Exit, Co
         Format::Json => logs.json().flatten_event(true).init(),
         Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
     }
+    let stop = stop_on_signal(|line| tracing::info!("{line}"))?;
     let metrics = Metrics::new()?;
     let cluster = connect(&arguments.connection, metrics.observer()).await?;
     let listener = TcpListener::bind(arguments.listen).await;
@@ -48,6 +50,10 @@ pub async fn run(arguments: RunArgs, stop: CancellationToken) -> Result<Exit, Co
         rescan: arguments.rescan,
         leader_election: !arguments.no_leader_election,
     };
-    controller::run(cluster, settings, metrics, listener, stop).await;
-    Ok(Exit::Done)
+    Ok(
+        match controller::run(cluster, settings, metrics, listener, stop).await {
+            Shutdown::Clean => Exit::Done,
+            Shutdown::EntriesMissing => Exit::Blocked,
+        },
+    )
 }

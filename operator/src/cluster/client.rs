@@ -150,6 +150,10 @@ impl Cluster {
         }
     }
 
+    pub fn unstoppable(&self) -> Self {
+        self.until(CancellationToken::new())
+    }
+
     /// A wrong address or token is reported at once, not after a minute.
     pub fn first_contact(&self) -> Self {
         Self {
@@ -170,10 +174,19 @@ impl Cluster {
         let mut delays = backoff::with_jitter(FIRST_RETRY, MAX_RETRY);
         let started = Instant::now();
         let mut tries = 0;
+        let mut delay = Duration::ZERO;
         let mut may_have_landed = false;
         loop {
-            self.unless_stopped(self.shared.pace.wait_for_turn())
-                .await?;
+            let turn = async {
+                if !delay.is_zero() {
+                    sleep(delay).await;
+                }
+                self.shared.pace.wait_for_turn().await;
+            };
+            match self.unless_stopped(turn).await {
+                Err(_) if may_have_landed => return Err(Failure::Unconfirmed),
+                turn => turn?,
+            }
             let attempt = self.send_once(verb, request.clone());
             let result = match verb {
                 Verb::Rewrite => attempt.await,
@@ -188,7 +201,7 @@ impl Cluster {
                 Err(failure) => failure,
             };
             tries += 1;
-            let mut delay = delays.next().unwrap_or_default();
+            delay = delays.next().unwrap_or_default();
             match failure {
                 Failure::Throttled(wait) => {
                     delay = delay.max(wait);
@@ -214,7 +227,6 @@ impl Cluster {
                 return Err(failure);
             }
             may_have_landed |= verb == Verb::Rewrite && !matches!(failure, Failure::Throttled(_));
-            self.unless_stopped(sleep(delay)).await?;
         }
     }
 

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use kube::{
+    Resource as _,
     api::{GetParams, ListParams, Patch},
     core::ObjectList,
 };
@@ -10,7 +11,7 @@ use serde_json::json;
 
 use super::{
     Cluster, Failure, Verb,
-    requests::{all_of, metadata_reply, own_patch},
+    requests::{all_of, own_patch},
 };
 use crate::plan::{Crd, CrdHead, ObjectMetadata, Proof};
 
@@ -26,7 +27,10 @@ impl Cluster {
                 all_of::<CrdHead>().get(name, &GetParams::default()),
             )
             .await?;
-        Ok((reply.json()?, reply.date.unwrap_or_else(SystemTime::now)))
+        Ok((
+            Crd::parse(&reply.body)?,
+            reply.date.unwrap_or_else(SystemTime::now),
+        ))
     }
 
     pub async fn crd_head(&self, name: &str) -> Result<CrdHead, Failure> {
@@ -65,16 +69,24 @@ impl Cluster {
         }
     }
 
-    /// Fails with a conflict if the CRD has changed in any way since it was read.
-    pub async fn trim(&self, crd: &Crd, _proof: &Proof) -> Result<(), Failure> {
-        let patch = Patch::Merge(json!({
-            "metadata": {"resourceVersion": crd.resource_version},
+    /// Gives the CRD as it is afterwards. Fails with a conflict if the CRD has changed in any way
+    /// since it was read.
+    ///
+    /// restow ends up owning `status.storedVersions`, which is how the proof is recorded.
+    pub async fn trim(&self, crd: &Crd, _proof: &Proof) -> Result<Crd, Failure> {
+        let body = json!({
+            "apiVersion": CrdHead::api_version(&()),
+            "kind": CrdHead::kind(&()),
+            "metadata": {"name": crd.name, "resourceVersion": crd.resource_version},
             "status": {"storedVersions": [crd.resource.storage()]},
-        }));
+        });
+        // A patch that leaves the list as it is takes no ownership, and an apply does.
+        let (parameters, patch) = match crd.stored.unproven {
+            Some(_) => (own_patch().force(), Patch::Apply(body)),
+            None => (own_patch(), Patch::Merge(body)),
+        };
         let request =
-            all_of::<CrdHead>().patch_subresource("status", &crd.name, &own_patch(), &patch);
-        self.send(Verb::Trim, metadata_reply(request))
-            .await
-            .map(drop)
+            all_of::<CrdHead>().patch_subresource("status", &crd.name, &parameters, &patch);
+        Ok(Crd::parse(&self.send(Verb::Trim, request).await?.body)?)
     }
 }

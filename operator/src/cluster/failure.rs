@@ -43,6 +43,8 @@ pub enum Failure {
     ConversionDown,
     #[error("an object is stored in {0}, which the CRD no longer has")]
     StoredInRemoved(String),
+    #[error("etcd is out of space")]
+    EtcdFull,
     #[error("the server is shedding load")]
     Throttled(Duration),
     #[error("{0}")]
@@ -70,49 +72,12 @@ impl Failure {
     pub(super) fn classify(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
         let status: Status = serde_json::from_slice(body).unwrap_or_default();
         let message = status.message.as_str();
-        let (name, kind, causes) = status
+        let (name, group, kind, causes) = status
             .details
-            .map(|d| (d.name, d.kind, d.causes))
+            .map(|details| (details.name, details.group, details.kind, details.causes))
             .unwrap_or_default();
-        let quoted = |before: &str, quote: char| {
-            Some(
-                message
-                    .split_once(before)?
-                    .1
-                    .split(quote)
-                    .nth(1)?
-                    .to_owned(),
-            )
-        };
-        if let Some(webhook) =
-            quoted("admission webhook ", '"').filter(|_| message.starts_with("admission webhook"))
-        {
-            return Self::Denied(format!("admission webhook {webhook:?}"));
-        }
-        if let Some(policy) = quoted("AdmissionPolicy ", '\'') {
-            return Self::Denied(format!("admission policy {policy:?}"));
-        }
-        if let Some(webhook) = quoted("failed calling webhook ", '"') {
-            return Self::AdmissionDown(format!("admission webhook {webhook:?}"));
-        }
-        if let Some((_, version)) = message.split_once("convert CR from an invalid group/version: ")
-        {
-            return Self::StoredInRemoved(
-                version
-                    .split([' ', ':', ','])
-                    .next()
-                    .unwrap_or(version)
-                    .to_owned(),
-            );
-        }
-        if message.contains("conversion webhook for ") {
-            // A watch cache that cannot fill answers 429 and quotes this cause.
-            let is_down = message.contains("failed: Post \"");
-            return if is_down {
-                Self::ConversionDown
-            } else {
-                Self::ConversionRefused
-            };
+        if let Some(failure) = Self::named_in(message, code) {
+            return failure;
         }
         match code {
             401 => Self::Unauthorized,
@@ -120,7 +85,8 @@ impl Failure {
                 Self::Forbidden(message.to_owned())
             }
             403 => Self::Denied("an admission plugin".to_owned()),
-            404 if kind == "namespaces" => Self::NamespaceGone,
+            // A custom resource can have this plural too.
+            404 if kind == "namespaces" && group.is_empty() => Self::NamespaceGone,
             404 if !name.is_empty() => Self::Deleted,
             404 => Self::PathGone,
             409 => {
@@ -157,6 +123,52 @@ impl Failure {
             502..=504 => Self::Unavailable(format!("the server answered {code}")),
             _ => Self::Internal(code),
         }
+    }
+
+    /// The failures that only the message tells apart. A message can quote values and the names of
+    /// managers, so each is looked for only where the server itself puts it.
+    fn named_in(message: &str, code: u16) -> Option<Self> {
+        let quoted = |text: &str, quote: char| Some(text.split(quote).nth(1)?.to_owned());
+        if let Some(rest) = message.strip_prefix("admission webhook ") {
+            return Some(Self::Denied(format!(
+                "admission webhook {:?}",
+                quoted(rest, '"')?
+            )));
+        }
+        // After the kind and the object's name, which have no spaces.
+        let verdict = message.splitn(3, ' ').nth(2).unwrap_or_default();
+        if let Some(cause) = verdict.strip_prefix("is forbidden: ") {
+            let (kind, rest) = cause.split_once(' ')?;
+            let policy = quoted(rest, '\'')
+                .filter(|_| kind.ends_with("AdmissionPolicy") || kind == "policy")?;
+            return Some(Self::Denied(format!("admission policy {policy:?}")));
+        }
+        if code == 409 || verdict.starts_with("is invalid") {
+            return None;
+        }
+        if let Some((_, rest)) = message.split_once("failed calling webhook ") {
+            return Some(Self::AdmissionDown(format!(
+                "admission webhook {:?}",
+                quoted(rest, '"')?
+            )));
+        }
+        if let Some((_, rest)) = message.split_once("convert CR from an invalid group/version: ") {
+            return Some(Self::StoredInRemoved(
+                rest.split([' ', ':', ',']).next()?.to_owned(),
+            ));
+        }
+        // A watch cache that cannot fill answers 429 and quotes this cause.
+        if message.contains("conversion webhook for ") {
+            let is_down = message.contains("failed: Post \"");
+            return Some(if is_down {
+                Self::ConversionDown
+            } else {
+                Self::ConversionRefused
+            });
+        }
+        message
+            .contains("database space exceeded")
+            .then_some(Self::EtcdFull)
     }
 
     pub fn label(&self) -> &'static str {
@@ -206,6 +218,7 @@ impl Failure {
         let cause = self.to_string();
         match self {
             Self::Forbidden(_) | Self::Unauthorized => Finding::Forbidden { cause },
+            Self::EtcdFull => Finding::EtcdFull,
             _ => Finding::RequestFailed { cause },
         }
     }
@@ -235,6 +248,39 @@ mod tests {
             Failure::classify(404, None, b"404 page not found"),
             Failure::PathGone
         ));
+    }
+
+    #[test]
+    fn a_custom_resource_called_namespaces_is_not_a_namespace() {
+        let details = json!({"name": "a", "group": "example.com", "kind": "namespaces"});
+
+        assert!(matches!(
+            classify(404, json!({"details": details})),
+            Failure::Deleted
+        ));
+    }
+
+    #[test]
+    fn values_and_names_that_sound_like_a_failure_are_not_taken_for_one() {
+        let misleading = [
+            r#"failed calling webhook "a""#,
+            "conversion webhook for it",
+            "ValidatingAdmissionPolicy 'a'",
+            "database space exceeded",
+        ];
+        for text in misleading {
+            let invalid = format!(r#"Widget.g "a" is invalid: spec.note: Invalid value: {text}"#);
+            let conflict = format!("Apply failed with 1 conflict: conflict with {text}");
+
+            assert!(matches!(
+                classify(422, json!({"message": invalid})),
+                Failure::Invalid(_)
+            ));
+            assert!(matches!(
+                classify(409, json!({"message": conflict})),
+                Failure::Conflict(_)
+            ));
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Every request to the API server: deadlines, pacing, retries, and one classifier of the answers.
 
+mod admission;
 pub mod backoff;
 mod client;
 mod crds;

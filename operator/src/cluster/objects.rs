@@ -3,7 +3,7 @@
 use json_patch::{PatchOperation, jsonptr::Pointer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{
-    api::{GetParams, Patch, PatchParams},
+    api::{GetParams, ListParams, Patch, PatchParams, VersionMatch},
     core::Request,
 };
 use serde::Deserialize;
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     fields::patch,
-    plan::{Endpoint, Entry, ObjectMetadata, ObjectName, Resource},
+    plan::{Attempt, Endpoint, ObjectMetadata, ObjectName, Resource, View},
 };
 
 /// A stranger to every object. It only ever sends dry runs.
@@ -44,10 +44,19 @@ pub struct ListedPage {
 }
 
 pub struct RewritePatch<'a> {
-    pub through: &'a str,
-    pub entries: &'a [Entry],
-    pub persistence: Persistence,
-    pub reply: Detail,
+    attempt: &'a Attempt,
+    persistence: Persistence,
+    reply: Detail,
+}
+
+impl<'a> RewritePatch<'a> {
+    pub fn of(attempt: &'a Attempt, persistence: Persistence, reply: Detail) -> Self {
+        Self {
+            attempt,
+            persistence,
+            reply,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -111,6 +120,42 @@ impl Objects<'_> {
         self.send(Verb::Get, request, detail).await
     }
 
+    /// The object at exactly its `resourceVersion`, which etcd keeps for about five minutes.
+    pub async fn get_revision(
+        &self,
+        version: &str,
+        object: &ObjectMetadata,
+    ) -> Result<View, Failure> {
+        let listed: ListedPage = self
+            .cluster
+            .send(Verb::List, self.revision(version, object))
+            .await?
+            .json()?;
+        let item = listed
+            .items
+            .into_iter()
+            .flatten()
+            .next()
+            .ok_or(Failure::Deleted)?;
+        Ok(View::parse(item.get().as_bytes())?)
+    }
+
+    /// The path that [`Self::get_revision`] reads, for a person to use.
+    pub fn path_of_revision(&self, version: &str, object: &ObjectMetadata) -> String {
+        self.revision(version, object)
+            .map(|request| request.uri().to_string())
+            .unwrap_or_default()
+    }
+
+    fn revision(&self, version: &str, object: &ObjectMetadata) -> BuiltRequest {
+        let name = object.name();
+        let parameters = ListParams::default()
+            .fields(&format!("metadata.name={}", name.name))
+            .at(&object.resource_version)
+            .matching(VersionMatch::Exact);
+        self.collection(version, Some(&name)).list(&parameters)
+    }
+
     /// Any patch stores the object anew. This one also replaces its entries, and never carries spec
     /// or status.
     pub async fn rewrite(
@@ -118,11 +163,12 @@ impl Objects<'_> {
         object: &ObjectMetadata,
         patch: RewritePatch<'_>,
     ) -> Result<Vec<u8>, Failure> {
+        let Attempt { through, entries } = patch.attempt;
         // The server ignores an empty list of entries, and clears them for a list of one empty entry.
-        let entries = if patch.entries.is_empty() {
+        let entries = if entries.is_empty() {
             json!([{}])
         } else {
-            json!(patch.entries)
+            json!(entries)
         };
         let body = Patch::Merge(json!({
             "metadata": {"resourceVersion": object.resource_version, "managedFields": entries},
@@ -132,9 +178,9 @@ impl Objects<'_> {
             Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
         };
         let name = object.name();
-        let request =
-            self.collection(patch.through, Some(&name))
-                .patch(&name.name, &parameters, &body);
+        let request = self
+            .collection(through, Some(&name))
+            .patch(&name.name, &parameters, &body);
         self.send(verb, request, patch.reply).await
     }
 

@@ -1,19 +1,20 @@
 //! Requests about restow's own resources, and Events.
 
+use json_patch::jsonptr::Pointer;
 use k8s_openapi::api::events::v1::Event;
 use kube::{
     Resource,
     api::{DeleteParams, Patch, PostParams},
     core::Request,
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
     Cluster, Failure, Verb,
     requests::{all_of, own_patch},
 };
-use crate::plan::ObjectMetadata;
+use crate::fields::patch;
 
 fn manifest<K: Resource<DynamicType = ()>>(name: &str) -> Value {
     json!({"apiVersion": K::api_version(&()), "kind": K::kind(&()), "metadata": {"name": name}})
@@ -23,7 +24,7 @@ impl Cluster {
     pub async fn apply_own<K: Resource<DynamicType = ()>>(
         &self,
         name: &str,
-        owner: Value,
+        owner: &Value,
     ) -> Result<(), Failure> {
         let mut manifest = manifest::<K>(name);
         manifest["metadata"]["ownerReferences"] = json!([owner]);
@@ -32,18 +33,26 @@ impl Cluster {
         self.send(Verb::Report, request).await.map(drop)
     }
 
-    pub async fn apply_status<K: Resource<DynamicType = ()>>(
-        &self,
-        name: &str,
-        status: &impl Serialize,
-    ) -> Result<ObjectMetadata, Failure> {
+    /// Leaves the status exactly as given, and gives the resource as it then is.
+    pub async fn set_status<K>(&self, name: &str, status: &impl Serialize) -> Result<K, Failure>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let status = json!(status);
         let mut manifest = manifest::<K>(name);
-        manifest["status"] = json!(status);
+        manifest["status"] = status.clone();
         let apply = Patch::Apply(manifest);
         let request = all_of::<K>().patch_subresource("status", name, &own_patch().force(), &apply);
-        Ok(ObjectMetadata::parse(
-            &self.send(Verb::Report, request).await?.body,
-        )?)
+        match self.send(Verb::Report, request).await {
+            Ok(reply) if reply.json::<Value>()?["status"] == status => return reply.json(),
+            // An apply leaves what others have added, and fails on a status that breaks the schema.
+            Ok(_) | Err(Failure::Internal(_) | Failure::Invalid(_)) => {}
+            Err(failure) => return Err(failure),
+        }
+        let replace = patch::add(Pointer::from_static("/status"), status);
+        let replace = Patch::<()>::Json(json_patch::Patch(vec![replace]));
+        let request = all_of::<K>().patch_subresource("status", name, &own_patch(), &replace);
+        self.send(Verb::Report, request).await?.json()
     }
 
     pub async fn delete_own<K: Resource<DynamicType = ()>>(

@@ -10,7 +10,8 @@ pub struct Assignment {
     pub instruction: Instruction,
     /// The values of the request annotations that concern this CRD.
     pub request: String,
-    pub has_record: bool,
+    /// The migrator built into Kubernetes is at work.
+    pub storage_migrating: bool,
 }
 
 impl Assignment {
@@ -19,5 +20,13 @@ impl Assignment {
         self.uid != earlier.uid
             || self.generation > earlier.generation
             || self.instruction != earlier.instruction
+    }
+
+    /// Whether it calls for another round.
+    pub fn is_news_since(&self, earlier: &Self) -> bool {
+        self.supersedes(earlier)
+            || self.request != earlier.request
+            || self.stored_versions != earlier.stored_versions
+            || self.storage_migrating != earlier.storage_migrating
     }
 }

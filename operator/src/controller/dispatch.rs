@@ -26,43 +26,50 @@ use kube::{
         watcher,
     },
 };
-use restow_crds::{MigrationPolicy, MigrationPolicyStatus, StorageMigration};
+use restow_crds::MigrationPolicyStatus;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::{
     sync::watch,
     task::{JoinHandle, spawn_local},
-    time::{sleep, timeout},
+    time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, REQUEST_ANNOTATION,
     assignment::Assignment,
+    context::{Context, Shutdown},
     policies::{Policy, instruction},
     status::policy_status,
+    watched::{self, WatchedPolicy, WatchedRecord},
     worker::Worker,
 };
 use crate::{cluster::Cluster, plan::CrdHead};
 
-/// How long the workers get to finish once a term has ended.
-pub const DRAIN: Duration = Duration::from_millis(4500);
+const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
 const POLICY_RETRY: Duration = Duration::from_secs(10);
 
 pub struct Dispatcher {
     context: Rc<Context>,
     crds: Store<CrdHead>,
-    policies: Store<MigrationPolicy>,
-    migrations: Store<StorageMigration>,
+    policies: Store<WatchedPolicy>,
+    records: Store<WatchedRecord>,
     changes: LocalBoxStream<'static, Vec<()>>,
     ready: Arc<AtomicBool>,
 }
 
 /// What lasts for one time as the leader.
 struct Term {
-    workers: BTreeMap<String, (watch::Sender<Option<Assignment>>, JoinHandle<()>)>,
+    workers: BTreeMap<String, WorkerHandle>,
     /// The policies whose status is out of date.
     policy_statuses: watch::Sender<BTreeMap<String, MigrationPolicyStatus>>,
     end: CancellationToken,
+}
+
+struct WorkerHandle {
+    assignment: watch::Sender<Option<Assignment>>,
+    record: watch::Sender<Option<Arc<WatchedRecord>>>,
+    task: JoinHandle<()>,
 }
 
 fn is_synced<K: Resource<DynamicType = ()> + Clone>(store: &Store<K>) -> bool {
@@ -102,17 +109,15 @@ impl Dispatcher {
         let (crds, crd_events) = watch_all(cluster, |crd: &mut CrdHead| {
             *crd = std::mem::take(crd).slimmed()
         });
-        let (policies, policy_events) = watch_all(cluster, |_: &mut MigrationPolicy| ());
-        let (migrations, migration_events) = watch_all(cluster, |record: &mut StorageMigration| {
-            record.managed_fields_mut().clear()
-        });
+        let (policies, policy_events) = watch_all(cluster, |_: &mut WatchedPolicy| ());
+        let (records, record_events) = watch_all(cluster, watched::slim);
         let changes =
-            stream::select_all([crd_events, policy_events, migration_events]).ready_chunks(1000);
+            stream::select_all([crd_events, policy_events, record_events]).ready_chunks(1000);
         Self {
             context,
             crds,
             policies,
-            migrations,
+            records,
             changes: changes.boxed_local(),
             ready,
         }
@@ -121,7 +126,7 @@ impl Dispatcher {
     async fn next_change(&mut self) {
         self.changes.next().await;
         let is_ready =
-            is_synced(&self.crds) && is_synced(&self.policies) && is_synced(&self.migrations);
+            is_synced(&self.crds) && is_synced(&self.policies) && is_synced(&self.records);
         self.ready.store(is_ready, Ordering::Relaxed);
     }
 
@@ -135,6 +140,7 @@ impl Dispatcher {
     /// Returns once `end` is cancelled and every worker is gone, and its series with it.
     pub async fn lead(&mut self, end: CancellationToken) {
         self.context.metrics.leader.set(1);
+        self.context.shutdown.set(Shutdown::Clean);
         let (policy_statuses, outdated) = watch::channel(BTreeMap::new());
         spawn_local(write_policy_statuses(
             self.context.cluster.until(end.clone()),
@@ -152,12 +158,8 @@ impl Dispatcher {
             }
             term.end.run_until_cancelled(self.next_change()).await;
         }
-        let _ = timeout(
-            DRAIN,
-            join_all(term.workers.values_mut().map(|(_, task)| task)),
-        )
-        .await;
-        term.workers.values().for_each(|(_, task)| task.abort());
+        // None is aborted, since it may be putting entries back.
+        join_all(term.workers.values_mut().map(|worker| &mut worker.task)).await;
         self.context.metrics.leader.set(0);
     }
 
@@ -173,7 +175,7 @@ impl Dispatcher {
         crds.sort_by(|a, b| a.name().cmp(b.name()));
 
         for crd in &crds {
-            let record = self.migrations.get(&ObjectRef::new(crd.name()));
+            let record = self.records.get(&ObjectRef::new(crd.name()));
             let matching = resources
                 .iter()
                 .zip(&policies)
@@ -191,30 +193,36 @@ impl Dispatcher {
                     requests.filter_map(|all| all.get(REQUEST_ANNOTATION).cloned()),
                 )
                 .join(","),
-                has_record: record.is_some(),
+                storage_migrating: crd.has_condition("StorageMigrating"),
             };
             match term
                 .workers
                 .get(crd.name())
-                .filter(|(_, task)| !task.is_finished())
+                .filter(|worker| !worker.task.is_finished())
             {
-                Some((sender, _)) => send_if_new(sender, Some(assignment)),
+                Some(worker) => worker.update(assignment, record),
                 None => {
-                    let (sender, receiver) = watch::channel(Some(assignment));
-                    let worker = Worker::new(self.context.clone(), crd.name(), record.as_deref());
+                    let (assignment, assignments) = watch::channel(Some(assignment));
+                    let (record, record_updates) = watch::channel(record);
+                    let worker = Worker::new(self.context.clone(), crd.name(), record_updates);
+                    let task = spawn_local(worker.run(assignments, term.end.clone()));
                     term.workers.insert(
                         crd.name().to_owned(),
-                        (sender, spawn_local(worker.run(receiver, term.end.clone()))),
+                        WorkerHandle {
+                            assignment,
+                            record,
+                            task,
+                        },
                     );
                 }
             }
         }
         let names: BTreeSet<_> = crds.iter().map(|crd| crd.name()).collect();
-        term.workers.retain(|name, (sender, task)| {
+        term.workers.retain(|name, worker| {
             if !names.contains(name.as_str()) {
-                send_if_new(sender, None);
+                send_if_new(&worker.assignment, None);
             }
-            !task.is_finished()
+            !worker.task.is_finished()
         });
 
         let statuses = resources
@@ -222,10 +230,22 @@ impl Dispatcher {
             .zip(&policies)
             .filter_map(|(resource, policy)| {
                 let status = policy_status(resource, policy, &policies, &crds);
-                (resource.status.as_ref() != Some(&status)).then(|| (policy.name.clone(), status))
+                (resource.status != json!(status)).then(|| (policy.name.clone(), status))
             });
         let statuses = statuses.collect();
         send_if_new(&term.policy_statuses, statuses);
+    }
+}
+
+impl WorkerHandle {
+    fn update(&self, assignment: Assignment, record: Option<Arc<WatchedRecord>>) {
+        send_if_new(&self.assignment, Some(assignment));
+        // The store makes a new value for each event.
+        let is_same =
+            self.record.borrow().as_ref().map(Arc::as_ptr) == record.as_ref().map(Arc::as_ptr);
+        if !is_same {
+            self.record.send_replace(record);
+        }
     }
 }
 
@@ -241,20 +261,19 @@ async fn write_policy_statuses(
 ) {
     while outdated.changed().await.is_ok() {
         let statuses = outdated.borrow_and_update().clone();
+        let mut has_failed = false;
         for (name, status) in statuses {
-            if let Err(failure) = cluster
-                .apply_status::<MigrationPolicy>(&name, &status)
-                .await
-            {
+            if let Err(failure) = cluster.set_status::<WatchedPolicy>(&name, &status).await {
                 tracing::warn!(
                     policy = name,
                     error = failure.to_string(),
                     "cannot write a policy's status"
                 );
-                sleep(POLICY_RETRY).await;
-                outdated.mark_changed();
-                break;
+                has_failed = true;
             }
+        }
+        if has_failed && cluster.unless_stopped(sleep(POLICY_RETRY)).await.is_ok() {
+            outdated.mark_changed();
         }
     }
 }

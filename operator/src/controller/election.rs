@@ -12,16 +12,15 @@ use k8s_openapi::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::dispatch::DRAIN;
 use crate::cluster::{Cluster, Failure};
 
 const LEASE: Duration = Duration::from_secs(15);
-/// A leader that has not renewed for this long ends its term.
+/// A leader that has not renewed for this long starts no more rewrites. Those under way finish: they
+/// are guarded by a `resourceVersion`, so they do no harm beside a successor.
 const GIVE_UP: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ATTEMPT: Duration = Duration::from_secs(3);
-const _: () = assert!(GIVE_UP.as_millis() + DRAIN.as_millis() < LEASE.as_millis());
 
 pub struct Election {
     cluster: Cluster,

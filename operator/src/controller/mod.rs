@@ -1,49 +1,34 @@
 //! The operator: CRDs and policies in; status, events and metrics out.
 
 mod assignment;
+mod context;
 mod dispatch;
 mod election;
 mod metrics;
 mod policies;
+mod publisher;
 mod record;
 mod retry;
 mod serve;
 mod status;
 mod summary;
+mod watched;
 mod worker;
 
 use std::{
+    cell::Cell,
     future::pending,
     rc::Rc,
     sync::{Arc, atomic::AtomicBool},
-    time::Duration,
 };
 
 pub use metrics::Metrics;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::{dispatch::Dispatcher, election::Election};
-use crate::{cluster::Cluster, migration::StartLimiter, plan::Options, selection::Selection};
-
-const PAUSED_ANNOTATION: &str = "restow.dev/paused";
-const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
-
-pub struct Settings {
-    /// The CRDs that the arguments select, which get `options` unless a policy matches.
-    pub selection: Option<Selection>,
-    pub options: Options,
-    pub concurrency: usize,
-    pub rescan: Duration,
-    pub leader_election: bool,
-}
-
-struct Context {
-    cluster: Cluster,
-    settings: Settings,
-    metrics: Metrics,
-    limiter: StartLimiter,
-}
+use self::{context::Context, dispatch::Dispatcher, election::Election};
+pub use self::{context::Shutdown, policies::Settings};
+use crate::{cluster::Cluster, migration::StartLimiter};
 
 /// Returns once `stop` is cancelled and the rewrites under way have finished.
 pub async fn run(
@@ -52,21 +37,20 @@ pub async fn run(
     metrics: Metrics,
     listener: TcpListener,
     stop: CancellationToken,
-) {
+) -> Shutdown {
     let ready = Arc::new(AtomicBool::new(false));
     tokio::spawn(serve::serve(listener, metrics.registry(), ready.clone()));
     let mut election = settings
         .leader_election
         .then(|| Election::new(cluster.clone()));
-    let mut dispatcher = Dispatcher::new(
-        Rc::new(Context {
-            cluster,
-            settings,
-            metrics,
-            limiter: StartLimiter::new(),
-        }),
-        ready,
-    );
+    let context = Rc::new(Context {
+        cluster,
+        settings,
+        metrics,
+        limiter: StartLimiter::new(),
+        shutdown: Cell::new(Shutdown::Clean),
+    });
+    let mut dispatcher = Dispatcher::new(context.clone(), ready);
     while !stop.is_cancelled() {
         let term = stop.child_token();
         let Some(election) = &mut election else {
@@ -94,4 +78,5 @@ pub async fn run(
         election.resign().await;
     }
     tracing::info!("stopped");
+    context.shutdown.get()
 }

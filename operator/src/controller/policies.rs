@@ -1,15 +1,28 @@
 //! What the policies and the arguments say to do with each CRD.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use kube::{ResourceExt, core::Selector};
-use restow_crds::MigrationPolicy;
+use restow_crds::{CrdSelection, MigrationPolicySpec};
+use serde::Deserialize;
 
-use super::{PAUSED_ANNOTATION, Settings};
+use super::watched::WatchedPolicy;
 use crate::{
     plan::{CrdHead, Finding, Options, parse_duration},
     selection::{NamePattern, Selection},
 };
+
+const PAUSED_ANNOTATION: &str = "restow.dev/paused";
+
+/// What the operator's arguments say.
+pub struct Settings {
+    /// The CRDs that the arguments select, which get `options` unless a policy matches.
+    pub selection: Option<Selection>,
+    pub options: Options,
+    pub concurrency: usize,
+    pub rescan: Duration,
+    pub leader_election: bool,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Instruction {
@@ -25,19 +38,18 @@ pub struct Policy {
     /// What can be read of it. A broken policy stalls those CRDs, and does not hand them back to the arguments.
     selection: Option<Selection>,
     pub options: Result<Options, String>,
-    suspend: bool,
+    pub suspend: bool,
 }
 
 impl Policy {
-    pub fn read(policy: &MigrationPolicy, settings: &Settings) -> Self {
-        let spec = &policy.spec;
-        let names: Vec<_> = spec
-            .crds
+    pub fn read(policy: &WatchedPolicy, settings: &Settings) -> Self {
+        let crds = CrdSelection::deserialize(&policy.spec["crds"]).unwrap_or_default();
+        let names: Vec<_> = crds
             .names
             .iter()
             .map(|name| NamePattern::parse_full(name))
             .collect();
-        let selector = Selector::try_from(spec.crds.selector.clone().unwrap_or_default());
+        let selector = Selector::try_from(crds.selector.clone().unwrap_or_default());
         let selector = selector.map_err(|error| format!("selector: {error}"));
         let selection = Selection {
             names: names.iter().flatten().cloned().collect(),
@@ -46,6 +58,8 @@ impl Policy {
         let selection =
             Some(selection).filter(|it| !it.names.is_empty() || !it.selector.selects_all());
         let options = || {
+            let spec = MigrationPolicySpec::deserialize(&policy.spec)
+                .map_err(|error| format!("spec: {error}"))?;
             names.into_iter().collect::<Result<Vec<_>, _>>()?;
             selector?;
             selection.as_ref().ok_or("crds is empty")?;
@@ -68,7 +82,7 @@ impl Policy {
             name: policy.name_any(),
             options: options(),
             selection,
-            suspend: spec.suspend,
+            suspend: policy.spec["suspend"] == true,
         }
     }
 

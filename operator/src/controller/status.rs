@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use restow_crds::{MigrationPolicy, MigrationPolicyStatus, Report};
+use restow_crds::{MigrationPolicyStatus, Report};
+use serde::Deserialize;
 
 use super::{
     policies::Policy,
     summary::{CrdState, Summary, shortened},
+    watched::WatchedPolicy,
 };
 use crate::plan::{CrdHead, Reason};
 
@@ -35,7 +37,7 @@ pub fn bounded(mut report: Report) -> Report {
 }
 
 pub fn policy_status(
-    resource: &MigrationPolicy,
+    resource: &WatchedPolicy,
     policy: &Policy,
     all: &[Policy],
     crds: &[Arc<CrdHead>],
@@ -56,7 +58,7 @@ pub fn policy_status(
                 Vec::from_iter(rivals).join(" and ")
             ),
         ),
-        Ok(_) if resource.spec.suspend => {
+        Ok(_) if policy.suspend => {
             Summary::new(CrdState::Suspended, "Suspended", "The policy is suspended.")
         }
         Ok(_) => Summary::new(
@@ -65,13 +67,10 @@ pub fn policy_status(
             format!("Matching CRDs: {}.", matched.len()),
         ),
     };
-    let previous = resource
-        .status
-        .as_ref()
-        .map_or(&[][..], |status| &status.conditions);
+    let previous = MigrationPolicyStatus::deserialize(&resource.status).unwrap_or_default();
     MigrationPolicyStatus {
         observed_generation: resource.metadata.generation,
-        conditions: summary.conditions(previous, resource.metadata.generation),
+        conditions: summary.conditions(&previous.conditions, resource.metadata.generation),
         matched_count: matched.len() as i64,
         matched: matched
             .iter()

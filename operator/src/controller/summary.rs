@@ -7,7 +7,7 @@ use restow_crds::{State, VersionReport};
 use super::policies::Instruction;
 use crate::{
     migration::Snapshot,
-    plan::{Actor, FindingGroup, Wording},
+    plan::{Actor, FindingGroup, Severity, Wording},
 };
 
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -50,6 +50,7 @@ impl Summary {
     pub fn of(snapshot: &Snapshot, instruction: &Instruction, wording: &Wording) -> Self {
         let of_group = |group| Self::of_group(group, wording);
         let broken = snapshot.breakage().next();
+        let is_damage = |group: &&FindingGroup| group.finding.severity() == Severity::Damage;
         match (instruction, snapshot.state) {
             (Instruction::Stalled(finding), _) => Self::of_group(&finding.clone().into(), wording),
             (Instruction::NotSelected, _) | (_, State::Done) if let Some(broken) = broken => {
@@ -72,6 +73,9 @@ impl Summary {
                 "NotSelected",
                 "No policy or argument selects this CRD, so restow only reports.",
             ),
+            (_, State::Sweeping) if let Some(damage) = snapshot.blockers().find(is_damage) => {
+                of_group(damage)
+            }
             (_, State::Settling) => Self::new(
                 CrdState::Settling,
                 "Settling",

@@ -3,19 +3,19 @@
 use std::{future::pending, rc::Rc, time::Duration};
 
 use futures::future::join;
-use restow_crds::StorageMigration;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context,
     assignment::Assignment,
+    context::{Context, Shutdown},
     policies::Instruction,
-    record::Record,
+    publisher::Publisher,
     retry::{FIRST_RETRY, MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
+    watched::RecordUpdates,
 };
 use crate::{
     cluster::{Failure, backoff},
@@ -32,15 +32,15 @@ type Assignments = watch::Receiver<Option<Assignment>>;
 pub struct Worker {
     context: Rc<Context>,
     crd: String,
-    record: Record,
-    /// Kept through a suspension, so that the sweep goes on where it stopped.
+    publisher: Publisher,
+    /// Kept through a suspension, so that it goes on where it stopped.
     writing: Option<Migration>,
 }
 
 impl Worker {
-    pub fn new(context: Rc<Context>, crd: &str, existing: Option<&StorageMigration>) -> Self {
+    pub fn new(context: Rc<Context>, crd: &str, record: RecordUpdates) -> Self {
         Self {
-            record: Record::new(context.clone(), crd, existing),
+            publisher: Publisher::new(context.clone(), crd, record),
             context,
             crd: crd.to_owned(),
             writing: None,
@@ -53,7 +53,7 @@ impl Worker {
         while !stop.is_cancelled() {
             let Some(mut assignment) = assignments.borrow_and_update().clone() else {
                 self.writing = None;
-                self.record.delete().await;
+                self.publisher.crd_deleted().await;
                 // A CRD of the same name may have been made meanwhile.
                 if assignments.borrow().is_some() {
                     continue;
@@ -61,7 +61,8 @@ impl Worker {
                     return;
                 }
             };
-            if !assignment.request.is_empty() && self.record.handled_request() != assignment.request
+            if !assignment.request.is_empty()
+                && self.publisher.handled_request() != assignment.request
             {
                 scope = RoundScope::Requested;
             }
@@ -72,54 +73,71 @@ impl Worker {
             let result = self
                 .round(&assignment, scope, assignments.clone(), &stop)
                 .await;
-            let retry_within = match &result {
-                Ok(snapshot) => {
-                    assignment.generation = snapshot.crd_generation;
-                    assignment.stored_versions = snapshot.stored_versions.clone();
-                    retry_limit(snapshot, &assignment.instruction)
-                        .or((!self.record.is_saved()).then_some(MAX_PASSING_RETRY))
+            if let Ok(snapshot) = &result {
+                // Its own trim is no news.
+                assignment.generation = snapshot.crd_generation;
+                assignment
+                    .stored_versions
+                    .clone_from(&snapshot.stored_versions);
+                if stop.is_cancelled() && snapshot.has_missing_entries() {
+                    self.context.shutdown.set(Shutdown::EntriesMissing);
                 }
-                Err(Failure::Stopped) => Some(Duration::ZERO),
-                Err(failure) => {
-                    tracing::warn!(
-                        crd = self.crd,
-                        error = failure.to_string(),
-                        "cannot read the CRD"
-                    );
-                    Some(MAX_PASSING_RETRY)
-                }
-            };
+            }
             let pause = pauses.next().unwrap_or(MAX_RETRY);
-            let retry_at = retry_within.map(|limit| Instant::now() + pause.min(limit));
+            let retry_at = self
+                .retry_within(&result, &assignment)
+                .map(|limit| Instant::now() + pause.min(limit));
             scope = tokio::select! {
                 biased;
                 () = stop.cancelled() => return,
-                () = self.news(&mut assignments, &assignment) => RoundScope::Rescan,
+                () = news(&mut assignments, &assignment) => RoundScope::Rescan,
+                () = self.publisher.record.undo_edits() => RoundScope::Rescan,
                 () = sleep_until(rescan_at) => RoundScope::Rescan,
                 () = sleep_until(retry_at.unwrap_or(rescan_at)) => RoundScope::Retry,
             };
         }
     }
 
-    /// Waits for a change that the last round did not see. Its own trim and record are no news.
-    async fn news(&mut self, assignments: &mut Assignments, seen: &Assignment) {
-        let mut had_record = seen.has_record;
-        while assignments.changed().await.is_ok() {
-            let Some(now) = assignments.borrow_and_update().clone() else {
-                return;
-            };
-            if had_record && !now.has_record {
-                return self.record.forget();
+    fn retry_within(
+        &self,
+        result: &Result<Snapshot, Failure>,
+        assignment: &Assignment,
+    ) -> Option<Duration> {
+        match result {
+            Ok(snapshot) => {
+                let to_save = (!self.publisher.record.is_saved()).then_some(MAX_PASSING_RETRY);
+                retry_limit(snapshot, &assignment.instruction).or(to_save)
             }
-            had_record = now.has_record;
-            if now.supersedes(seen)
-                || now.request != seen.request
-                || now.stored_versions != seen.stored_versions
-            {
-                return;
+            Err(Failure::Stopped) => Some(Duration::ZERO),
+            Err(failure) => {
+                tracing::warn!(
+                    crd = self.crd,
+                    error = failure.to_string(),
+                    "cannot read the CRD"
+                );
+                Some(MAX_PASSING_RETRY)
             }
         }
-        pending().await
+    }
+
+    fn job(&self, instruction: &Instruction) -> Job {
+        let (options, mode) = match instruction {
+            Instruction::Migrate(options) => (options.clone(), Mode::Write),
+            Instruction::Suspended(options, _) => (options.clone(), Mode::Observe),
+            Instruction::NotSelected | Instruction::Stalled(_) => {
+                (Options::default(), Mode::Observe)
+            }
+        };
+        let concurrency = self.context.settings.concurrency;
+        Job {
+            crd: self.crd.clone(),
+            options,
+            sweep: SweepSettings {
+                mode,
+                concurrency,
+                backup: None,
+            },
+        }
     }
 
     async fn round(
@@ -129,64 +147,47 @@ impl Worker {
         mut assignments: Assignments,
         stop: &CancellationToken,
     ) -> Result<Snapshot, Failure> {
+        let job = self.job(&assignment.instruction);
         let Self {
             context,
-            crd,
-            record,
+            publisher,
             writing,
+            ..
         } = self;
-        record.begin(assignment).await;
-        let job = |options: Options, mode| Job {
-            crd: crd.clone(),
-            options,
-            sweep: SweepSettings {
-                mode,
-                concurrency: context.settings.concurrency,
-                backup: None,
-            },
-        };
+        publisher.round_started(assignment).await;
         let mut observing;
-        let sweep = match &assignment.instruction {
-            Instruction::Migrate(options) => {
-                let job = job(options.clone(), Mode::Write);
-                writing.take_if(|sweep| *sweep.job() != job);
-                writing.get_or_insert_with(|| Migration::new(job, record.checkpoint()))
-            }
-            instruction => {
-                let options = if let Instruction::Suspended(options, _) = instruction {
-                    options.clone()
-                } else {
-                    Options::default()
-                };
-                observing = Migration::new(job(options, Mode::Observe), None);
-                &mut observing
-            }
+        let migration = if job.sweep.mode == Mode::Write {
+            writing.take_if(|migration| *migration.job() != job);
+            writing
+                .get_or_insert_with(|| Migration::new(job, publisher.checkpoint(&assignment.uid)))
+        } else {
+            observing = Migration::new(job, None);
+            &mut observing
         };
 
-        let (stop, finished) = (stop.child_token(), CancellationToken::new());
+        let cluster = context.cluster.until(stop.child_token());
+        let finished = CancellationToken::new();
         let (progress, mut updates) = watch::channel(None);
         let work = async {
             let _finished = finished.clone().drop_guard();
-            let interrupt = async {
-                let _ = assignments
-                    .wait_for(|now| now.as_ref().is_none_or(|now| now.supersedes(assignment)))
-                    .await;
-                stop.cancel();
+            let stop_if_superseded = async {
+                let is_over = |now: &Option<Assignment>| {
+                    now.as_ref().is_none_or(|now| now.supersedes(assignment))
+                };
+                let _ = assignments.wait_for(is_over).await;
+                cluster.stop().cancel();
                 pending().await
             };
             let round = async || {
-                let (started, publish) = (Instant::now(), |snapshot| {
-                    drop(progress.send_replace(Some(snapshot)))
-                });
-                let result = sweep
-                    .round(&context.cluster.until(stop.clone()), scope, &publish)
-                    .await;
+                let started = Instant::now();
+                let show = |snapshot| drop(progress.send_replace(Some(snapshot)));
+                let result = migration.round(&cluster, scope, &show).await;
                 context.metrics.round_took(started.elapsed());
                 result
             };
             tokio::select! {
                 biased;
-                never = interrupt => never,
+                never = stop_if_superseded => never,
                 result = context.limiter.run(round) => result,
             }
         };
@@ -198,15 +199,30 @@ impl Worker {
             {
                 let snapshot: Option<Snapshot> = updates.borrow_and_update().clone();
                 if let Some(snapshot) = snapshot {
-                    record.progress(assignment, snapshot).await;
+                    publisher.progress(assignment, snapshot).await;
                 }
-                finished.run_until_cancelled(sleep(STATUS_EVERY)).await;
+                let pause = timeout(STATUS_EVERY, publisher.record.undo_edits());
+                finished.run_until_cancelled(pause).await;
             }
         };
         let (result, ()) = join(work, report).await;
         if let Ok(snapshot) = &result {
-            record.finish(assignment, snapshot.clone()).await;
+            publisher.round_finished(assignment, snapshot.clone()).await;
         }
         result
     }
+}
+
+/// Waits for a change that the last round did not see.
+async fn news(assignments: &mut Assignments, seen: &Assignment) {
+    while assignments.changed().await.is_ok() {
+        if assignments
+            .borrow_and_update()
+            .as_ref()
+            .is_none_or(|now| now.is_news_since(seen))
+        {
+            return;
+        }
+    }
+    pending().await
 }

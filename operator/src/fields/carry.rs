@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{
-    FieldSet, Path, Schema, Step, display_path,
+    FieldSet, Path, Schema, Step, display_path_between,
     schema::{ListKind, Shape},
 };
 
@@ -67,7 +67,7 @@ impl<'a> Carry<'a> {
             path.push(step.clone());
             match node.to.child(step) {
                 None => {
-                    dropped.insert(display_path(path, self.from.unwrap_or(self.to)));
+                    dropped.insert(self.display(path));
                 }
                 Some(to) => {
                     let value = node
@@ -80,13 +80,17 @@ impl<'a> Carry<'a> {
                     } else if let Some(step) = self.rekey(step, node.to, value)? {
                         carried.graft(&[step], &below);
                     } else {
-                        dropped.insert(display_path(path, self.from.unwrap_or(self.to)));
+                        dropped.insert(self.display(path));
                     }
                 }
             }
             path.pop();
         }
         Ok(carried)
+    }
+
+    fn display(&self, path: &[Step]) -> String {
+        display_path_between(path, self.from.unwrap_or(Schema::any()), self.to)
     }
 
     fn rekey(
@@ -312,7 +316,7 @@ mod tests {
             carried,
             in_spec(json!({"f:ports": {r#"k:{"name":"web"}"#: {".": {}, "f:name": {}}}}))
         );
-        assert_eq!(dropped, ["spec.ports[].port"]);
+        assert_eq!(dropped, ["spec.ports[].*"]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! How one version's schema differs from another's, field by field name.
 
 use super::{
-    Path, Schema, Step, display_path,
+    Path, Schema, Step, display_path_between,
     schema::{ListKind, Shape},
 };
 
@@ -20,16 +20,22 @@ pub struct Difference {
 #[derive(Debug, PartialEq)]
 pub struct Gap {
     pub path: String,
-    /// Set where an object can hold the value though no entry names it: inside an atomic list or map,
-    /// or by default. Any entry that names this path, or one below it, may hide the value.
-    pub hidden_in: Option<String>,
+    /// Set where an object can hold the value though no entry names it.
+    pub hiding: Option<Hiding>,
     pub is_defaulted: bool,
+}
+
+/// Each holds a parent of the gap. Any entry that names it, or a path below it, may hide a value.
+#[derive(Debug, PartialEq)]
+pub enum Hiding {
+    InAtomic(String),
+    AsDefault(String),
 }
 
 impl Difference {
     pub fn between(from: &Schema, to: &Schema) -> Self {
         let mut walk = Walk {
-            root: from,
+            roots: (from, to),
             path: Vec::new(),
             found: Self::default(),
         };
@@ -39,7 +45,7 @@ impl Difference {
 }
 
 struct Walk<'a> {
-    root: &'a Schema,
+    roots: (&'a Schema, &'a Schema),
     path: Path,
     found: Difference,
 }
@@ -54,12 +60,18 @@ impl Walk<'_> {
         self.found.gains_defaults |= to.default.is_some() && from.default.is_none();
         self.found.regrouped |= grouping(from) != grouping(to);
         if !fits(from, to) {
-            self.found.retyped.push(display_path(&self.path, self.root));
+            self.found.retyped.push(self.display(self.path.len()));
         }
-        if let (Some(old), Shape::List { .. }, _) | (Some(old), _, Shape::List { .. }) =
-            (from.items(), &from.shape, &to.shape)
-        {
-            self.descend(Step::Index(0), old, to.items(), atomic);
+        let is_list = |schema: &Schema| matches!(schema.shape, Shape::List { .. });
+        if from.shape == Shape::Any && to.shape == Shape::Undescribed {
+            let list = self.path.len();
+            self.path.push(Step::Index(0));
+            self.descend(Step::field("*"), from, None, atomic.or(Some(list)));
+            self.path.pop();
+        } else if let Some(old) = from.items().filter(|_| is_list(from) || is_list(to)) {
+            // A list in free-form content is owned as a whole.
+            let free_form = (from.shape == Shape::Any).then_some(self.path.len());
+            self.descend(Step::Index(0), old, to.items(), atomic.or(free_form));
         }
         for (name, old) in declared(from) {
             self.descend(Step::field(name), old, to.field(name), atomic);
@@ -82,16 +94,26 @@ impl Walk<'_> {
         match to {
             Some(to) => self.compare(from, to, atomic),
             None => {
-                let hidden_in = atomic.or(from.default.as_ref().map(|_| parent));
+                let hiding = match atomic {
+                    Some(length) => Some(Hiding::InAtomic(self.display(length))),
+                    None => from
+                        .default
+                        .as_ref()
+                        .map(|_| Hiding::AsDefault(self.display(parent))),
+                };
                 self.found.gaps.push(Gap {
-                    path: display_path(&self.path, self.root),
-                    hidden_in: hidden_in
-                        .map(|length| display_path(&self.path[..length], self.root)),
+                    path: self.display(self.path.len()),
+                    hiding,
                     is_defaulted: from.default.is_some(),
                 });
             }
         }
         self.path.pop();
+    }
+
+    /// The first steps of the current path.
+    fn display(&self, length: usize) -> String {
+        display_path_between(&self.path[..length], self.roots.0, self.roots.1)
     }
 }
 
@@ -121,7 +143,7 @@ fn fits(from: &Schema, to: &Schema) -> bool {
                     ("integer", "number" | "") | ("string", "")
                 )
         }
-        (_, Shape::Any)
+        (_, Shape::Any | Shape::Undescribed)
         | (Shape::Object { .. }, Shape::Object { .. })
         | (Shape::List { .. }, Shape::List { .. }) => true,
         _ => false,
@@ -135,10 +157,10 @@ mod tests {
     use super::*;
     use crate::testing::{keyed, list, object, spec, text};
 
-    fn gap(path: &str, hidden_in: Option<&str>) -> Gap {
+    fn gap(path: &str, hiding: Option<Hiding>) -> Gap {
         Gap {
             path: path.into(),
-            hidden_in: hidden_in.map(Into::into),
+            hiding,
             is_defaulted: false,
         }
     }
@@ -160,9 +182,12 @@ mod tests {
                 gap("spec.plain", None),
                 Gap {
                     is_defaulted: true,
-                    ..gap("spec.preset", Some("spec"))
+                    ..gap("spec.preset", Some(Hiding::AsDefault("spec".into())))
                 },
-                gap("spec.rules[].weight", Some("spec.rules")),
+                gap(
+                    "spec.rules[].weight",
+                    Some(Hiding::InAtomic("spec.rules".into()))
+                ),
                 gap("spec.values.*", None),
             ]
         );

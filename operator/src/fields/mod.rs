@@ -1,9 +1,13 @@
 //! FieldsV1 sets, and values walked by their schema. No I/O.
 
 mod carry;
+mod changes;
 mod difference;
+mod display;
+mod object_meta;
 pub mod patch;
 mod path;
+mod pruning;
 mod schema;
 mod server_path;
 mod set;
@@ -13,14 +17,15 @@ mod values;
 mod variation;
 
 pub use carry::{Carry, NeedsContent, collapse};
-pub use difference::Difference;
-pub use path::{Path, Step, display_path, locate};
+pub use changes::{Change, ChangeKind, changes};
+pub use difference::{Difference, Hiding};
+pub use display::{ValuePath, display_path, display_path_between};
+pub use path::{Path, Step, locate};
+pub use pruning::pruned;
 pub use schema::{RawSchema, Schema};
 pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};
 pub use spelling::same_meaning;
-pub use values::{
-    Change, ChangeKind, changes, lacking, misses_defaults, missing_required, mistyped,
-};
+pub use values::{misses_defaults, missing_required, mistyped};
 pub use variation::Variation;

@@ -119,25 +119,3 @@ pub fn locate<'v>(mut value: &'v Value, mut schema: &Schema, path: &[Step]) -> O
     }
     Some(value)
 }
-
-/// A path as users see it: `spec.rules[].weight`, or `spec.limits.*.max` below a map.
-///
-/// List keys and set members are values, which can be secret, so they never appear.
-pub fn display_path(path: &[Step], mut schema: &Schema) -> String {
-    let in_metadata = path.first().is_some_and(|step| step.is_field("metadata"));
-    let mut text = String::new();
-    for step in path {
-        match step {
-            Step::Field(name) => {
-                if !text.is_empty() {
-                    text.push('.');
-                }
-                let is_map_key = schema.is_map() && !in_metadata;
-                text.push_str(if is_map_key { "*" } else { name });
-            }
-            _ => text.push_str("[]"),
-        }
-        schema = schema.child_or_any(step);
-    }
-    text
-}

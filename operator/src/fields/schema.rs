@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Step;
+use super::{Step, object_meta};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
@@ -15,6 +15,10 @@ pub struct Schema {
     pub choices: Vec<Value>,
     pub required: Vec<String>,
     pub rules: Vec<Rule>,
+    /// Keeps what it does not describe, even a value of another type.
+    pub(super) preserves_unknown: bool,
+    /// A field that the server reads into a type of its own.
+    pub(super) is_dropped_if_mistyped: bool,
 }
 
 /// A CEL validation rule.
@@ -30,6 +34,8 @@ pub struct Rule {
 pub(super) enum Shape {
     /// Preserved unknown content. The server treats its maps as granular and its lists as atomic.
     Any,
+    /// A value of `additionalProperties: true`. It can be anything, but every field in it is pruned.
+    Undescribed,
     /// Holds the name of the type, which is empty for int-or-string.
     Scalar(String),
     Object {
@@ -51,10 +57,13 @@ pub(super) enum ListKind {
 }
 
 static ANY: Schema = Schema::of(Shape::Any);
+static UNDESCRIBED: Schema = Schema::of(Shape::Undescribed);
 
 impl Schema {
     const fn of(shape: Shape) -> Self {
         Self {
+            preserves_unknown: matches!(shape, Shape::Any),
+            is_dropped_if_mistyped: false,
             shape,
             default: None,
             choices: Vec::new(),
@@ -67,13 +76,20 @@ impl Schema {
         &ANY
     }
 
+    pub(super) fn undescribed() -> &'static Self {
+        &UNDESCRIBED
+    }
+
     /// The schema of a whole resource.
     pub fn root(raw: RawSchema) -> Self {
-        RawSchema {
-            embedded: true,
+        let mut root = Self::from(RawSchema {
+            r#type: "object".to_owned(),
             ..raw
+        });
+        if let Shape::Object { fields, .. } = &mut root.shape {
+            fields.extend(object_meta::OF_ROOT.clone());
         }
-        .into()
+        root
     }
 
     /// `None` where the server prunes a field of this name.
@@ -88,6 +104,7 @@ impl Schema {
     pub fn items(&self) -> Option<&Schema> {
         match &self.shape {
             Shape::Any => Some(&ANY),
+            Shape::Undescribed => Some(&UNDESCRIBED),
             Shape::List { items, .. } => Some(items),
             _ => None,
         }
@@ -206,8 +223,9 @@ impl RawSchema {
             .values_mut()
             .chain(self.items.as_deref_mut())
             .for_each(Self::preserve_everywhere);
-        if let Some(RawOthers::Typed(others)) = &mut self.others {
-            others.preserve_everywhere();
+        match &mut self.others {
+            Some(RawOthers::Typed(others)) => others.preserve_everywhere(),
+            others => *others = None,
         }
     }
 }
@@ -242,15 +260,12 @@ impl From<RawSchema> for Schema {
                     .map(|(name, field)| (name, field.into()))
                     .collect();
                 if raw.embedded {
-                    fields.extend(resource_fields());
+                    fields.extend(object_meta::OF_EMBEDDED.clone());
                 }
                 let others = match raw.others {
                     Some(RawOthers::Typed(others)) => Some((*others).into()),
-                    _ if raw.preserve => Some(ANY.clone()),
-                    Some(RawOthers::Allowed(allowed)) => {
-                        allowed.then(|| Self::of(Shape::Scalar(String::new())))
-                    }
-                    None => None,
+                    Some(RawOthers::Allowed(allowed)) => allowed.then(|| UNDESCRIBED.clone()),
+                    None => raw.preserve.then(|| ANY.clone()),
                 };
                 Shape::Object {
                     fields,
@@ -267,34 +282,8 @@ impl From<RawSchema> for Schema {
             choices: raw.r#enum,
             required: raw.required,
             rules: raw.rules,
+            preserves_unknown: raw.preserve,
+            is_dropped_if_mistyped: false,
         }
     }
-}
-
-/// The fields that the server gives every resource, whatever its schema says of them.
-fn resource_fields() -> impl Iterator<Item = (String, Schema)> {
-    let text = json!({"type": "string"});
-    let texts = json!({"type": "object", "additionalProperties": text});
-    let fields = json!({
-        "apiVersion": text,
-        "kind": text,
-        "metadata": {"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {
-            "labels": texts,
-            "annotations": texts,
-            "finalizers": {"type": "array", "x-kubernetes-list-type": "set", "items": text},
-            "ownerReferences": {
-                "type": "array",
-                "x-kubernetes-list-type": "map",
-                "x-kubernetes-list-map-keys": ["uid"],
-                "items": {
-                    "type": "object",
-                    "x-kubernetes-map-type": "atomic",
-                    "x-kubernetes-preserve-unknown-fields": true,
-                },
-            },
-        }},
-    });
-    let fields: BTreeMap<String, RawSchema> =
-        serde_json::from_value(fields).expect("a constant schema");
-    fields.into_iter().map(|(name, field)| (name, field.into()))
 }

@@ -2,27 +2,29 @@
 //! settle, sweep, trim.
 
 mod pinned;
+mod restarts;
 mod round;
 mod settle;
 mod snapshot;
 mod start_limiter;
 mod trim;
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
-use restow_crds::Checkpoint;
+use restow_crds::{Checkpoint, State};
 pub use snapshot::Snapshot;
 pub use start_limiter::StartLimiter;
 use tokio::time::Instant;
 
 use self::{
     pinned::PinnedCrd,
-    round::{End, Round},
+    restarts::Restarts,
+    round::{Progress, Round},
     settle::settled_at,
 };
 use crate::{
     cluster::{Cluster, Failure},
-    plan::{Event, Mode, Options, RoundScope, SweepState},
+    plan::{Event, Finding, Mode, Options, RoundScope, SweepState},
     sweep::{SharedState, SweepSettings},
 };
 
@@ -40,13 +42,7 @@ pub struct Migration {
     checkpoint: Option<Checkpoint>,
     /// `None` before the first round.
     progress: Option<Progress>,
-}
-
-/// What holds for as long as the CRD stays as it was pinned.
-struct Progress {
-    state: SharedState,
-    /// When the CRD's last change is old enough.
-    settled_at: Instant,
+    restarts: Restarts,
 }
 
 impl Migration {
@@ -55,6 +51,7 @@ impl Migration {
             job,
             checkpoint,
             progress: None,
+            restarts: Restarts::default(),
         }
     }
 
@@ -85,41 +82,65 @@ impl Migration {
     ) -> Result<Snapshot, Failure> {
         loop {
             let pinned = PinnedCrd::read(cluster, &self.job).await?;
-            let progress = self.progress_for(&pinned);
+            let previous = self.progress.take();
+            let has_changed = previous
+                .as_ref()
+                .is_some_and(|previous| *previous.state.read().fingerprint() != pinned.fingerprint);
+            if has_changed {
+                self.restarts.count();
+            }
+            let progress = match previous {
+                // Without writes nothing is proved, so each round starts from nothing.
+                Some(previous) if !has_changed && self.job.sweep.mode == Mode::Write => previous,
+                previous => self.start_over(&pinned, previous),
+            };
             let progress = &*self.progress.insert(progress);
             progress.state.record(Event::RoundStarted(scope));
             if scope > RoundScope::Retry {
                 progress.state.renew_patience();
             }
+
+            let is_recent = has_changed || progress.settled_at > Instant::now();
+            if is_recent && self.restarts.are_too_many(cluster.patience()) {
+                let managers = pinned.crd.spec_managers.clone();
+                progress
+                    .state
+                    .record(Event::Found(Finding::CrdKeepsChanging { managers }));
+                return Ok(Snapshot::of(
+                    &pinned,
+                    &progress.state.read(),
+                    State::Blocked,
+                ));
+            }
             let round = Round::new(cluster, &self.job, &pinned, progress);
-            if let End::Finished(snapshot) = round.run(scope, show_progress).await {
-                return Ok(*snapshot);
+            if let Some(snapshot) = round.run(scope, show_progress).await {
+                if snapshot.state != State::Stopped {
+                    self.restarts = Restarts::default();
+                }
+                return Ok(snapshot);
             }
         }
     }
 
-    /// The progress so far if it still holds, or else a new beginning.
-    fn progress_for(&mut self, pinned: &PinnedCrd) -> Progress {
-        let mode = self.job.sweep.mode;
-        // Without writes nothing is proved, so each round starts from nothing.
-        let still_holds = |progress: &Progress| {
-            mode == Mode::Write && *progress.state.read().fingerprint() == pinned.fingerprint
-        };
-        if let Some(progress) = self.progress.take().filter(still_holds) {
-            return progress;
-        }
-        let mut state = SweepState::new(pinned.fingerprint.clone(), mode, pinned.plan.coverage());
+    fn start_over(&mut self, pinned: &PinnedCrd, previous: Option<Progress>) -> Progress {
+        let PinnedCrd {
+            crd,
+            plan,
+            fingerprint,
+            server_time,
+        } = pinned;
+        let mut state = SweepState::new(fingerprint.clone(), self.job.sweep.mode, plan.coverage());
         if let Some(checkpoint) = self.checkpoint.take() {
             state = state.resumed_from(checkpoint);
         }
+        if let Some(previous) = previous.filter(|previous| previous.crd_uid == crd.uid) {
+            state = state.with_damage_of(&previous.state.read());
+        }
         Progress {
+            crd_uid: crd.uid.clone(),
             state: SharedState::new(state),
-            settled_at: settled_at(
-                &pinned.crd,
-                self.job.options.settle,
-                pinned.server_time,
-                Instant::now(),
-            ),
+            settled_at: settled_at(crd, plan.options.settle, *server_time, Instant::now()),
+            waiting_since: Cell::new(None),
         }
     }
 }

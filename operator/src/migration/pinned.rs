@@ -23,12 +23,7 @@ impl PinnedCrd {
         Ok(Self::new(crd, server_time, job))
     }
 
-    /// The CRD as the trim has left it.
-    pub fn trimmed(&self, job: &Job) -> Self {
-        Self::new(self.crd.trimmed(), self.server_time, job)
-    }
-
-    fn new(crd: Crd, server_time: SystemTime, job: &Job) -> Self {
+    pub fn new(crd: Crd, server_time: SystemTime, job: &Job) -> Self {
         Self {
             plan: crd.version_plan(job.options.clone()),
             fingerprint: crd.fingerprint(&job.options, job.sweep.mode),

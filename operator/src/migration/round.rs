@@ -2,29 +2,38 @@
 
 use std::{
     cell::{Cell, RefCell},
+    convert::Infallible,
+    future::pending,
     time::Duration,
 };
 
 use restow_crds::State;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Job, Progress, Snapshot,
+    Job, Snapshot,
     pinned::PinnedCrd,
-    settle::Settling,
-    trim::{TrimError, trim},
+    settle::{EarlyEnd, Settling},
+    trim::trim,
 };
 use crate::{
     cluster::{Cluster, Failure},
-    plan::{Event, Mode, RoundScope},
+    plan::{Crd, Event, Mode, RoundScope},
     sweep::{SharedState, Sweep},
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 const PIN_CHECK_EVERY: Duration = Duration::from_secs(2);
-/// How long rewrites under way may take to finish once the sweep is told to stop.
-const DRAIN: Duration = Duration::from_secs(4);
+
+/// What holds from one round to the next, for as long as the CRD stays as it was pinned.
+pub struct Progress {
+    pub crd_uid: String,
+    pub state: SharedState,
+    /// When the CRD's last change is old enough.
+    pub settled_at: Instant,
+    pub waiting_since: Cell<Option<Instant>>,
+}
 
 pub struct Round<'a> {
     /// Stopped by the caller, by a change of the CRD, or by the sweep itself.
@@ -32,22 +41,10 @@ pub struct Round<'a> {
     callers_stop: &'a CancellationToken,
     job: &'a Job,
     pinned: &'a PinnedCrd,
-    state: &'a SharedState,
-    settled_at: Instant,
+    progress: &'a Progress,
     /// Empty unless the round is waiting.
     waiting_for: RefCell<String>,
     crd_changed: Cell<bool>,
-}
-
-pub enum End {
-    Finished(Box<Snapshot>),
-    CrdChanged,
-}
-
-/// How far the steps got.
-enum Reached {
-    Sweep,
-    Trim,
 }
 
 impl<'a> Round<'a> {
@@ -62,54 +59,61 @@ impl<'a> Round<'a> {
             callers_stop: cluster.stop(),
             job,
             pinned,
-            state: &progress.state,
-            settled_at: progress.settled_at,
+            progress,
             waiting_for: RefCell::default(),
             crd_changed: Cell::new(false),
         }
     }
 
-    pub async fn run(&self, scope: RoundScope, show_progress: &dyn Fn(Snapshot)) -> End {
-        let reached = tokio::select! {
+    /// `None` if the CRD has changed, so that the migration must start over.
+    ///
+    /// The steps are never dropped halfway. Once stopped they send nothing new, but a rewrite under
+    /// way gets its reply, and entries that it has damaged are put back.
+    pub async fn run(
+        &self,
+        scope: RoundScope,
+        show_progress: &dyn Fn(Snapshot),
+    ) -> Option<Snapshot> {
+        let trimmed = tokio::select! {
             biased;
-            reached = self.steps(scope) => reached,
-            () = self.watch_pin() => Err(Failure::Stopped),
-            () = self.report(show_progress) => Err(Failure::Stopped),
+            trimmed = self.steps(scope) => trimmed,
+            never = self.watch_pin() => match never {},
+            never = self.report(show_progress) => match never {},
         };
-        if self.crd_changed.get() && !self.state.read().is_halted() {
-            return End::CrdChanged;
-        }
-        let state = match reached {
-            Ok(Reached::Trim) => {
-                let trimmed = self.pinned.trimmed(self.job);
-                self.state
-                    .record(Event::Trimmed(trimmed.fingerprint.clone()));
-                return End::Finished(Box::new(Snapshot::of(
-                    &trimmed,
-                    &self.state.read(),
-                    State::Done,
-                )));
+        let sweep = &self.progress.state;
+        let is_halted = sweep.read().is_halted();
+        let state = match trimmed {
+            _ if self.crd_changed.get() && !is_halted => return None,
+            Err(EarlyEnd::CrdChanged) if !is_halted => return None,
+            Ok(Some(crd)) => {
+                let trimmed = PinnedCrd::new(crd, self.pinned.server_time, self.job);
+                sweep.record(Event::Trimmed(trimmed.fingerprint.clone()));
+                return Some(Snapshot::of(&trimmed, &sweep.read(), State::Done));
             }
-            Ok(Reached::Sweep) => self.state_without_trim(),
-            Err(Failure::Stopped) if self.callers_stop.is_cancelled() => State::Stopped,
-            Err(Failure::Stopped) => State::Blocked,
-            Err(failure) => {
-                self.state.record(Event::Found(failure.finding()));
+            Ok(None) => self.state_without_trim(),
+            Err(EarlyEnd::Failed(Failure::Stopped))
+                if self.callers_stop.is_cancelled() && !is_halted =>
+            {
+                State::Stopped
+            }
+            Err(EarlyEnd::Failed(Failure::Stopped) | EarlyEnd::CrdChanged) => State::Blocked,
+            Err(EarlyEnd::Failed(failure)) => {
+                sweep.record(Event::Found(failure.finding()));
+                State::Blocked
+            }
+            Err(EarlyEnd::Blocked(finding)) => {
+                sweep.record(Event::Found(finding));
                 State::Blocked
             }
         };
-        End::Finished(Box::new(Snapshot::of(
-            self.pinned,
-            &self.state.read(),
-            state,
-        )))
+        Some(Snapshot::of(self.pinned, &sweep.read(), state))
     }
 
     fn state_without_trim(&self) -> State {
-        let state = self.state.read();
-        let objects_are_due = state.counts().is_some_and(|counts| counts.due > 0);
+        let sweep = self.progress.state.read();
+        let objects_are_due = sweep.counts().is_some_and(|counts| counts.due > 0);
         let is_due = objects_are_due || self.pinned.crd.needs_trim();
-        if !state.is_clear() {
+        if !sweep.is_clear() {
             State::Blocked
         } else if is_due && self.job.sweep.mode != Mode::Write {
             State::Due
@@ -118,89 +122,84 @@ impl<'a> Round<'a> {
         }
     }
 
-    async fn steps(&self, scope: RoundScope) -> Result<Reached, Failure> {
+    /// Gives the trimmed CRD, if it came to a trim.
+    async fn steps(&self, scope: RoundScope) -> Result<Option<Crd>, EarlyEnd> {
         let PinnedCrd { crd, plan, .. } = self.pinned;
+        let state = &self.progress.state;
         if let Some(obstacle) = plan.obstacle() {
-            self.state.record(Event::Found(obstacle));
-            return Ok(Reached::Sweep);
+            return Err(EarlyEnd::Blocked(obstacle));
         }
-        if self.state.read().is_halted() {
-            return Ok(Reached::Sweep);
+        if state.read().is_halted() {
+            return Ok(None);
         }
-        let settling = Settling {
-            cluster: &self.cluster,
-            pinned: self.pinned,
-            waiting_for: &self.waiting_for,
-        };
-        let must_settle = !self.state.read().is_settled();
-        if must_settle || !crd.established {
-            let settled_at = if must_settle {
-                self.settled_at
-            } else {
-                Instant::now()
-            };
-            let obstacle = settling.wait(settled_at).await?;
-            let has_waited = !self.waiting_for.take().is_empty();
-            self.confirm_pin().await?;
-            if let Some(obstacle) = obstacle {
-                self.state.record(Event::Found(obstacle));
-                return Ok(Reached::Sweep);
-            }
-            if has_waited {
-                self.state.renew_patience();
-            }
-            self.state.record(Event::Settled);
-        }
+        self.settle().await?;
 
-        Sweep::new(&self.cluster, plan, &self.job.sweep, self.state)
+        Sweep::new(&self.cluster, plan, &self.job.sweep, state)
             .run(scope)
             .await?;
 
         let wants_trim = crd.needs_trim() && !plan.options.no_trim;
-        let Some(proof) = self.state.read().proof().filter(|_| wants_trim) else {
-            self.confirm_pin().await?;
-            return Ok(Reached::Sweep);
-        };
-        match trim(&settling, proof).await {
-            Ok(()) => Ok(Reached::Trim),
-            Err(TrimError::CrdChanged) => Err(self.stop_for_changed_crd()),
-            Err(TrimError::Failed(failure)) => Err(failure),
+        let proof = state.read().proof().filter(|_| wants_trim);
+        match proof {
+            Some(proof) => trim(&self.settling(), proof).await.map(Some),
+            None => self.confirm_pin().await.map(|()| None),
         }
     }
 
-    async fn confirm_pin(&self) -> Result<(), Failure> {
-        if self.cluster.crd_is_unchanged(&self.pinned.crd).await? {
+    fn settling(&self) -> Settling<'_> {
+        Settling {
+            cluster: &self.cluster,
+            pinned: self.pinned,
+            waiting_for: &self.waiting_for,
+            waiting_since: &self.progress.waiting_since,
+        }
+    }
+
+    async fn settle(&self) -> Result<(), EarlyEnd> {
+        let state = &self.progress.state;
+        let settled_at = match state.read().is_settled() {
+            true if self.pinned.crd.established => return Ok(()),
+            true => Instant::now(),
+            false => self.progress.settled_at,
+        };
+        let waited = self.settling().wait(settled_at).await;
+        self.confirm_pin().await?;
+        waited?;
+        if !self.waiting_for.take().is_empty() {
+            state.renew_patience();
+        }
+        state.record(Event::Settled);
+        Ok(())
+    }
+
+    async fn confirm_pin(&self) -> Result<(), EarlyEnd> {
+        let is_unchanged = self.cluster.crd_is_unchanged(&self.pinned.crd).await?;
+        if is_unchanged {
             Ok(())
         } else {
-            Err(self.stop_for_changed_crd())
+            Err(EarlyEnd::CrdChanged)
         }
     }
 
-    fn stop_for_changed_crd(&self) -> Failure {
-        self.crd_changed.set(true);
-        self.cluster.stop().cancel();
-        Failure::Stopped
-    }
-
-    async fn watch_pin(&self) {
+    async fn watch_pin(&self) -> Infallible {
         let cluster = self.cluster.without_retries();
         loop {
-            // A long wait to settle needs no close watch: the pin is confirmed before the first write.
-            let left = self.settled_at.saturating_duration_since(Instant::now());
-            if cluster
-                .unless_stopped(sleep(PIN_CHECK_EVERY.max(left / 8)))
-                .await
-                .is_err()
-            {
-                return sleep(DRAIN).await;
-            }
+            // A long wait needs no close watch: the pin is confirmed before the first write.
+            let left = self
+                .progress
+                .settled_at
+                .saturating_duration_since(Instant::now());
+            sleep(PIN_CHECK_EVERY.max(left / 8)).await;
             if let Ok(false) = cluster.crd_is_unchanged(&self.pinned.crd).await {
-                self.stop_for_changed_crd();
+                self.crd_changed.set(true);
+                self.cluster.stop().cancel();
+                return pending().await;
             }
         }
     }
 
-    async fn report(&self, show_progress: &dyn Fn(Snapshot)) {
+    async fn report(&self, show_progress: &dyn Fn(Snapshot)) -> Infallible {
+        let sweep = &self.progress.state;
         loop {
             let waiting_for = self.waiting_for.borrow().clone();
             let state = if waiting_for.is_empty() {
@@ -208,12 +207,12 @@ impl<'a> Round<'a> {
             } else {
                 State::Settling
             };
-            let snapshot = Snapshot::of(self.pinned, &self.state.read(), state);
+            let snapshot = Snapshot::of(self.pinned, &sweep.read(), state);
             show_progress(Snapshot {
                 waiting_for,
                 ..snapshot
             });
-            sleep(PROGRESS_EVERY).await;
+            let _ = timeout(PROGRESS_EVERY, sweep.next_damage()).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use restow_crds::{Checkpoint, ManagerEntries, ObjectCounts, Report, State, Versi
 
 use super::pinned::PinnedCrd;
 use crate::plan::{
-    Finding, FindingGroup, Reason, SweepState, VersionPlan, Wording, mapping::Moves,
+    Finding, FindingGroup, Reason, Restoration, SweepState, VersionPlan, Wording, mapping::Moves,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Snapshot {
     pub storage_version: String,
     pub target_version: String,
     pub stored_versions: Vec<String>,
+    /// An object may be stored in an old version.
+    pub needs_trim: bool,
     pub versions: Vec<VersionReport>,
     pub objects: ObjectCounts,
     /// Every object has been dealt with once.
@@ -46,7 +48,7 @@ impl Snapshot {
         let is_counted = sweep.counts().is_some_and(|counts| counts.unreadable == 0);
         let stale = entries.iter().filter(|row| plan.is_retiring(&row.version));
         let mut about_crd = entries_in_removed_versions(plan, &entries);
-        about_crd.extend(plan.unknown_versions());
+        about_crd.extend(plan.unknown_versions().chain(plan.unproven_trim()));
         let mut versions = versions(plan, &entries);
         for version in &mut versions {
             version.removable &= is_counted;
@@ -59,6 +61,7 @@ impl Snapshot {
             storage_version: plan.resource.storage().to_owned(),
             target_version: plan.target.clone(),
             stored_versions: crd.stored.listed.clone(),
+            needs_trim: crd.needs_trim(),
             versions,
             objects: sweep.object_counts(),
             is_complete: sweep.is_complete(),
@@ -84,6 +87,14 @@ impl Snapshot {
     pub fn has_blocker(&self, reason: Reason) -> bool {
         self.blockers()
             .any(|group| group.finding.reason() == reason)
+    }
+
+    /// Whether a write has damaged entries, and they are not back.
+    pub fn has_missing_entries(&self) -> bool {
+        self.findings.iter().any(|group| match group.finding {
+            Finding::EntriesDamaged { restoration, .. } => restoration != Restoration::Done,
+            _ => false,
+        })
     }
 
     /// What shows that the cluster is broken already.
@@ -135,7 +146,7 @@ fn versions(plan: &VersionPlan, entries: &[ManagerEntries]) -> Vec<VersionReport
             deprecated: resource
                 .version(name)
                 .is_some_and(|version| version.deprecated),
-            stored: plan.stored.listed.contains(name),
+            stored: plan.stored.lists(name),
             entries,
             removable: !may_be_stored && entries == 0 && *name != plan.target,
         }

@@ -1,19 +1,15 @@
 //! Sets `status.storedVersions` to the storage version alone.
 
-use super::settle::Settling;
-use crate::{cluster::Failure, plan::Proof};
+use super::settle::{EarlyEnd, Settling};
+use crate::{
+    cluster::Failure,
+    plan::{Crd, Proof},
+};
 
 const CONFLICT_TRIES: usize = 5;
 
-#[derive(Debug, thiserror::Error)]
-pub enum TrimError {
-    #[error("the CRD is no longer the one that the proof is about")]
-    CrdChanged,
-    #[error(transparent)]
-    Failed(#[from] Failure),
-}
-
-pub async fn trim(settling: &Settling<'_>, proof: Proof) -> Result<(), TrimError> {
+/// Gives the CRD as the trim has left it.
+pub async fn trim(settling: &Settling<'_>, proof: Proof) -> Result<Crd, EarlyEnd> {
     let Settling {
         cluster, pinned, ..
     } = settling;
@@ -21,7 +17,7 @@ pub async fn trim(settling: &Settling<'_>, proof: Proof) -> Result<(), TrimError
     loop {
         let (now, _) = cluster.crd(&pinned.crd.name).await?;
         if !proof.is_for(&pinned.fingerprint) || !now.is_covered_by_sweep_of(&pinned.crd) {
-            return Err(TrimError::CrdChanged);
+            return Err(EarlyEnd::CrdChanged);
         }
         if now.storage_migrating {
             settling.pause_for_migrator().await?;

@@ -46,10 +46,6 @@ impl Entry {
         self.operation == "Apply"
     }
 
-    pub fn is_own(&self) -> bool {
-        self.manager == OWN_MANAGER
-    }
-
     /// Of two entries with one identity, the server keeps only the last.
     pub fn identity(&self) -> [&str; 4] {
         [

@@ -2,84 +2,100 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, Evidence, Finding, PathList, Question, Rehearsal, VersionPlan};
-use crate::fields::{display_path, lacking};
+use super::{Entry, Evidence, Finding, ObjectMetadata, PathList, Question, Rehearsal, VersionPlan};
+use crate::fields::{Hiding, Path, Schema, Step, ValuePath, display_path_between, pruned};
 
 pub struct Loss<'a> {
     pub plan: &'a VersionPlan,
+    pub object: &'a ObjectMetadata,
+    /// Without restow's temporary ones.
     pub entries: &'a [Entry],
     pub evidence: &'a Evidence,
 }
 
-type Paths = BTreeSet<String>;
+type Paths = BTreeSet<ValuePath>;
+
+/// What the entries suggest that an object holds in an unserved version.
+#[derive(Default)]
+struct Inferred {
+    values: Paths,
+    /// Fields that the server fills in, and that no manager has set.
+    defaults: Paths,
+}
 
 impl Loss<'_> {
-    /// Blockers for losses, and a notice for those that the user allowed, when writing through this version.
+    /// Blockers for losses, and a notice for those that the user allowed, when writing through this
+    /// version.
     pub fn findings(&self, through: &str) -> Result<Vec<Finding>, Question> {
         let VersionPlan {
             resource, options, ..
         } = self.plan;
-        let (mut findings, mut lost, mut accepted) = (Vec::new(), Paths::new(), Paths::new());
+        let storage = || resource.storage().to_owned();
+        let mut findings = Vec::new();
+        let (mut seen_lost, mut accepted) = (Paths::new(), BTreeSet::new());
         for stored in self.possible_stored_versions() {
-            let paths = match (resource.webhook.is_some(), resource.serves(stored)) {
-                (false, true) => self.read(stored, through)?,
-                (false, false) => self.inferred(stored, through),
-                (true, false) => self.unplaced(stored)?,
-                (true, true) if stored == resource.storage() => continue,
-                (true, true) => match self.evidence.rehearsal(stored)? {
-                    Rehearsal::Loses(paths) => paths.clone(),
-                    // What was written only through newer versions need not be valid in this one.
-                    Rehearsal::Refused(_)
-                        if !self.entries.is_empty() && self.written_in(stored).next().is_none() =>
-                    {
-                        continue;
-                    }
-                    Rehearsal::Refused(blocker) => {
-                        findings.push(blocker.clone());
-                        continue;
-                    }
-                },
-            };
-            let (allowed, paths): (Paths, Paths) = paths
-                .into_iter()
-                .partition(|path| options.allow_loss.contains(path));
-            accepted.extend(allowed);
             if resource.serves(stored) {
-                lost.extend(paths);
-            } else if let Some(paths) = PathList::unless_empty(paths) {
+                seen_lost.extend(self.read(stored, through, &mut findings)?);
+                continue;
+            }
+            let Inferred {
+                mut values,
+                defaults,
+            } = self.infer(stored, through)?;
+            if self.plan.stored.lists(stored) {
+                values.extend(defaults);
+            } else if let Some(paths) =
+                PathList::unless_empty(defaults.into_iter().map(ValuePath::into_shown))
+            {
+                // Every object of such a version has them, so they would block all that were
+                // migrated rightly.
+                findings.push(Finding::DefaultsDropped {
+                    version: stored.to_owned(),
+                    paths,
+                });
+            }
+            let (allowed, lost) = ValuePath::partition(values, &options.allow_loss);
+            accepted.extend(allowed);
+            if let Some(paths) = PathList::unless_empty(lost) {
                 findings.push(Finding::MayLoseUnreadableData {
-                    storage: resource.storage().to_owned(),
+                    storage: storage(),
                     unserved: stored.to_owned(),
                     paths,
                 });
             }
         }
-        findings.extend(
-            PathList::unless_empty(lost).map(|paths| Finding::WouldLoseData {
-                storage: resource.storage().to_owned(),
+        let (allowed, lost) = ValuePath::partition(seen_lost, &options.allow_loss);
+        accepted.extend(allowed);
+        if let Some(paths) = PathList::unless_empty(lost) {
+            findings.push(Finding::WouldLoseData {
+                storage: storage(),
                 paths,
-            }),
-        );
-        findings
-            .extend(PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }));
+            });
+        }
+        if let Some(paths) = PathList::unless_empty(accepted) {
+            findings.push(Finding::LossAccepted { paths });
+        }
         Ok(findings)
     }
 
-    /// The versions that the object may be stored in. Entries count too, in case someone trimmed by hand.
+    /// The versions that this object may be stored in. Served versions that its entries name count
+    /// too: whatever it is stored in, they show what their managers wrote.
     pub fn possible_stored_versions(&self) -> BTreeSet<&str> {
-        let resource = &self.plan.resource;
-        let named = self
-            .entries
-            .iter()
-            .map(|entry| self.plan.version_of(entry))
-            .filter(|version| resource.serves(version));
-        self.plan.possibly_stored().chain(named).collect()
-    }
-
-    fn written_in(&self, version: &str) -> impl Iterator<Item = &Entry> {
-        self.entries
-            .iter()
-            .filter(move |entry| self.plan.version_of(entry) == version)
+        let VersionPlan {
+            resource,
+            stored,
+            options,
+            ..
+        } = self.plan;
+        let is_current = stored.is_listed_for(self.object.last_write(), options.settle);
+        let possible = self
+            .plan
+            .possibly_stored()
+            .filter(|version| !is_current || stored.lists(version));
+        let named = self.entries.iter().map(|entry| self.plan.version_of(entry));
+        possible
+            .chain(named.filter(|version| resource.serves(version)))
+            .collect()
     }
 
     /// A value must survive the schema of the version that is written, and then that of storage.
@@ -94,86 +110,192 @@ impl Loss<'_> {
             .filter(move |version| self.plan.has_gaps(stored, version))
     }
 
-    fn read(&self, stored: &str, through: &str) -> Result<Paths, Question> {
+    /// The lost values that a served version shows.
+    fn read(
+        &self,
+        stored: &str,
+        through: &str,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Paths, Question> {
         let resource = &self.plan.resource;
         let mut paths = Paths::new();
-        for pruning in self.pruning_versions(stored, through) {
-            paths.extend(lacking(
-                &self.evidence.view(stored)?.content,
-                resource.schema(stored),
-                resource.schema(pruning),
-            ));
+        if resource.webhook.is_none() {
+            for pruning in self.pruning_versions(stored, through) {
+                let (from, to) = (resource.schema(stored), resource.schema(pruning));
+                let lost = pruned(&self.evidence.view(stored)?.content, to);
+                paths.extend(lost.iter().map(|path| ValuePath::new(path, from, to)));
+            }
+        } else if stored != resource.storage() {
+            let is_written_here = |entry: &Entry| self.plan.version_of(entry) == stored;
+            match self.evidence.rehearsal(stored)? {
+                Rehearsal::Loses(lost) => paths.clone_from(lost),
+                // What was written only through other versions need not be valid in this one.
+                Rehearsal::Refused(_)
+                    if !self.entries.is_empty() && !self.entries.iter().any(is_written_here) => {}
+                Rehearsal::Refused(blocker) => findings.push(blocker.clone()),
+            }
         }
         Ok(paths)
     }
 
     /// No read shows the values of an unserved version, so the entries are the only trace of them.
-    fn inferred(&self, stored: &str, through: &str) -> Paths {
-        let resource = &self.plan.resource;
-        let mut paths = Paths::new();
-        for pruning in self.pruning_versions(stored, through) {
-            let (old, new) = (resource.schema(stored), resource.schema(pruning));
-            let others = self
-                .entries
-                .iter()
-                .filter(|entry| self.plan.version_of(entry) != pruning);
-            let members: Vec<_> = others.flat_map(|entry| entry.fields.members()).collect();
-            for path in &members {
-                let lacks = |schema: &crate::fields::Schema, end: usize| {
-                    schema.at(&path[..end]).child(&path[end]).is_none()
-                };
-                if let Some(end) = (0..path.len()).find(|end| lacks(new, *end) && !lacks(old, *end))
-                {
-                    paths.insert(display_path(&path[..=end], old));
-                }
-            }
-            let named: Paths = members.iter().map(|path| display_path(path, old)).collect();
-            let may_hide = |parent: &String| named.iter().any(|path| is_within(path, parent));
-            let gaps = self
-                .plan
-                .difference(stored, pruning)
-                .into_iter()
-                .flat_map(|difference| &difference.gaps);
-            let unchecked = gaps.filter(|gap| {
-                self.entries.is_empty() || gap.hidden_in.as_ref().is_some_and(may_hide)
-            });
-            paths.extend(unchecked.map(|gap| gap.path.clone()));
-        }
-        paths
-    }
-
-    /// An object stored in `stored` can hold values that were written through any version before it.
-    fn unplaced(&self, stored: &str) -> Result<Paths, Question> {
+    /// An object stored in it can hold values that were written through any version before it.
+    fn infer(&self, stored: &str, through: &str) -> Result<Inferred, Question> {
         let VersionPlan {
             resource, target, ..
         } = self.plan;
-        let (mut paths, mut gone) = (Paths::new(), Vec::new());
-        for entry in self.entries {
-            match resource.version(self.plan.version_of(entry)) {
-                Some(version) if version.served => {}
-                Some(version) => {
-                    paths.extend(self.evidence.mapping(&version.name)?.unplaced.clone())
-                }
-                None => gone.push(entry.clone()),
+        let is_unread = |entry: &&Entry| !resource.serves(self.plan.version_of(entry));
+        let unread: Vec<_> = self.entries.iter().filter(is_unread).collect();
+        if resource.webhook.is_none() {
+            return Ok(self.infer_by_name(&unread, stored, through));
+        }
+        let is_removed = |entry: &&Entry| resource.version(self.plan.version_of(entry)).is_none();
+        let (removed, unserved): (Vec<_>, Vec<_>) = unread.into_iter().partition(is_removed);
+        // With nothing to probe, only the names of fields are left to go by.
+        let mut inferred = self.infer_by_name(&removed, stored, target);
+        for entry in unserved {
+            let mapping = self.evidence.mapping(self.plan.version_of(entry))?;
+            inferred.values.extend(mapping.unplaced.iter().cloned());
+        }
+        Ok(inferred)
+    }
+
+    fn infer_by_name(&self, entries: &[&Entry], stored: &str, through: &str) -> Inferred {
+        let resource = &self.plan.resource;
+        let mut inferred = Inferred::default();
+        for pruning in self.pruning_versions(stored, through) {
+            let (from, to) = (resource.schema(stored), resource.schema(pruning));
+            let others = entries
+                .iter()
+                .filter(|entry| self.plan.version_of(entry) != pruning);
+            let named: Vec<Path> = others.flat_map(|entry| entry.fields.members()).collect();
+            let lacked = named.iter().filter_map(|path| lacked_part(path, from, to));
+            inferred
+                .values
+                .extend(lacked.map(|path| ValuePath::new(path, from, to)));
+
+            let named: BTreeSet<_> = named
+                .iter()
+                .map(|path| display_path_between(path, from, to))
+                .collect();
+            let is_in_use = |parent: &str| named.iter().any(|path| is_within(path, parent));
+            let difference = self.plan.difference(stored, pruning);
+            for gap in difference
+                .into_iter()
+                .flat_map(|difference| &difference.gaps)
+            {
+                let path = ValuePath::from_pattern(gap.path.clone());
+                match &gap.hiding {
+                    _ if self.entries.is_empty() => inferred.values.insert(path),
+                    Some(Hiding::InAtomic(parent)) if is_in_use(parent) => {
+                        inferred.values.insert(path)
+                    }
+                    Some(Hiding::AsDefault(parent)) if is_in_use(parent) => {
+                        inferred.defaults.insert(path)
+                    }
+                    _ => continue,
+                };
             }
         }
-        // With nothing to probe, only the names of fields are left to go by.
-        if self.entries.is_empty() || !gone.is_empty() {
-            paths.extend(
-                Loss {
-                    entries: &gone,
-                    ..*self
-                }
-                .inferred(stored, target),
-            );
-        }
-        Ok(paths)
+        inferred
+            .defaults
+            .retain(|path| !inferred.values.contains(path));
+        inferred
     }
 }
 
+/// The start of `path`, up to the first step that `from` has and `to` lacks.
+fn lacked_part<'p>(path: &'p [Step], from: &Schema, to: &Schema) -> Option<&'p [Step]> {
+    let has = |schema: &Schema, end: usize| schema.at(&path[..end]).child(&path[end]).is_some();
+    let end = (0..path.len()).find(|end| has(from, *end) && !has(to, *end))?;
+    Some(&path[..=end])
+}
+
 fn is_within(path: &str, parent: &str) -> bool {
-    parent.is_empty()
-        || path
-            .strip_prefix(parent)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    let rest = path.strip_prefix(parent);
+    parent.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        plan::{Options, Reason, UnprovenTrim},
+        testing::{anything, crd, entry, list, object, paths_of, text},
+    };
+
+    const TRIMMED_AT: &str = "2026-01-01T12:00:00Z";
+
+    fn fields_of(version: &str) -> Value {
+        match version {
+            "v1" => {
+                json!({"note": text(), "tier": {"type": "string", "default": "x"}, "config": anything()})
+            }
+            _ => json!({"config": object(json!({"rules": list(object(json!({"name": text()})))}))}),
+        }
+    }
+
+    /// v1 is unserved, and someone else has trimmed it away.
+    fn after_a_trim_by_hand(entries: &[Entry]) -> Vec<(Reason, Vec<String>)> {
+        let mut crd = crd(&["v1 unserved", "v2 storage"], fields_of);
+        crd.stored.unproven = Some(UnprovenTrim {
+            managers: Default::default(),
+            time: TRIMMED_AT.parse().ok(),
+        });
+        let mut object = ObjectMetadata::default();
+        object.entries = entries.to_vec();
+        let plan = crd.version_plan(Options::default());
+        let loss = Loss {
+            plan: &plan,
+            object: &object,
+            entries,
+            evidence: &Evidence::default(),
+        };
+        let findings = loss.findings("v2").unwrap();
+        findings
+            .iter()
+            .map(|finding| (finding.reason(), paths_of(finding)))
+            .collect()
+    }
+
+    fn at(time: &str, entry: Entry) -> Entry {
+        Entry {
+            time: Some(time.to_owned()),
+            ..entry
+        }
+    }
+
+    #[test]
+    fn a_list_in_a_free_form_node_can_hide_values() {
+        let found = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.config.rules"])]);
+
+        assert_eq!(found[1].0, Reason::WouldLoseData);
+        assert_eq!(found[1].1[0], "spec.config.rules[].*");
+    }
+
+    #[test]
+    fn a_default_that_nobody_set_is_only_a_notice_once_its_version_is_trimmed_away() {
+        let unset = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.config"])]);
+        let set = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.tier"])]);
+
+        assert_eq!(unset, [(Reason::DefaultsDropped, vec!["spec.tier".into()])]);
+        assert_eq!(set, [(Reason::WouldLoseData, vec!["spec.tier".into()])]);
+    }
+
+    #[test]
+    fn only_a_write_after_the_trim_shows_that_an_object_has_left_the_old_version() {
+        let stale = at("2025-01-01T00:00:00Z", entry("a Apply v1", &["spec.note"]));
+        let is_blocked = |time| {
+            let found =
+                after_a_trim_by_hand(&[stale.clone(), at(time, entry("b Update v2", &["status"]))]);
+            found
+                .iter()
+                .any(|(reason, _)| *reason == Reason::WouldLoseData)
+        };
+
+        assert!(is_blocked(TRIMMED_AT));
+        assert!(!is_blocked("2026-01-01T12:00:01Z"));
+    }
 }

@@ -1,7 +1,9 @@
 //! No I/O: from a resource's versions to what is due, from an object to a patch, a blocker or a
 //! question, and from a sweep's events to a proof.
 
+mod admission;
 mod crd;
+
 mod entry;
 mod finding;
 mod loss;
@@ -13,10 +15,12 @@ mod reply;
 mod resource;
 mod rewrite;
 mod state;
+mod stored_versions;
 mod temporary;
 mod upgrade;
 mod version_plan;
 
+pub use admission::{Mutation, can_match, has_unexplained_change};
 pub use crd::{Crd, CrdHead};
 pub use entry::{Entry, OWN_MANAGER};
 pub use finding::{
@@ -26,10 +30,11 @@ pub use finding::{
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, View};
 pub use options::{Mode, Options, parse_duration, parse_version_name};
 pub use rehearsal::{Rehearsal, rehearse};
-pub use reply::{Verdict, changed_by_admission, judge, outgrows_etcd, restore_after_race};
+pub use reply::{EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries};
 pub use resource::{Endpoint, Resource, Version};
-pub use rewrite::{Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
+pub use rewrite::{Attempt, Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
 pub use state::{Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState};
+pub use stored_versions::{StoredVersions, UnprovenTrim};
 pub use temporary::permanent_entries;
 pub use upgrade::{Comparison, Upgrade};
-pub use version_plan::{Coverage, StoredVersions, VersionPlan};
+pub use version_plan::{Coverage, VersionPlan};

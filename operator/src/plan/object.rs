@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -44,6 +45,7 @@ pub struct ObjectMetadata {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
+    creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
     pub finalizers: Vec<String>,
     pub labels: BTreeMap<String, String>,
@@ -59,6 +61,16 @@ impl ObjectMetadata {
             metadata: ObjectMetadata,
         }
         serde_json::from_slice::<Whole>(json).map(|whole| whole.metadata)
+    }
+
+    /// The latest write that has left a time in the object.
+    pub fn last_write(&self) -> Option<Timestamp> {
+        let times = self
+            .entries
+            .iter()
+            .map(|entry| &entry.time)
+            .chain([&self.creation_timestamp]);
+        times.flatten().filter_map(|time| time.parse().ok()).max()
     }
 
     pub fn name(&self) -> ObjectName {

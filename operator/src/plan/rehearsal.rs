@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::{Endpoint, Finding, Version};
 use crate::fields::{
-    Change, ChangeKind, Path, Step, Variation, changes, display_path, patch, same_meaning,
+    Change, ChangeKind, Path, Step, ValuePath, Variation, changes, patch, same_meaning,
 };
 
 #[derive(Debug)]
 pub enum Rehearsal {
-    Loses(BTreeSet<String>),
+    Loses(BTreeSet<ValuePath>),
     /// The server would not take the object through the old version.
     Refused(Finding),
 }
@@ -31,9 +31,8 @@ pub async fn rehearse<E>(
     };
     let all = changes(content, &after, schema);
     // Webhooks stamp and stash in metadata as a matter of course.
-    let is_stamp = |change: &&Change| {
-        change.kind != ChangeKind::Vanished && change.pointer.as_str().starts_with("/metadata/")
-    };
+    let is_stamp =
+        |change: &&Change| change.kind != ChangeKind::Vanished && change.is_in_metadata();
     let is_respelled = |change: &&Change| {
         let values = content
             .pointer(change.pointer.as_str())
@@ -43,7 +42,9 @@ pub async fn rehearse<E>(
     let suspects: Vec<_> = all
         .iter()
         .filter(|change| {
-            change.kind != ChangeKind::Added && !is_stamp(change) && !is_respelled(change)
+            matches!(change.kind, ChangeKind::Vanished | ChangeKind::Altered)
+                && !is_stamp(change)
+                && !is_respelled(change)
         })
         .collect();
     let mut lost = BTreeSet::new();
@@ -75,9 +76,13 @@ pub async fn rehearse<E>(
         for change in suspects {
             if change.kind == ChangeKind::Vanished {
                 let paths = without_effect(content, version, change, &has_effect).await?;
-                lost.extend(paths.iter().map(|path| display_path(path, schema)));
+                lost.extend(
+                    paths
+                        .iter()
+                        .map(|path| ValuePath::new(path, schema, schema)),
+                );
             } else if !noise.contains(change.pointer.as_str()) {
-                lost.insert(display_path(&change.path, schema));
+                lost.insert(ValuePath::new(&change.path, schema, schema));
             }
         }
     }
@@ -152,7 +157,10 @@ mod tests {
 
     #[test]
     fn a_stamp_on_every_write_does_not_hide_a_loss() {
-        let (plan, writes) = (version_plan(&["v1 storage"], |_| json!({})), Cell::new(0));
+        let (plan, writes) = (
+            version_plan(&["v1 storage"], |_| json!({"lost": {"type": "string"}})),
+            Cell::new(0),
+        );
         let content = json!({"spec": {"moved": "a", "lost": "b", "stamp": 0}});
         let server = async |operations: Vec<PatchOperation>, _| {
             writes.set(writes.get() + 1);
@@ -166,6 +174,9 @@ mod tests {
         else {
             panic!()
         };
-        assert_eq!(Vec::from_iter(paths), ["spec.lost"]);
+        assert_eq!(
+            Vec::from_iter(paths.into_iter().map(ValuePath::into_shown)),
+            ["spec.lost"]
+        );
     }
 }

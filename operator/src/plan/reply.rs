@@ -1,64 +1,83 @@
-//! Reads the reply to a rewrite. The server answers 200 to writes that lose entries.
-
-use std::collections::BTreeSet;
+//! Reads the entries in the reply to a rewrite. The server answers 200 to writes that lose them.
 
 use super::{
-    Entry, ObjectMetadata, VersionPlan, View,
+    Entry, ObjectMetadata, VersionPlan,
     entry::{owned_by, unite},
+    temporary::{has_temporary, is_temporary, unmarked},
 };
-use crate::fields::{changes, collapse, display_path};
+use crate::fields::collapse;
 
-/// The server merges the oldest `Update` entries beyond this many.
-const MAX_UPDATE_ENTRIES: usize = 10;
 /// etcd's default limit on a request, less room for the key and the transaction around the object.
 const ETCD_ROOM: usize = (3 << 19) - 2048;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+/// How the entries in a reply compare with those that were meant.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EntriesInReply {
     Exact,
-    /// Right but for what defaulting gave to restow. A second patch undoes that.
-    Borrowed,
+    /// Right but for restow's temporary entries. A second patch takes those away.
+    Temporary,
+    /// As they were before the write. From 1.37, that is what a failed conversion leaves.
+    Unchanged,
     /// Something removed keys from entries.
     Stripped,
     Wrong,
 }
 
-pub fn judge(plan: &VersionPlan, intended: &[Entry], reply: &[Entry]) -> Verdict {
-    if intended.len() == reply.len() && intended.iter().all(|entry| reply.contains(entry)) {
-        return Verdict::Exact;
-    }
-    let (own, others): (Vec<_>, Vec<_>) = reply.iter().cloned().partition(Entry::is_own);
-    let borrowed = owned_by(&own);
-    let comparable = |entries: &[Entry]| {
-        unite(entries.iter().map(|entry| {
-            entry.with_fields(
-                collapse(&entry.fields, plan.resource.schema(plan.version_of(entry)))
-                    .difference(&borrowed),
-            )
-        }))
-    };
-    let (wanted, got) = (comparable(intended), comparable(&others));
-    let crowded = !own.is_empty()
-        && intended.iter().filter(|entry| !entry.is_apply()).count() >= MAX_UPDATE_ENTRIES;
-    let has_keys = |entries: &[Entry]| {
-        entries
-            .iter()
-            .any(|e| !e.subresource.is_empty() || !e.unknown.is_empty())
-    };
-    if !got.is_empty() && has_keys(&wanted) && !has_keys(&got) {
-        Verdict::Stripped
-    } else if wanted == got || (crowded && owned_by(&wanted) == owned_by(&got)) {
-        if own.is_empty() {
-            Verdict::Exact
-        } else {
-            Verdict::Borrowed
+impl EntriesInReply {
+    pub fn of(plan: &VersionPlan, before: &[Entry], intended: &[Entry], reply: &[Entry]) -> Self {
+        if are_same(intended, reply) {
+            return Self::Exact;
         }
-    } else {
-        Verdict::Wrong
+        if !before.is_empty() && are_same(before, reply) {
+            return Self::Unchanged;
+        }
+        let (own, others): (Vec<_>, Vec<_>) = reply.iter().map(unmarked).partition(is_temporary);
+        let taken_by_defaults = owned_by(&own);
+        let comparable = |entries: &[Entry]| {
+            unite(entries.iter().map(|entry| {
+                let schema = plan.resource.schema(plan.version_of(entry));
+                entry.with_fields(collapse(&entry.fields, schema).difference(&taken_by_defaults))
+            }))
+        };
+        let (wanted, got) = (comparable(intended), comparable(&others));
+        let has_keys = |entry: &Entry| !entry.subresource.is_empty() || !entry.unknown.is_empty();
+        if !got.is_empty() && wanted.iter().any(has_keys) && !got.iter().any(has_keys) {
+            Self::Stripped
+        } else if wanted != got {
+            Self::Wrong
+        } else if has_temporary(reply) {
+            Self::Temporary
+        } else {
+            Self::Exact
+        }
+    }
+
+    pub fn is_damage(self) -> bool {
+        matches!(self, Self::Stripped | Self::Wrong)
     }
 }
 
-/// The entries to put back when someone wrote after the write that `damaged` them. What they took stays theirs.
+fn are_same(left: &[Entry], right: &[Entry]) -> bool {
+    left.len() == right.len() && left.iter().all(|entry| right.contains(entry))
+}
+
+/// Whether an object, read after a rewrite whose reply was lost, shows that the rewrite lost
+/// entries. Anything that another writer can have done is not laid to the rewrite.
+pub fn shows_lost_entries(
+    before: &ObjectMetadata,
+    intended: &[Entry],
+    now: &ObjectMetadata,
+) -> bool {
+    let only_lacks = now.entries.len() < intended.len()
+        && now.entries.iter().all(|entry| intended.contains(entry));
+    let has_same_values = now.generation == before.generation
+        && (&now.labels, &now.annotations, &now.finalizers)
+            == (&before.labels, &before.annotations, &before.finalizers);
+    now.uid == before.uid && only_lacks && (now.entries.is_empty() || has_same_values)
+}
+
+/// The entries to put back when someone wrote after the write that `damaged` them. What they took
+/// stays theirs.
 pub fn restore_after_race(intended: &[Entry], damaged: &[Entry], current: &[Entry]) -> Vec<Entry> {
     let gained = |entry: &Entry| {
         let before = owned_by(
@@ -73,8 +92,10 @@ pub fn restore_after_race(intended: &[Entry], damaged: &[Entry], current: &[Entr
             entry.with_fields(entry.fields.difference(&before))
         }
     };
+    let [damaged, current] =
+        [damaged, current].map(|entries| Vec::from_iter(entries.iter().map(unmarked)));
     // The server makes this manager up for an object that has no entries.
-    let is_real = |entry: &&Entry| !entry.is_own() && entry.manager != "before-first-apply";
+    let is_real = |entry: &&Entry| !is_temporary(entry) && entry.manager != "before-first-apply";
     let written: Vec<_> = current
         .iter()
         .filter(is_real)
@@ -92,68 +113,70 @@ pub fn restore_after_race(intended: &[Entry], damaged: &[Entry], current: &[Entr
     )
 }
 
-/// Past etcd's limit the server stores an object without its entries, and a dry run gives no sign of it.
+/// Past etcd's limit the server stores an object without its entries, and a dry run gives no sign
+/// of it.
 pub fn outgrows_etcd(before: usize, after: usize) -> bool {
     after > before && after > ETCD_ROOM
-}
-
-/// What a write changed besides defaults. With metadata alone, a new generation is the only sign of that.
-pub fn changed_by_admission(
-    plan: &VersionPlan,
-    through: &str,
-    (before, after): (&ObjectMetadata, &ObjectMetadata),
-    views: Option<(&View, &View)>,
-) -> BTreeSet<String> {
-    let schema = plan.resource.schema(through);
-    if let Some((before, after)) = views {
-        return changes(&before.content, &after.content, schema)
-            .iter()
-            .map(|change| display_path(&change.path, schema))
-            .collect();
-    }
-    let defaulted =
-        after.entries.iter().any(Entry::is_own) || plan.may_grow() && after.entries.is_empty();
-    let changed = [
-        ("metadata.labels", before.labels != after.labels),
-        (
-            "metadata.annotations",
-            before.annotations != after.annotations,
-        ),
-        ("metadata.finalizers", before.finalizers != after.finalizers),
-        ("spec", before.generation != after.generation && !defaulted),
-    ];
-    changed
-        .into_iter()
-        .filter(|(_, differs)| *differs)
-        .map(|(path, _)| path.to_owned())
-        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
-    use super::*;
+    use super::{EntriesInReply::*, *};
     use crate::testing::{entry, version_plan};
 
     #[test]
     fn only_what_restow_took_may_be_missing() {
         let plan = version_plan(&["v2 storage"], |_| json!({}));
+        let before = [entry("a Apply v1", &["spec.x", "spec.y"])];
         let intended = [entry("a Apply v2", &["spec.x", "spec.y"])];
-        let (less, own) = (entry("a Apply v2", &["spec.x"]), |path| {
-            entry("restow Update v2", &[path])
-        });
-        assert_eq!(judge(&plan, &intended, &intended), Verdict::Exact);
-        assert_eq!(
-            judge(&plan, &intended, &[less.clone(), own("spec.y")]),
-            Verdict::Borrowed
-        );
-        assert_eq!(
-            judge(&plan, &intended, &[less.clone(), own("spec.z")]),
-            Verdict::Wrong
-        );
-        assert_eq!(judge(&plan, &intended, &[less]), Verdict::Wrong);
-        assert_eq!(judge(&plan, &intended, &[]), Verdict::Wrong);
+        let judge = |reply: &[Entry]| EntriesInReply::of(&plan, &before, &intended, reply);
+        let less = entry("a Apply v2", &["spec.x"]);
+        let own = |path| entry("restow Update v2", &[path]);
+
+        assert_eq!(judge(&intended), Exact);
+        assert_eq!(judge(&before), Unchanged);
+        assert_eq!(judge(&[less.clone(), own("spec.y")]), Temporary);
+        assert_eq!(judge(&[less.clone(), own("spec.z")]), Wrong);
+        assert_eq!(judge(&[less]), Wrong);
+        assert_eq!(judge(&[]), Wrong);
+    }
+
+    #[test]
+    fn managers_that_the_server_has_merged_are_wrong() {
+        let plan = version_plan(&["v2 storage"], |_| json!({}));
+        let update = |n| entry(&format!("m{n} Update v2"), &[&format!("spec.f{n}")]);
+        let intended = Vec::from_iter((0..10).map(update));
+        let merged = [
+            entry("ancient-changes Update v2", &["spec.f0", "spec.f1"]),
+            entry("restow Update v2", &["spec.tier"]),
+        ];
+
+        let reply = [&intended[2..], &merged].concat();
+
+        assert_eq!(EntriesInReply::of(&plan, &[], &intended, &reply), Wrong);
+    }
+
+    #[test]
+    fn after_a_lost_reply_only_what_no_other_writer_explains_is_damage() {
+        let intended = [
+            entry("a Apply v2", &["spec.x"]),
+            entry("b Apply v2", &["spec.y"]),
+        ];
+        let before = ObjectMetadata::default();
+        let is_damage = |entries: &[Entry], generation| {
+            let mut now = before.clone();
+            (now.entries, now.generation) = (entries.to_vec(), generation);
+            shows_lost_entries(&before, &intended, &now)
+        };
+
+        assert!(is_damage(&[], 1) && is_damage(&intended[..1], 0));
+        assert!(!is_damage(&intended, 0) && !is_damage(&intended[..1], 1));
+        assert!(!is_damage(
+            &[entry("c Update v2", &["spec.x", "spec.y"])],
+            0
+        ));
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub struct Resource {
     pub versions: Vec<Version>,
     /// Where the conversion webhook is. `None` where values carry over by name.
     pub webhook: Option<String>,
+    /// If so, its objects can be listed, and nothing can be said of their values.
+    pub has_unreadable_schema: bool,
 }
 
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use std::{
 use restow_crds::ManagedFields;
 
 use super::{
-    Coverage, Entry, Evidence, Finding, ObjectMetadata, PathList, Question, Severity, VersionPlan,
+    Entry, Evidence, Finding, ObjectMetadata, PathList, Question, Severity, VersionPlan,
     entry::{owned_by, unite},
     loss::Loss,
     mapping::Moves,
@@ -16,8 +16,8 @@ use super::{
 };
 use crate::fields::{Carry, FieldSet, NeedsContent, Step};
 
-/// An object this large is weighed by a dry run before a rewrite that can make it grow.
-const WEIGH_ABOVE: usize = 128 << 10;
+/// An object this large gets a dry run before a rewrite that can make it grow.
+const CHECK_SIZE_ABOVE: usize = 128 << 10;
 
 /// What the sweep knows of an object that its metadata does not say.
 #[derive(Debug, PartialEq)]
@@ -61,18 +61,27 @@ pub struct ObjectPlan {
 pub struct Rewrite {
     /// The entries that the object must end up with.
     pub entries: Vec<Entry>,
-    /// The versions to write through, best first, each with the record of loans that its patch carries.
-    pub through: Vec<(String, Option<Entry>)>,
+    /// The ways to make it, best first.
+    pub attempts: Vec<Attempt>,
     /// The write goes through a retiring version, which must not get it past the target's validation.
     pub validate_in_target: bool,
     pub needs_dry_run: bool,
-    /// The object's size, if the dry run must weigh it.
-    pub weight: Option<usize>,
+    /// The object's size, if the dry run must show that it still fits in etcd.
+    pub size_to_check: Option<usize>,
     /// The manager and old version of each entry that is converted or pruned.
     pub converted: Vec<(String, String)>,
     pub moves: Moves,
     /// What holds once the rewrite is done.
     pub notices: Vec<Finding>,
+}
+
+/// One way to make a rewrite.
+#[derive(Debug)]
+pub struct Attempt {
+    /// The version to write through.
+    pub through: String,
+    /// The entries to send, temporary ones included.
+    pub entries: Vec<Entry>,
 }
 
 pub fn plan_object(
@@ -82,26 +91,34 @@ pub fn plan_object(
     evidence: &Evidence,
 ) -> Result<ObjectPlan, Question> {
     let entries = temporary::permanent_entries(&object.entries);
-    let has_own = object.entries.iter().any(Entry::is_own);
+    let has_temporary = temporary::has_temporary(&object.entries);
     let Sorted {
         stale,
         kept,
         mut findings,
         waits,
     } = sort(plan, &entries, due);
-    if !(due.may_be_stored_as_old || has_own || waits || !stale.is_empty()) {
+    if !(due.may_be_stored_as_old || has_temporary || waits || !stale.is_empty()) {
+        return Ok(ObjectPlan {
+            rewrite: None,
+            findings,
+        });
+    }
+    if plan.resource.has_unreadable_schema {
+        findings.push(Finding::UnreadableSchema);
         return Ok(ObjectPlan {
             rewrite: None,
             findings,
         });
     }
     // While an entry names a version that is gone, any write by anyone erases every entry.
-    let urgent = has_own
+    let urgent = has_temporary
         || stale
             .iter()
             .any(|entry| plan.resource.version(plan.version_of(entry)).is_none());
     let loss = Loss {
         plan,
+        object,
         entries: &entries,
         evidence,
     };
@@ -154,17 +171,14 @@ pub fn plan_object(
         .iter()
         .map(|entry| (entry.manager.clone(), plan.version_of(entry).to_owned()))
         .collect();
-    choose_versions(&mut rewrite, &loss)?;
+    choose_attempts(&mut rewrite, &loss)?;
 
     let size = |entries: &[Entry]| serde_json::json!(entries).to_string().len();
-    if plan.may_grow()
-        || (plan.coverage() == Coverage::StaleEntries
-            && size(&rewrite.entries) > size(&object.entries))
-    {
-        rewrite.weight =
-            Some(evidence.nearest_view(&plan.target)?.bytes).filter(|bytes| *bytes > WEIGH_ABOVE);
+    if plan.may_grow() || size(&rewrite.entries) > size(&object.entries) {
+        rewrite.size_to_check = Some(evidence.nearest_view(&plan.target)?.bytes)
+            .filter(|bytes| *bytes > CHECK_SIZE_ABOVE);
     }
-    rewrite.needs_dry_run |= rewrite.weight.is_some() || !plan.retyped().is_empty();
+    rewrite.needs_dry_run |= rewrite.size_to_check.is_some() || !plan.retyped().is_empty();
     Ok(ObjectPlan {
         rewrite: Some(rewrite),
         findings,
@@ -313,7 +327,7 @@ fn convert(
 
 /// The server converts the object to every entry's version on a write, and erases all entries if that fails.
 /// A write through the one version that all entries are in needs no conversion.
-fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
+fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
     let Loss { plan, evidence, .. } = loss;
     let (resource, target) = (&plan.resource, plan.target.as_str());
     let named: BTreeSet<&str> = rewrite
@@ -335,6 +349,7 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
             rewrite.validate_in_target |= plan.is_retiring(version);
         }
     }
+    rewrite.needs_dry_run |= temporary::has_no_room(&rewrite.entries);
     for version in versions {
         let gains_defaults = |stored: &&str| {
             plan.difference(stored, version)
@@ -355,7 +370,17 @@ fn choose_versions(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
                 resource.api_version(version),
             )
         });
-        rewrite.through.push((version.to_owned(), record));
+        let with_room = temporary::with_room(&rewrite.entries);
+        for entries in [Some(rewrite.entries.clone()), with_room]
+            .into_iter()
+            .flatten()
+        {
+            let entries = entries.into_iter().chain(record.clone()).collect();
+            rewrite.attempts.push(Attempt {
+                through: version.to_owned(),
+                entries,
+            });
+        }
     }
     Ok(())
 }
@@ -366,7 +391,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        plan::{Reason, View},
+        plan::{Coverage, Reason, View},
         testing::{entry, list, object, paths_of, text, version_plan},
     };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Crd, Version};
-use crate::fields::{Difference, Schema, lacking, missing_required, mistyped};
+use crate::fields::{Difference, Path, Schema, ValuePath, missing_required, mistyped, pruned};
 
 type Paths = BTreeSet<String>;
 
@@ -28,7 +28,10 @@ impl<'a> Upgrade<'a> {
     pub fn leaving(&self) -> BTreeSet<String> {
         let Self { now, next } = *self;
         let loses_its_webhook = |version: &Version| {
-            let needs_it = now.stored.listed.contains(&version.name)
+            let needs_it = now
+                .stored
+                .possible(&now.resource)
+                .any(|name| name == version.name)
                 || version.schema != *now.resource.schema(now.resource.storage());
             now.resource.webhook.is_some()
                 && next.resource.webhook.is_none()
@@ -78,7 +81,7 @@ impl<'a> Upgrade<'a> {
         let Self { now, next } = *self;
         let mut all = Vec::new();
         for from in &now.resource.versions {
-            let is_stored = now.stored.listed.contains(&from.name);
+            let is_stored = now.stored.lists(&from.name);
             let itself = next
                 .resource
                 .version(&from.name)
@@ -116,9 +119,12 @@ impl<'a> Upgrade<'a> {
 }
 
 impl Comparison<'_> {
-    pub fn lost(&self, content: &Value) -> Paths {
-        let lacked_by = |schema| lacking(content, &self.from.schema, schema);
-        &lacked_by(&self.to.schema) - &lacked_by(self.today)
+    pub fn lost(&self, content: &Value) -> impl Iterator<Item = ValuePath> {
+        let already: BTreeSet<Path> = pruned(content, self.today).into_iter().collect();
+        let paths = pruned(content, &self.to.schema).into_iter();
+        paths
+            .filter(move |path| !already.contains(path))
+            .map(|path| ValuePath::new(&path, &self.from.schema, &self.to.schema))
     }
 
     pub fn missing(&self, content: &Value) -> Paths {
@@ -132,12 +138,8 @@ impl Comparison<'_> {
     /// Where values would be lost, if there are any.
     pub fn gaps(&self) -> Paths {
         let gaps_to = |to| {
-            Paths::from_iter(
-                Difference::between(&self.from.schema, to)
-                    .gaps
-                    .into_iter()
-                    .map(|gap| gap.path),
-            )
+            let gaps = Difference::between(&self.from.schema, to).gaps;
+            Paths::from_iter(gaps.into_iter().map(|gap| gap.path))
         };
         &gaps_to(&self.to.schema) - &gaps_to(self.today)
     }
@@ -195,7 +197,10 @@ mod tests {
             .iter()
             .find(|comparison| comparison.from.name == "v1")
             .unwrap();
-        assert_eq!(Vec::from_iter(old.lost(&content)), ["spec.b"]);
+        assert_eq!(
+            Vec::from_iter(old.lost(&content).map(ValuePath::into_shown)),
+            ["spec.b"]
+        );
         assert!(
             Upgrade {
                 now: &now,

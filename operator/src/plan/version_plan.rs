@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use kube::core::Version as KubeVersion;
 
-use super::{ClientRisk, Entry, Finding, Options, Resource};
+use super::{ClientRisk, Entry, Finding, Options, Resource, StoredVersions};
 use crate::fields::Difference;
 
 #[derive(Debug)]
@@ -18,34 +18,11 @@ pub struct VersionPlan {
     differences: BTreeMap<(usize, usize), Difference>,
 }
 
-/// What is known of the versions that a resource's objects are stored in.
-#[derive(Clone, Debug, Default)]
-pub struct StoredVersions {
-    /// As in a CRD's `status.storedVersions`.
-    pub listed: Vec<String>,
-}
-
 /// Which objects a sweep rewrites.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Coverage {
     AllObjects,
     StaleEntries,
-}
-
-impl StoredVersions {
-    /// The versions that an object may be stored in.
-    pub fn possible<'a>(
-        &'a self,
-        _resource: &'a Resource,
-    ) -> impl Iterator<Item = &'a str> + Clone {
-        self.listed.iter().map(String::as_str)
-    }
-
-    /// Whether an object may be stored in another version than the storage version.
-    pub fn has_old(&self, resource: &Resource) -> bool {
-        self.possible(resource)
-            .any(|version| version != resource.storage())
-    }
 }
 
 impl VersionPlan {
@@ -160,6 +137,20 @@ impl VersionPlan {
             .filter(|name| self.resource.version(name).is_none());
         unknown.map(|name| Finding::NoSuchVersion {
             version: name.clone(),
+        })
+    }
+
+    /// A notice if versions are in doubt, since restow did not make the trim that took them away.
+    pub fn unproven_trim(&self) -> Option<Finding> {
+        let versions = Vec::from_iter(self.stored.in_doubt(&self.resource).map(str::to_owned));
+        let trim = self
+            .stored
+            .unproven
+            .as_ref()
+            .filter(|_| !versions.is_empty())?;
+        Some(Finding::UnprovenTrim {
+            versions,
+            managers: trim.managers.clone(),
         })
     }
 

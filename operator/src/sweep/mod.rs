@@ -4,16 +4,19 @@
 //! proof, is its caller's business.
 
 mod backup;
+mod dry_run;
+mod mutators;
 mod objects;
+mod second_patch;
 mod shared_state;
-mod write;
+mod writer;
 
 use std::path::PathBuf;
 
 use futures::{StreamExt, future::join, stream};
 pub use shared_state::SharedState;
 
-use self::write::Writer;
+use self::writer::Writer;
 use crate::{
     assess::{Assessor, Pager, list_finding},
     cluster::{Cluster, Failure},
@@ -53,7 +56,7 @@ impl<'a> Sweep<'a> {
             state,
             cluster,
             assessor: Assessor::new(cluster, plan, settings.mode),
-            writer: Writer::new(cluster, plan, settings),
+            writer: Writer::new(cluster, plan, settings, state),
         }
     }
 
@@ -76,7 +79,7 @@ impl<'a> Sweep<'a> {
         let (token, mut last) = self.state.read().start_of(kind);
         let most_are_due = self.state.read().most_are_due(kind);
         let views = if most_are_due {
-            self.versions_to_list()
+            self.versions_to_list().await
         } else {
             Vec::new()
         };
@@ -120,7 +123,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// The versions in which most objects' content will be wanted. Empty if metadata will do.
-    fn versions_to_list(&self) -> Vec<&'a str> {
+    async fn versions_to_list(&self) -> Vec<&'a str> {
         let resource = &self.plan.resource;
         // Without dry runs, content says nothing about what a webhook would do with it.
         if self.settings.mode == Mode::Observe && resource.webhook.is_some() {
@@ -133,6 +136,13 @@ impl<'a> Sweep<'a> {
                     .possibly_stored()
                     .find(|version| resource.serves(version)),
             );
+        }
+        let target = self.plan.target.as_str();
+        if self.settings.mode != Mode::Observe
+            && !versions.contains(&target)
+            && self.writer.mutators.can_match().await
+        {
+            versions.push(target);
         }
         versions
     }

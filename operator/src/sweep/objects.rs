@@ -131,6 +131,9 @@ impl Sweep<'_> {
         if !is_observing {
             findings.extend(self.writer.write(&mut assessed, &rewrite).await?);
         }
+        if findings.contains(&Finding::EntriesNotReplaced) {
+            return Ok(Outcome::NotRewritten(findings));
+        }
         Ok(Outcome::Rewritten {
             rewrite: Box::new(rewrite),
             findings,

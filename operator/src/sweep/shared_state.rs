@@ -5,13 +5,14 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 
 use crate::plan::{Event, SweepState};
 
 pub struct SharedState {
     state: RefCell<SweepState>,
     progressed_at: Cell<Instant>,
+    damage: Notify,
 }
 
 impl SharedState {
@@ -19,6 +20,7 @@ impl SharedState {
         Self {
             state: RefCell::new(state),
             progressed_at: Cell::new(Instant::now()),
+            damage: Notify::new(),
         }
     }
 
@@ -28,12 +30,20 @@ impl SharedState {
     }
 
     pub fn record(&self, event: Event) {
+        if matches!(event, Event::Damaged { .. }) {
+            self.damage.notify_one();
+        }
         let mut state = self.state.borrow_mut();
         let before = state.progress();
         state.record(event);
         if state.progress() > before {
             self.renew_patience();
         }
+    }
+
+    /// Returns once a write has done damage, which should not wait for the next report.
+    pub async fn next_damage(&self) {
+        self.damage.notified().await;
     }
 
     pub fn time_without_progress(&self) -> Duration {

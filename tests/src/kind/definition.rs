@@ -90,7 +90,10 @@ impl Definition {
     pub fn install_on(mut self, plane: &Arc<ControlPlane>) -> Kind {
         let group = self.0["spec"]["group"].as_str().map(str::to_owned);
         let group = group.unwrap_or_else(|| format!("t{}.example.com", plane.next_number()));
-        self.0["metadata"]["name"] = json!(format!("widgets.{group}"));
+        let plural = self.0["spec"]["names"]["plural"]
+            .as_str()
+            .expect("a plural");
+        self.0["metadata"] = json!({"name": format!("{plural}.{group}")});
         self.0["spec"]["group"] = json!(group);
         Kind::install(plane, self.0)
     }

@@ -54,6 +54,15 @@ impl Kind {
             .apply(&path, &self.manifest(version, name, content))
     }
 
+    /// A create, which makes an `Update` entry.
+    pub fn post(&self, writer: &str, name: &str, content: Value) -> Reply {
+        let (path, version) = self.write_path(writer, name);
+        let path = path.replace(&format!("/{}?", self.split(name).1), "?");
+        self.plane
+            .api
+            .post(&path, &self.manifest(version, name, content))
+    }
+
     /// A merge patch, which makes an `Update` entry.
     pub fn update(&self, writer: &str, name: &str, patch: Value) -> Reply {
         self.plane

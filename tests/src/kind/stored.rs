@@ -79,11 +79,16 @@ impl Kind {
 
     /// As in a CRD that was made through `v1beta1`. The API no longer lets anyone set this.
     pub fn preserve_unknown_fields(&self) {
+        self.tamper_with_crd(|crd| crd["spec"]["preserveUnknownFields"] = json!(true));
+        self.try_edit(|_| ()).ok();
+    }
+
+    /// Changes the CRD behind the API server's back.
+    pub fn tamper_with_crd(&self, edit: impl FnOnce(&mut Value)) {
         let mut crd: Value =
             serde_json::from_str(&self.plane.etcd.read(&self.crd_key())[""]).expect("JSON");
-        crd["spec"]["preserveUnknownFields"] = json!(true);
+        edit(&mut crd);
         self.plane.etcd.write([(self.crd_key(), crd.to_string())]);
-        self.try_edit(|_| ()).ok();
     }
 
     /// Writes copies straight into etcd, which is much quicker than the API. `vary` edits each one's JSON.

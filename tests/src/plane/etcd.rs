@@ -107,6 +107,18 @@ impl Etcd {
         );
     }
 
+    /// Raises or clears the alarm with which etcd refuses writes once it has reached its quota.
+    pub fn set_out_of_space(&self, is_full: bool) {
+        let header = self
+            .0
+            .post("/v3/kv/range", &json!({"key": encode("/")}))
+            .ok()["header"]
+            .take();
+        let action = if is_full { "ACTIVATE" } else { "DEACTIVATE" };
+        let alarm = json!({"action": action, "alarm": "NOSPACE", "memberID": header["member_id"]});
+        self.0.post("/v3/maintenance/alarm", &alarm).ok();
+    }
+
     pub fn write(&self, pairs: impl IntoIterator<Item = (String, String)>) {
         let (mut puts, mut bytes) = (Vec::new(), 0);
         let commit = |puts: Vec<Value>| self.0.post("/v3/kv/txn", &json!({"success": puts})).ok();

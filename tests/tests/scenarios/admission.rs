@@ -153,11 +153,8 @@ fn no_value_or_map_key_gets_out_through_a_rule() {
 }
 
 #[test]
-fn a_policy_that_refuses_is_named_and_can_exempt_restow() {
+fn a_policy_that_refuses_is_named_and_can_exempt_restow_from_1_30() {
     let widgets = due_widgets(1);
-    if widgets.plane.minor() < 30 {
-        return skip("admission policies need Kubernetes 1.30");
-    }
     let api_version = "admissionregistration.k8s.io/v1";
     let rule = json!({"apiGroups": [widgets.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
     let mut policy = json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "frozen"},

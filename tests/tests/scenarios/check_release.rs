@@ -411,8 +411,11 @@ fn a_release_that_starts_to_prune_unknown_fields_is_held_against_the_values() {
 #[test]
 fn a_signal_ends_the_wait_for_input() {
     let widgets = Definition::alike().install();
-    let waiting = restow(&widgets).spawn_script("mkfifo pipe; exec restow check -f - <> pipe");
-    quiet_for_a_moment();
+    // A write of more than a pipe holds returns only once restow is reading.
+    let script = "mkfifo pipe; (head -c 1000000 /dev/zero; echo written >&2) > pipe & \
+                  exec restow check -f - <> pipe";
+    let waiting = restow(&widgets).spawn_script(script);
+    until(|| waiting.process.log().contains("written"));
 
     waiting.process.signal(Signal::TERM);
 

@@ -300,9 +300,16 @@ fn it_works_as_a_kubectl_plugin_with_completions() {
         restow.script(&format!("bash -c '{bash}'")).ok(),
         "--remove\n"
     );
-    if widgets.plane.minor() < 26 {
-        return skip("kubectl completes plugins from 1.26");
-    }
+}
+
+#[test]
+fn kubectl_completes_the_plugins_flags_from_1_26() {
+    let plane = ControlPlane::shared();
+    let restow = restow_as(&plane, plane.guest());
+    restow
+        .script("ln -s restow bin/kubectl-restow; ln -s restow bin/kubectl_complete-restow")
+        .ok();
+
     assert_mentions(
         restow.script("kubectl __complete restow check --rem").ok(),
         &["--remove\n"],

@@ -11,11 +11,8 @@ struct Case {
 }
 
 /// The objects are applied through the old version while it is stored. Then storage moves.
-fn load(name: &str) -> Option<Case> {
-    let Some(corpus) = std::env::var_os("RESTOW_CORPUS") else {
-        skip("RESTOW_CORPUS is not set");
-        return None;
-    };
+fn load(name: &str) -> Case {
+    let corpus = std::env::var_os("RESTOW_CORPUS").expect("RESTOW_CORPUS must name a folder");
     let read =
         |file: &str| fs::read_to_string(PathBuf::from(&corpus).join(name).join(file)).unwrap();
     let case: Value = serde_json::from_str(&read("case.json")).unwrap();
@@ -26,7 +23,19 @@ fn load(name: &str) -> Option<Case> {
         .unwrap()
         .iter_mut()
         .for_each(|v| v["storage"] = json!(v["name"] == old));
-    let kind = Kind::install(&ControlPlane::shared(), crd);
+    // Several scenarios load one case at a time, so each gets a group of its own.
+    let plane = ControlPlane::shared();
+    let group = format!(
+        "t{}.{}",
+        plane.next_number(),
+        crd["spec"]["group"].as_str().unwrap()
+    );
+    crd["metadata"]["name"] = json!(format!(
+        "{}.{group}",
+        crd["spec"]["names"]["plural"].as_str().unwrap()
+    ));
+    crd["spec"]["group"] = json!(group);
+    let kind = Kind::install(&plane, crd);
     strings(&case["namespaces"])
         .into_iter()
         .for_each(|namespace| kind.plane.create_namespace(namespace));
@@ -43,13 +52,11 @@ fn load(name: &str) -> Option<Case> {
         .ok();
     }
     kind.store_as(&new);
-    Some(Case { kind, old, new })
+    Case { kind, old, new }
 }
 
 fn migrates_whole(name: &str) {
-    let Some(Case { kind, old, new }) = load(name) else {
-        return;
-    };
+    let Case { kind, old, new } = load(name);
     let owners = || {
         BTreeMap::from_iter(
             kind.snapshot()
@@ -67,20 +74,21 @@ fn migrates_whole(name: &str) {
 }
 
 #[test]
+#[ignore = "needs RESTOW_CORPUS"]
 fn gateway_api_http_routes_migrate() {
     migrates_whole("gateway-api-httproute");
 }
 
 #[test]
+#[ignore = "needs RESTOW_CORPUS"]
 fn external_secrets_migrate() {
     migrates_whole("external-secrets-externalsecret");
 }
 
 #[test]
+#[ignore = "needs RESTOW_CORPUS"]
 fn flux_helm_releases_wait_and_then_keep_their_patches() {
-    let Some(Case { kind, old, new }) = load("flux-helmrelease") else {
-        return;
-    };
+    let Case { kind, old, new } = load("flux-helmrelease");
     let before = kind.snapshot();
 
     migrate(&kind, "").blocked_by("StillServed");
@@ -94,4 +102,54 @@ fn flux_helm_releases_wait_and_then_keep_their_patches() {
         held.map(|name| before[name].clone())
     );
     assert_eq!(kind.stored_in(&new).len(), before.len() - 2);
+}
+
+#[test]
+#[ignore = "needs RESTOW_CORPUS"]
+fn flux_helm_releases_are_trimmed_once_the_losses_that_are_reported_are_accepted() {
+    let Case { kind, old, new } = load("flux-helmrelease");
+    let report = migrate(&kind, &format!("--retire {old}")).exits(1).report();
+    let blockers = report["blockers"].as_array().unwrap().iter();
+    let flags = blockers.flat_map(|blocker| commands_in(&blocker["remedy"]));
+
+    migrate(
+        &kind,
+        &format!("--retire {old} {}", Vec::from_iter(flags).join(" ")),
+    )
+    .done();
+
+    kind.assert_migrated_to(&new);
+}
+
+#[test]
+#[ignore = "needs RESTOW_CORPUS"]
+fn real_crds_that_were_trimmed_rightly_by_someone_else_go_through_once() {
+    for name in [
+        "gateway-api-httproute",
+        "external-secrets-externalsecret",
+        "flux-helmrelease",
+    ] {
+        let Case { kind, old, new } = load(name);
+        // As their own tools do it: each object is written anew, with its entries relabelled.
+        for name in kind.snapshot().keys() {
+            let mut entries = kind.stored(name)["metadata"]["managedFields"].take();
+            for entry in entries.as_array_mut().unwrap() {
+                entry["apiVersion"] = json!(kind.api_version(&new));
+            }
+            kind.update(
+                &format!("gitops {new}"),
+                name,
+                json!({"metadata": {"managedFields": entries}}),
+            )
+            .ok();
+        }
+        kind.set_stored_versions(&[&new]);
+        kind.serve(&old, false);
+        let before = kind.snapshot();
+
+        assert!(removable(&migrate(&kind, "").done()).contains(&old.as_str()));
+
+        assert_eq!(kind.snapshot(), before);
+        assert_eq!(migrate(&kind, "").done()["objects"]["rewritten"], 0);
+    }
 }

@@ -31,7 +31,7 @@ fn fails_over_after(signal: Signal) -> Value {
     let (widgets, turnstile) = (due_widgets_on(&plane, 30), Turnstile::to(&plane.api, 12));
     let [first, second] = [restow(&widgets).via(&turnstile.proxy), restow(&widgets)]
         .map(|r| in_own_namespace(r, &widgets));
-    let (before, leader) = (
+    let (before, mut leader) = (
         widgets.essence(),
         replica(&first, &format!("{} --concurrency 1", widgets.name)),
     );
@@ -45,7 +45,7 @@ fn fails_over_after(signal: Signal) -> Value {
     );
 
     leader.running.process.signal(signal);
-    quiet_for_a_moment();
+    until(|| leader.running.process.exit_status().is_some() || leader.log().contains("stopping"));
     turnstile.open();
 
     widgets.record_when("Done");

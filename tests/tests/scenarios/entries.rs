@@ -60,7 +60,7 @@ fn entries_that_become_one_are_united() {
 }
 
 #[test]
-fn one_managers_spec_status_and_scale_entries_stay_apart() {
+fn one_managers_spec_status_and_scale_entries_stay_apart_from_1_29() {
     let scale =
         json!({"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"});
     let widgets = Definition::alike()
@@ -70,9 +70,6 @@ fn one_managers_spec_status_and_scale_entries_stay_apart() {
             })
         })
         .install();
-    if widgets.plane.minor() <= 25 {
-        return skip("Kubernetes 1.25 records no entry for this write to /scale");
-    }
     widgets
         .apply(
             "alice v1",

@@ -57,12 +57,9 @@ fn one_budget_covers_all_crds_and_a_small_one_does_not_wait_for_a_large_one() {
 }
 
 #[test]
-fn a_429_pauses_every_request_for_as_long_as_the_server_says() {
+fn a_429_pauses_every_request_for_as_long_as_the_server_says_from_1_29() {
     let (widgets, unlimited) = (due_widgets(120), due_widgets(150));
     let (api, restow) = (&widgets.plane.api, restow(&widgets));
-    if widgets.plane.minor() < 29 {
-        return skip("flowcontrol v1 needs Kubernetes 1.29");
-    }
     let put = |kind: &str, spec: Value| {
         let metadata = json!({"name": restow.user.name});
         api.put(

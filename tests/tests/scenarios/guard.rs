@@ -24,11 +24,8 @@ fn trimmed_widgets(plane: &Arc<ControlPlane>) -> Arc<Kind> {
 }
 
 #[test]
-fn it_refuses_only_the_removal_of_a_version_that_is_listed_as_not_removable() {
+fn it_refuses_only_the_removal_of_a_version_that_is_listed_as_not_removable_from_1_30() {
     let plane = ControlPlane::start(Setup::default()).unwrap();
-    if plane.minor() < 30 {
-        return skip("admission policies need Kubernetes 1.30");
-    }
     let (held, freed) = (trimmed_widgets(&plane), trimmed_widgets(&plane));
     let restow = restow(&held);
     let guard = repository().join("manifests/components/guard/guard.yaml");

@@ -34,7 +34,8 @@ fn the_commands_of_the_guide_remove_a_version() {
 #[test]
 fn every_reason_is_in_the_table_of_blockers() {
     let source =
-        std::fs::read_to_string(repository().join("operator/src/plan/finding.rs")).unwrap();
+        std::fs::read_to_string(repository().join("operator/src/plan/finding/explanation.rs"))
+            .unwrap();
     let variants = source
         .split_once("pub enum Reason {")
         .unwrap()

@@ -37,10 +37,9 @@ fn upgrade(
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn a_chart_with_the_hook_installs_and_then_drops_a_version() {
-    let Some((plane, helm)) = administrator() else {
-        return;
-    };
+    let (plane, helm) = administrator();
     let definition = Definition::between(json!({"legacy": text()}), json!({}));
     let widgets = definition.install_on(&plane);
     let (first, last) = (widgets.released(&["v2", "v1"]), widgets.released(&["v2"]));
@@ -82,8 +81,9 @@ fn a_chart_with_the_hook_installs_and_then_drops_a_version() {
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn as_an_argo_cd_hook_its_rights_come_in_an_earlier_wave() {
-    let Some(tools) = tools() else { return };
+    let tools = tools();
     let plane = ControlPlane::shared();
     let helm = restow_as(&plane, plane.guest()).with_tools(&tools);
 

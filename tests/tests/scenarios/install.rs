@@ -9,11 +9,11 @@ const KUSTOMIZE: &str = "kubectl apply --server-side -k repository/manifests";
 const HELM: &str = "helm upgrade --install restow repository/manifests/chart --namespace restow --create-namespace";
 
 /// An administrator of a new control plane, who has helm.
-pub fn administrator() -> Option<(Arc<ControlPlane>, Restow)> {
-    let tools = tools()?;
+pub fn administrator() -> (Arc<ControlPlane>, Restow) {
+    let tools = tools();
     let plane = ControlPlane::start(Setup::default()).unwrap();
     let administrator = restow_as(&plane, plane.migrator()).with_tools(&tools);
-    Some((plane, administrator))
+    (plane, administrator)
 }
 
 /// A Pod of the workload's template passes a dry run in a namespace that enforces `restricted`.
@@ -109,10 +109,9 @@ fn installed(administrator: &Restow) -> BTreeMap<String, Value> {
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn kustomize_and_helm_install_the_same_and_uninstall_cleanly() {
-    let Some((plane, administrator)) = administrator() else {
-        return;
-    };
+    let (plane, administrator) = administrator();
     administrator.script(HELM).ok();
     let by_helm = installed(&administrator);
     assert_restricted(&plane, &plane.api.get(DEPLOYMENT).ok());
@@ -171,10 +170,9 @@ fn the_default_install_reports_until_a_policy_selects_and_leaves_nothing_stuck()
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
-    let Some((plane, administrator)) = administrator() else {
-        return;
-    };
+    let (plane, administrator) = administrator();
     let webhook = Webhook::conversion(|_, _| Ok(()));
     let [by_value, by_command] = [(); 2].map(|()| {
         let widgets = Definition::alike()
@@ -233,10 +231,9 @@ fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn the_read_only_role_reports_and_the_options_are_accepted() {
-    let Some((plane, administrator)) = administrator() else {
-        return;
-    };
+    let (plane, administrator) = administrator();
     let widgets = widgets_with_data_at_risk(&plane);
     let mut components = vec!["read-only"];
     components.extend(if plane.minor() >= 30 {
@@ -282,8 +279,9 @@ fn the_read_only_role_reports_and_the_options_are_accepted() {
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn the_chart_renders_its_monitoring_and_refuses_unknown_values() {
-    let Some(tools) = tools() else { return };
+    let tools = tools();
     let plane = ControlPlane::shared();
     let helm = restow_as(&plane, plane.guest()).with_tools(&tools);
     let template = |values: &str| {

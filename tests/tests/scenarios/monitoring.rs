@@ -53,8 +53,9 @@ fn has_data(prometheus: &Api, query: &str) -> bool {
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn every_dashboard_query_has_data_and_the_stalled_alert_is_pending() {
-    let Some(tools) = tools() else { return };
+    let tools = tools();
     let plane = operator_plane();
     let (good, blocked) = (
         due_widgets_on(&plane, 100),
@@ -95,8 +96,9 @@ fn every_dashboard_query_has_data_and_the_stalled_alert_is_pending() {
 }
 
 #[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn the_alerts_pass_their_rule_tests() {
-    let Some(tools) = tools() else { return };
+    let tools = tools();
     let plane = ControlPlane::shared();
     let user = restow_as(&plane, plane.guest()).with_tools(&tools);
 

@@ -228,7 +228,7 @@ fn suspend_and_the_annotation_each_stop_a_running_sweep() {
         stop(true);
         widgets.record_when("Suspended");
         let left = widgets.stored_in("v1");
-        quiet_for_a_moment();
+        widgets.await_another_round();
         assert!(!left.is_empty());
         assert_eq!(widgets.stored_in("v1"), left);
         stop(false);

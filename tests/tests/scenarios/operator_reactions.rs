@@ -94,14 +94,17 @@ fn only_blocked_objects_are_retried_and_then_nothing_is_written() {
             .all(|r| r.uri.contains("/w0003?"))
     );
     operator.wait_for(&widgets, "ready");
-    quiet_for_a_moment();
+    // All that one rescan does lies between its list and the next one's.
+    let is_rescan =
+        |request: &Request| request.verb == "list" && request.uri.contains(&widgets.group);
+    let await_rescan = || {
+        let seen = restow.count(is_rescan);
+        until(|| restow.count(is_rescan) > seen);
+    };
+    await_rescan();
     let seen = restow.requests().len();
-    until(|| {
-        restow.requests()[seen..]
-            .iter()
-            .any(|r| r.verb == "list" && r.uri.contains(&widgets.group))
-    });
-    quiet_for_a_moment();
+    await_rescan();
+    await_rescan();
     let verbs = Vec::from_iter(restow.requests().drain(seen..).map(|request| request.verb));
     assert!(
         verbs
@@ -169,28 +172,20 @@ fn crds_whose_webhook_hangs_delay_no_other() {
 }
 
 #[test]
-fn sigterm_lets_the_rewrite_under_way_finish() {
+fn sigterm_lets_the_rewrite_under_way_finish_with_its_second_patch() {
     let plane = operator_plane();
-    let widgets = due_widgets_on(&plane, 5);
-    let (arrived, released) = (
-        Arc::new(AtomicBool::new(false)),
-        Arc::new(AtomicBool::new(false)),
-    );
-    let (arrives, waits_for) = (arrived.clone(), released.clone());
-    let proxy = Proxy::before(&plane.api, 1, Request::is_rewrite, move || {
-        arrives.store(true, Relaxed);
-        until(|| waits_for.load(Relaxed));
-    });
-    let mut operator = operate(
-        &restow(&widgets).via(&proxy),
-        &format!("{} --concurrency 1", widgets.name),
-    );
-    until(|| arrived.load(Relaxed));
+    let tier = with(text(), json!({"default": "basic"}));
+    let widgets = Definition::between(json!({}), json!({"tier": tier})).install_on(&plane);
+    widgets.make_many("v1", 3);
+    widgets.store_as("v2");
+    let turnstile = Turnstile::to(&plane.api, 0);
+    let flags = format!("{} --concurrency 1", widgets.name);
+    let operator = operate(&restow(&widgets).via(&turnstile.proxy), &flags);
+    until(|| turnstile.is_holding());
 
     operator.running.process.signal(Signal::TERM);
-    quiet_for_a_moment();
-    assert_eq!(operator.running.process.exit_status(), None);
-    released.store(true, Relaxed);
+    until(|| operator.log().contains("stopping"));
+    turnstile.open();
 
     let log = operator.running.wait().exits(0).stderr;
     assert!(
@@ -198,5 +193,13 @@ fn sigterm_lets_the_rewrite_under_way_finish() {
             .all(|line| serde_json::from_str::<Value>(line).is_ok()),
         "{log}"
     );
-    widgets.assert_held_in("v1", &["w0001", "w0002", "w0003", "w0004"]);
+    widgets.assert_held_in("v1", &["w0001", "w0002"]);
+    assert_eq!(
+        widgets.entries("w0000"),
+        [
+            "alice Apply v2",
+            "bob Update v2",
+            "controller Apply v2 status"
+        ]
+    );
 }

@@ -190,23 +190,10 @@ pub fn assert_same<I: IntoIterator<Item: Ord + Debug>>(now: I, before: I, what: 
     assert!(now == before, "gained {gained:?} and lost {lost:?}: {what}");
 }
 
-/// Says so past the test runner's capture, so that nothing is skipped silently.
-pub fn skip(why: &str) {
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::Write::write_all(
-        &mut std::io::stderr(),
-        format!("SKIPPED {test}: {why}\n").as_bytes(),
-    )
-    .unwrap();
-}
-
-/// The folder with helm, prometheus and promtool. Without it, the scenario says that it is skipped.
-pub fn tools() -> Option<std::path::PathBuf> {
-    let folder = std::env::var_os("RESTOW_TOOLS").map(Into::into);
-    if folder.is_none() {
-        skip("set RESTOW_TOOLS to a folder with helm, prometheus and promtool, as .ci/run does");
-    }
-    folder
+/// The folder with helm, prometheus and promtool. A scenario that needs it is marked `ignore`.
+pub fn tools() -> std::path::PathBuf {
+    let hint = "RESTOW_TOOLS must be a folder with helm, prometheus and promtool, as in .ci/run";
+    std::env::var_os("RESTOW_TOOLS").expect(hint).into()
 }
 
 /// The seeds of a generated test: `RESTOW_SEEDS`, such as `0..100`, or else these.
@@ -218,11 +205,6 @@ pub fn seeds(few: Range<u64>) -> Range<u64> {
         .split_once("..")
         .and_then(|(start, end)| Some(start.parse().ok()?..end.parse().ok()?));
     bounds.expect("RESTOW_SEEDS must be like 0..100")
-}
-
-/// For asserting that something does not happen.
-pub fn quiet_for_a_moment() {
-    std::thread::sleep(std::time::Duration::from_millis(700));
 }
 
 pub fn page(name: &str) -> String {

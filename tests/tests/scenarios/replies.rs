@@ -126,3 +126,45 @@ fn an_object_that_restow_cannot_read_is_one_named_blocker() {
     widgets.assert_held_in("v1", &["w0001"]);
     assert_eq!(strings(&blocker["objects"]), ["default/w0001"]);
 }
+
+#[test]
+fn a_deleted_object_of_a_kind_called_namespaces_is_not_taken_for_a_gone_namespace() {
+    let widgets = Definition::alike()
+        .edited(|crd| crd["spec"]["names"]["plural"] = json!("namespaces"))
+        .install();
+    widgets.make_many("v1", 2);
+    widgets.store_as("v2");
+    let widgets = Arc::new(widgets);
+
+    let report = migrate_with(
+        &widgets,
+        "--concurrency 1",
+        (2, Request::is_rewrite),
+        |widgets| {
+            widgets.delete("v2", "w0001").ok();
+        },
+    )
+    .done();
+
+    widgets.assert_migrated_to("v2");
+    assert_eq!(reasons(&report["notices"]), NONE);
+}
+
+#[test]
+fn a_full_etcd_is_named_and_stops_the_sweep() {
+    let plane = ControlPlane::start(Setup::default()).unwrap();
+    let widgets = due_widgets_on(&plane, 40);
+    let restow = restow(&widgets);
+    plane.etcd.set_out_of_space(true);
+
+    let blocker = restow
+        .run(&migration(&widgets, "--concurrency 2"))
+        .blocked_by("EtcdFull");
+
+    assert_mentions(blocker, &["etcd is out of space", "NOSPACE"]);
+    assert!(restow.count(Request::is_rewrite) <= 2);
+    assert_eq!(widgets.stored_in("v1").len(), 40);
+    plane.etcd.set_out_of_space(false);
+    migrate(&widgets, "").done();
+    widgets.assert_migrated_to("v2");
+}

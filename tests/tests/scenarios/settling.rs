@@ -22,41 +22,106 @@ fn a_fresh_change_is_waited_out_and_an_old_one_costs_no_wait() {
 }
 
 #[test]
-fn a_short_wait_ends() {
+fn the_first_write_comes_only_once_the_change_is_old_enough() {
     let widgets = due_widgets(1);
+    let (restow, not_after_the_change) = (restow(&widgets), jiff::Timestamp::now());
+    widgets.serve("v1", false);
 
-    migrate(&widgets, "--settle 1s").done();
+    restow.run(&migration(&widgets, "--settle 3s")).done();
 
     widgets.assert_migrated_to("v2");
+    let first_write = restow
+        .requests()
+        .into_iter()
+        .find(Request::is_rewrite)
+        .unwrap();
+    assert!(
+        first_write
+            .time
+            .duration_since(not_after_the_change)
+            .as_secs()
+            >= 3
+    );
 }
 
 #[test]
 fn the_built_in_migrator_goes_first() {
     let widgets = due_widgets(1);
-    let set_migrating = |status: &str| {
-        let condition = json!({"type": "StorageMigrating", "status": status});
-        let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "status": {"conditions": [condition]}});
-        widgets
-            .plane
-            .api
-            .apply(
-                &format!("{}/status?fieldManager=migrator", widgets.crd_path()),
-                &crd,
-            )
-            .ok();
-    };
-    set_migrating("True");
+    widgets.start_builtin_migration();
 
-    let running = restow(&widgets).spawn(&migration(&widgets, ""));
-    let _ = eventually(
-        || running.process.log(),
-        |log| log.contains("waiting for the storage version migrator"),
-    );
+    let running = restow(&widgets).spawn(&migration(&widgets, "--patience 1m"));
+    until(|| {
+        running
+            .process
+            .log()
+            .contains("waiting for the storage version migrator")
+    });
     widgets.assert_held_in("v1", &["w0000"]);
-    set_migrating("False");
+    widgets.fail_builtin_migration("v2");
 
     running.wait().done();
     widgets.assert_migrated_to("v2");
+}
+
+#[test]
+fn a_condition_that_the_built_in_migrator_leaves_behind_ends_the_run_after_the_patience() {
+    let (before_the_sweep, before_the_trim) = (due_widgets(1), due_widgets(1));
+    before_the_sweep.start_builtin_migration();
+
+    let outcomes = [
+        migrate(&before_the_sweep, "--patience 2s"),
+        migrate_with(
+            &before_the_trim,
+            "--patience 2s",
+            (1, Request::is_rewrite),
+            Kind::start_builtin_migration,
+        ),
+    ];
+
+    for outcome in outcomes {
+        assert_mentions(
+            outcome.blocked_by("NotSettled"),
+            &["StorageMigrating is still True"],
+        );
+    }
+    before_the_sweep.assert_held_in("v1", &["w0000"]);
+    before_the_trim.assert_held_in("v1", &[]);
+}
+
+#[test]
+fn the_operator_stays_stalled_by_that_condition_until_it_goes() {
+    let plane = operator_plane();
+    let widgets = due_widgets_on(&plane, 1);
+    widgets.start_builtin_migration();
+    let restow = restow(&widgets);
+    let _operator = operate(&restow, &format!("{} --patience 1s", widgets.name));
+    assert_eq!(
+        condition(&widgets.record_when("NotSettled"), "Stalled")["status"],
+        "True"
+    );
+    let seen = restow.requests().len();
+
+    widgets.await_another_round();
+
+    let is_settling = |request: &Request| request.body["status"]["state"] == "Settling";
+    assert!(!restow.requests()[seen..].iter().any(is_settling));
+    widgets.fail_builtin_migration("v2");
+    widgets.record_when("Done");
+    widgets.assert_migrated_to("v2");
+}
+
+#[test]
+fn a_crd_that_never_stops_changing_ends_the_run() {
+    let widgets = due_widgets(1);
+    let mut running = restow(&widgets).spawn(&migration(&widgets, "--settle 1s --patience 1s"));
+
+    until(|| {
+        widgets.try_edit(|_| ()).ok();
+        running.process.exit_status().is_some()
+    });
+
+    assert_mentions(running.wait().blocked_by("NotSettled"), &["keeps changing"]);
+    assert_eq!(widgets.stored_versions(), ["v1", "v2"]);
 }
 
 #[test]

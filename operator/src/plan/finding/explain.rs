@@ -32,13 +32,63 @@ impl Finding {
             Self::NothingServed => is(Reason::NotServed, Blocker, Author)
                 .message("No version is served, so no object can be read.")
                 .remedy("Serve one version."),
+            Self::UnprovenTrim { versions, managers } => {
+                let cause = if managers.is_empty() {
+                    "The CRD's managedFields were cleared, so nothing shows who set \
+                     status.storedVersions"
+                } else {
+                    "status.storedVersions was set by someone other than restow"
+                };
+                is(Reason::UnprovenTrim, Notice, Administrator)
+                    .message(format!(
+                        "{cause}. The server takes that list on trust, so objects may still be \
+                         stored in {}.",
+                        versions.join(" or ")
+                    ))
+                    .remedy(format!(
+                        "{} once. That rewrites every object, and records the proof.",
+                        wording.migrate()
+                    ))
+                    .managers(managers)
+            }
             Self::NoSuchVersion { version } => is(Reason::NoSuchVersion, Notice, Author)
                 .message(format!("The CRD has no version {version}.")),
-            Self::DiscoveryDisagrees { storage } => is(Reason::NotSettled, Blocker, Nobody)
+            Self::DiscoveryDisagrees { storage } => is(Reason::NotSettled, Blocker, Administrator)
                 .message(format!(
                     "Discovery does not show {storage} as the storage version."
                 ))
                 .remedy("Check that the CRD is Established and that every API server is healthy."),
+            Self::StorageMigrating => is(Reason::NotSettled, Blocker, Administrator)
+                .message(
+                    "The CRD's condition StorageMigrating is still True, so the storage version \
+                     migrator of Kubernetes is either at work or has left it behind.",
+                )
+                .remedy(format!(
+                    "If {} shows a running migration of this kind, let it finish. Otherwise delete \
+                     the condition with {}. Then {try_again}.",
+                    wording.command("kubectl get storageversionmigrations"),
+                    wording.command(&format!("kubectl edit crd {} --subresource status", wording.resource))
+                )),
+            Self::CrdKeepsChanging { managers } => is(Reason::NotSettled, Blocker, Administrator)
+                .message("The CRD's spec keeps changing, and each change makes the migration start over.")
+                .remedy(format!(
+                    "Look for two of these managers that undo each other's changes, and stop one. \
+                     Then {try_again}."
+                ))
+                .managers(managers),
+            Self::UnreadableSchema => is(Reason::Malformed, Blocker, Author)
+                .message(
+                    "restow cannot read the CRD's schema, so it cannot tell what a rewrite would \
+                     lose. A CRD can be nested at most 127 levels deep, as JSON.",
+                )
+                .remedy("Replace the deepest part with x-kubernetes-preserve-unknown-fields."),
+            Self::EtcdFull => is(Reason::EtcdFull, StopsSweep, Administrator)
+                .message("etcd is out of space and takes no write, so the sweep was stopped.")
+                .remedy(format!(
+                    "Compact and defragment etcd, or raise its quota, and disarm its NOSPACE alarm. \
+                     Each rewrite adds a revision of its object until the next compaction. Then \
+                     {try_again}."
+                )),
             Self::ListStopped { after, cause } => {
                 let cause = cause.explain(wording);
                 let message = match after {
@@ -102,8 +152,8 @@ impl Finding {
             )),
             Self::HaltedEarlier => is(Reason::EntriesDamaged, Damage, Administrator)
                 .message(
-                    "An earlier write came back with managedFields entries changed or missing, \
-                     and the sweep was stopped.",
+                    "An earlier write lost managedFields entries or values, and the sweep was \
+                     stopped. The object was one of those that are listed.",
                 )
                 .remedy(format!(
                     "The operator's log names the object. Once the cause is gone, {try_again}."
@@ -145,6 +195,25 @@ impl Finding {
                     wording.accept_loss(paths)
                 ))
                 .paths(paths),
+            Self::AdmissionWouldLoseData { paths } => is(Reason::WouldLoseData, Blocker, Administrator)
+                .message(
+                    "A dry run shows that a mutating admission webhook or policy would remove or \
+                     change these values during the rewrite.",
+                )
+                .remedy(format!("Exempt restow's user from it, or {}.", wording.accept_loss(paths)))
+                .paths(paths),
+            Self::ValuesLost { paths, earlier } => is(Reason::DataLost, Damage, Administrator)
+                .message(
+                    "Mutating admission removed or changed these values during the rewrite, though \
+                     nothing had shown that it would. The sweep was stopped.",
+                )
+                .remedy(format!(
+                    "Save the object as it was with {}, which works for about five minutes, and \
+                     put the values back. Exempt restow's user from that webhook or policy, then \
+                     {try_again}.",
+                    wording.command(&format!("kubectl get --raw {}", shell_quoted(earlier)))
+                ))
+                .paths(paths),
             Self::LossAccepted { paths } => is(Reason::LossAccepted, Notice, Nobody)
                 .message("Values at these paths are dropped, as allowed.")
                 .paths(paths),
@@ -156,6 +225,12 @@ impl Finding {
                     .remedy("If that is unwanted, exempt restow from it.")
                     .paths(paths)
             }
+            Self::DefaultsDropped { version, paths } => is(Reason::DefaultsDropped, Notice, Nobody)
+                .message(format!(
+                    "If these objects are still stored as {version}, they lose the defaults that \
+                     {version} fills in at these paths. No manager has set them."
+                ))
+                .paths(paths),
             Self::NeedsDryRun => is(Reason::NotChecked, Notice, Administrator)
                 .message(
                     "Only dry runs can show what the conversion webhook does to these objects, \
@@ -253,7 +328,8 @@ impl Finding {
                 managers,
             } => {
                 let outcome = match restoration {
-                    Restoration::Done => "They were put back",
+                    Restoration::UnderWay => "They are not back yet: restow is putting them back",
+Restoration::Done => "They were put back",
                     Restoration::Failed => "They could not be put back",
                 };
                 is(Reason::EntriesDamaged, Damage, Administrator)
@@ -268,6 +344,12 @@ impl Finding {
                     ))
                     .managers(managers)
             }
+            Self::EntriesNotReplaced => is(Reason::WebhookFailed, Blocker, Nobody)
+                .message(
+                    "The server answered 200, and kept the object's managedFields entries as they \
+                     were. From Kubernetes 1.37 it does that when a conversion fails in a write.",
+                )
+                .remedy(format!("The log of the conversion webhook or of the API server says why. Then {try_again}.")),
             Self::OwnEntryRemains => is(Reason::Contended, Blocker, Nobody)
                 .message(
                     "The object was rewritten, but the patch that drops restow's own entry did \

@@ -8,6 +8,8 @@ use super::{Managers, PathList};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     EntriesDamaged,
+    DataLost,
+    EtcdFull,
     BackupFailed,
     Forbidden,
     PolicyConflict,
@@ -32,6 +34,7 @@ pub enum Reason {
     Contended,
     RequestFailed,
     StillStored,
+    UnprovenTrim,
     StillNamed,
     StillReferenced,
     MissingRequired,
@@ -40,6 +43,7 @@ pub enum Reason {
     NoSuchVersion,
     NotChecked,
     LossAccepted,
+    DefaultsDropped,
     PathsDropped,
     ChangedByAdmission,
 }

@@ -30,12 +30,22 @@ pub enum Finding {
         version: String,
     },
     NothingServed,
+    UnprovenTrim {
+        versions: Vec<String>,
+        managers: Managers,
+    },
     NoSuchVersion {
         version: String,
     },
     DiscoveryDisagrees {
         storage: String,
     },
+    StorageMigrating,
+    CrdKeepsChanging {
+        managers: Managers,
+    },
+    UnreadableSchema,
+    EtcdFull,
     ListStopped {
         after: Option<ObjectName>,
         cause: Box<Finding>,
@@ -57,7 +67,7 @@ pub enum Finding {
         directory: String,
         cause: String,
     },
-    /// Entries were damaged before restow was restarted, and only that fact was kept.
+    /// A write did damage before restow was restarted, and only that fact was kept.
     HaltedEarlier,
     PolicyConflict {
         policies: Vec<String>,
@@ -77,10 +87,22 @@ pub enum Finding {
         unserved: String,
         paths: PathList,
     },
+    AdmissionWouldLoseData {
+        paths: PathList,
+    },
+    /// `earlier` is the path that reads the object as it was.
+    ValuesLost {
+        paths: PathList,
+        earlier: String,
+    },
     LossAccepted {
         paths: PathList,
     },
     ChangedByAdmission {
+        paths: PathList,
+    },
+    DefaultsDropped {
+        version: String,
         paths: PathList,
     },
     NeedsDryRun,
@@ -117,6 +139,7 @@ pub enum Finding {
         restoration: Restoration,
         managers: Managers,
     },
+    EntriesNotReplaced,
     OwnEntryRemains,
 
     // About an object that cannot be read or written.
@@ -221,6 +244,7 @@ pub enum ClientRisk {
 /// What became of entries that a write damaged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Restoration {
+    UnderWay,
     Done,
     Failed,
 }

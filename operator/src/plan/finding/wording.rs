@@ -51,6 +51,16 @@ impl Wording<'_> {
         }
     }
 
+    /// Starts a sentence.
+    pub(super) fn migrate(&self) -> String {
+        match self.front_end {
+            FrontEnd::Command { .. } => format!("Run {}", self.restow("migrate")),
+            FrontEnd::Operator => {
+                "Let a policy whose `trim` is not false migrate the CRD".to_owned()
+            }
+        }
+    }
+
     pub(super) fn retire(&self, version: &str) -> String {
         match self.front_end {
             FrontEnd::Command { .. } => {

@@ -19,6 +19,8 @@ use crate::{
 
 /// A value that feeds nothing would otherwise be tried in every variation.
 const SILENT_ANSWERS: usize = 2;
+/// Validation can refuse a second change, so a few are tried.
+const SECOND_CHANGES: usize = 6;
 
 /// How many of a scalar's variations to try.
 #[derive(Clone, Copy, PartialEq)]
@@ -371,17 +373,71 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
         Ok(answer)
     }
 
+    /// The old paths that a patch releases. `None` if it got no answer.
     async fn patch(
         &mut self,
         operation: Option<PatchOperation>,
         endpoint: Endpoint,
     ) -> Result<Option<BTreeSet<Path>>, E> {
-        match (self.ask)(self.object.patch_probe(operation, endpoint)).await? {
+        match self
+            .send(Vec::from_iter(operation.clone()), endpoint)
+            .await?
+        {
             Answer::Entries(entries) => return Ok(Some(self.object.released(&entries))),
-            Answer::Invalid => {}
-            _ => self.saw_failure = true,
+            Answer::Invalid => return Ok(None),
+            Answer::Unchanged => {
+                if let Some(released) = self.patch_with_second_change(operation).await? {
+                    return Ok(Some(released));
+                }
+            }
+            Answer::Conflicts(_) | Answer::Unconvertible => {}
+        }
+        self.saw_failure = true;
+        Ok(None)
+    }
+
+    /// Tells a patch of `/status` that moved no path from one whose conversion failed. It is sent
+    /// together with a change that makes the prober an owner, which shows in any reply that counts.
+    async fn patch_with_second_change(
+        &self,
+        operation: Option<PatchOperation>,
+    ) -> Result<Option<BTreeSet<Path>>, E> {
+        let is_untouched = |site: &&Site| {
+            operation
+                .as_ref()
+                .is_none_or(|operation| !site.pointer.starts_with(operation.path()))
+        };
+        let is_status_scalar = |site: &&Site| {
+            site.kind == SiteKind::Scalar && self.object.endpoint_for(site) == Endpoint::Status
+        };
+        let others = self
+            .object
+            .sites
+            .iter()
+            .filter(is_status_scalar)
+            .filter(is_untouched);
+        let second_changes = others.flat_map(|site| {
+            let variations = Variation::all(site.value, site.schema).into_iter().take(2);
+            variations.map(|(_, changed)| patch::replace(&site.pointer, changed))
+        });
+        for second in second_changes.take(SECOND_CHANGES) {
+            let Answer::Entries(alone) = self.send(vec![second.clone()], Endpoint::Status).await?
+            else {
+                continue;
+            };
+            // It comes first, since a removal shifts the indexes of a list.
+            let both = [second].into_iter().chain(operation.clone()).collect();
+            if let Answer::Entries(together) = self.send(both, Endpoint::Status).await? {
+                return Ok(Some(
+                    &self.object.released(&together) - &self.object.released(&alone),
+                ));
+            }
         }
         Ok(None)
+    }
+
+    async fn send(&self, operations: Vec<PatchOperation>, endpoint: Endpoint) -> Result<Answer, E> {
+        (self.ask)(self.object.patch_probe(operations, endpoint)).await
     }
 }
 

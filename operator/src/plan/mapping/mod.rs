@@ -16,7 +16,7 @@ pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
 
 use super::Entry;
-use crate::fields::{FieldSet, Path};
+use crate::fields::{FieldSet, Path, ValuePath};
 
 /// The sources of each site, by the site's index.
 type Sources = BTreeMap<usize, BTreeSet<Path>>;
@@ -29,7 +29,7 @@ pub type PathMoves = BTreeMap<String, BTreeSet<String>>;
 pub struct Mapping {
     entries: Vec<(Entry, MappedEntry)>,
     /// Old paths that hold a value and that no probe could place.
-    pub unplaced: BTreeSet<String>,
+    pub unplaced: BTreeSet<ValuePath>,
     /// Target paths whose probes mattered and got no answer.
     pub unanswered: BTreeSet<String>,
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{MappedEntry, Mapping, Sources};
 use crate::{
-    fields::{FieldSet, Path, Schema, Site, Step, display_path, locate, sites},
+    fields::{FieldSet, Path, Schema, Site, Step, ValuePath, display_path, locate, sites},
     plan::{Endpoint, Entry, Version, VersionPlan, entry::owned_by},
 };
 
@@ -175,7 +175,7 @@ impl<'a> ObjectPaths<'a> {
             unplaced: unplaced
                 .iter()
                 .filter(holds_value)
-                .map(|path| display_path(path, self.old))
+                .map(|path| ValuePath::new(path, self.old, self.old))
                 .collect(),
             unanswered: BTreeSet::new(),
         }

@@ -11,6 +11,9 @@ use crate::{
     plan::{Endpoint, Entry, entry::owned_by},
 };
 
+/// Added to the entries of a patch probe. It owns only the name.
+const WITNESS_MANAGER: &str = "restow-witness";
+
 /// Sent through the target version.
 #[derive(Debug)]
 pub enum Probe {
@@ -29,10 +32,26 @@ pub enum Answer {
     Conflicts(Vec<(String, String)>),
     /// To a patch: the entries in the reply.
     Entries(Vec<Entry>),
+    /// To a patch of `/status`: either it moved no path, or its conversion failed.
+    Unchanged,
     /// Validation or admission refused a patch.
     Invalid,
     /// The conversion failed, for this value or altogether.
     Unconvertible,
+}
+
+impl Answer {
+    /// From the entries in the reply to a patch. When a conversion fails in a write, the server
+    /// erases the entries, or from 1.37 keeps them as they were.
+    pub fn to_patch(before: &[Entry], reply: Vec<Entry>, endpoint: Endpoint) -> Self {
+        let has_witness = reply.iter().any(|entry| entry.manager == WITNESS_MANAGER);
+        match endpoint {
+            Endpoint::Main if has_witness => Self::Entries(reply),
+            Endpoint::Status if reply == before => Self::Unchanged,
+            Endpoint::Status if !reply.is_empty() => Self::Entries(reply),
+            Endpoint::Main | Endpoint::Status => Self::Unconvertible,
+        }
+    }
 }
 
 impl ObjectPaths<'_> {
@@ -90,15 +109,11 @@ impl ObjectPaths<'_> {
         Some(paths)
     }
 
-    /// A patch that also adds an entry which owns only the name, to tell a reply with erased entries from one
-    /// in which the patch took all that they owned. `/status` ignores it.
-    pub(super) fn patch_probe(
-        &self,
-        operation: Option<PatchOperation>,
-        endpoint: Endpoint,
-    ) -> Probe {
+    /// A patch that also adds an entry, so that a reply always shows whether the server worked out
+    /// the owners. `/status` ignores that entry.
+    pub(super) fn patch_probe(&self, operations: Vec<PatchOperation>, endpoint: Endpoint) -> Probe {
         let entry = json!({
-            "manager": "restow-witness",
+            "manager": WITNESS_MANAGER,
             "operation": "Apply",
             "apiVersion": self.content["apiVersion"],
             "fieldsType": "FieldsV1",
@@ -106,7 +121,7 @@ impl ObjectPaths<'_> {
         });
         let witness = patch::add(Pointer::from_static("/metadata/managedFields/-"), entry);
         Probe::Patch {
-            operations: operation.into_iter().chain([witness]).collect(),
+            operations: operations.into_iter().chain([witness]).collect(),
             endpoint,
         }
     }

@@ -42,12 +42,16 @@ impl Fingerprint {
 }
 
 impl SweepState {
-    /// Goes on from the checkpoint if it has this state's fingerprint.
+    /// Goes on from the checkpoint if it has this state's fingerprint. Damage counts under any.
     pub fn resumed_from(mut self, saved: Checkpoint) -> Self {
-        if saved.fingerprint != self.fingerprint.0 {
+        let is_current = saved.fingerprint == self.fingerprint.0;
+        self.is_halted = saved.halted;
+        for name in saved.held.iter().filter(|_| is_current || saved.halted) {
+            self.held.hold(ObjectName::parse(name), Vec::new());
+        }
+        if !is_current {
             return self;
         }
-        self.is_halted = saved.halted;
         self.is_settled |= saved.complete;
         self.first_list = FirstList {
             next_page: saved.next_page.unwrap_or_default(),
@@ -57,9 +61,7 @@ impl SweepState {
             estimated_total: saved.seen,
         };
         self.rewritten = saved.rewritten;
-        for name in &saved.held {
-            self.held.hold(ObjectName::parse(name), Vec::new());
-        }
+
         for row in saved.converted {
             self.count_converted(row.manager, row.version, row.entries);
         }
@@ -68,7 +70,11 @@ impl SweepState {
 
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         if self.held.len() > MAX_NAMES {
-            return None;
+            return self.is_halted.then(|| Checkpoint {
+                halted: true,
+                held: self.damaged().map(|(name, _)| name.to_string()).collect(),
+                ..Checkpoint::default()
+            });
         }
         let first_list = &self.first_list;
         Some(Checkpoint {

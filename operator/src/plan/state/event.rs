@@ -34,6 +34,11 @@ pub enum Event {
         name: ObjectName,
         outcome: Outcome,
     },
+    /// A write has harmed an object, and restow is about to undo that.
+    Damaged {
+        name: ObjectName,
+        finding: Finding,
+    },
     /// The trim went through. Holds the fingerprint of the trimmed resource.
     Trimmed(Fingerprint),
 }

@@ -121,6 +121,15 @@ impl SweepState {
         }
     }
 
+    /// Progress holds for one fingerprint, but damage is not forgotten until someone has looked.
+    pub fn with_damage_of(mut self, previous: &Self) -> Self {
+        self.is_halted |= previous.is_halted;
+        for (name, blockers) in previous.damaged() {
+            self.held.hold(name.clone(), blockers.to_vec());
+        }
+        self
+    }
+
     /// Every object that was stored when the resource settled has been stored anew, and a last
     /// list has shown nothing that forbids the trim.
     pub fn proof(&self) -> Option<Proof> {
@@ -162,6 +171,10 @@ impl SweepState {
                 self.finish_listed_object(name, outcome, entries);
             }
             Event::HeldObjectFinished { name, outcome } => self.finish_held_object(name, outcome),
+            Event::Damaged { name, finding } => {
+                self.is_halted = true;
+                self.held.hold(name, vec![finding]);
+            }
             Event::Trimmed(fingerprint) => {
                 if self.proof().is_some() {
                     self.fingerprint = fingerprint;

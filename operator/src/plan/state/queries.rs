@@ -146,6 +146,9 @@ impl SweepState {
         groups.add(None, self.general.iter().chain(about_resource));
         if self.is_halted && self.damaged().next().is_none() {
             groups.add(None, [&Finding::HaltedEarlier]);
+            for name in self.held.names() {
+                groups.add(Some(name), [&Finding::HaltedEarlier]);
+            }
         }
         for (name, blockers) in self.held.iter() {
             groups.add(Some(name), blockers);

@@ -221,6 +221,21 @@ fn damage_holds_the_proof_until_someone_asks_even_if_the_object_goes() {
 }
 
 #[test]
+fn damage_outlives_a_change_of_the_resource_and_a_restart() {
+    let mut state = settled();
+    list(&mut state, ListKind::First, [("a", damaged())]);
+    let changed = || SweepState::new(fingerprint(2), Mode::Write, Coverage::AllObjects);
+
+    for next in [
+        changed().with_damage_of(&state),
+        changed().resumed_from(state.checkpoint().unwrap()),
+    ] {
+        assert!(next.is_halted() && !next.is_complete());
+        assert_eq!(next.findings(&[])[0].objects, ["a"]);
+    }
+}
+
+#[test]
 fn a_checkpoint_goes_on_from_the_first_unfinished_page_and_keeps_what_is_held() {
     let mut state = settled();
     state.record(Event::ListStarted(ListKind::First));

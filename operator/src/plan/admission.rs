@@ -1,0 +1,173 @@
+//! Mutating admission: whether it can match a resource, and what it did to an object.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
+
+use super::{
+    Finding, ObjectMetadata, PathList, Resource, VersionPlan, View, temporary::is_temporary,
+};
+use crate::fields::{Change, ChangeKind, ValuePath, changes, same_meaning};
+
+/// Whether a rule of a mutating webhook or policy can match a rewrite.
+///
+/// Versions are not looked at, since a rule matches equivalent ones by default. Nor are selectors
+/// and conditions: a needless dry run costs less than a missed one.
+pub fn can_match(rule: &RuleWithOperations, resource: &Resource) -> bool {
+    let has = |list: &Option<Vec<String>>, wanted: &str| {
+        // A subresource of `*` stands for the resource itself too.
+        let mut names = list
+            .iter()
+            .flatten()
+            .map(|name| name.strip_suffix("/*").unwrap_or(name));
+        names.any(|name| name == "*" || name == wanted)
+    };
+    let scope = if resource.namespaced {
+        "Namespaced"
+    } else {
+        "Cluster"
+    };
+    has(&rule.operations, "UPDATE")
+        && has(&rule.api_groups, &resource.group)
+        && has(&rule.resources, &resource.plural)
+        && rule
+            .scope
+            .as_deref()
+            .is_none_or(|wanted| wanted == "*" || wanted == scope)
+}
+
+/// What a rewrite did to an object besides filling in defaults.
+#[derive(Debug, Default)]
+pub struct Mutation {
+    /// Values outside metadata that were removed or changed, unless the user accepts that.
+    pub lost: Option<PathList>,
+    pub notices: Vec<Finding>,
+}
+
+impl Mutation {
+    pub fn between(plan: &VersionPlan, through: &str, before: &View, after: &View) -> Self {
+        let schema = plan.resource.schema(through);
+        let is_respelled = |change: &Change| {
+            let [old, new] =
+                [before, after].map(|view| view.content.pointer(change.pointer.as_str()));
+            let values = old.zip(new).filter(|_| change.kind == ChangeKind::Altered);
+            values.is_some_and(|(old, new)| same_meaning(old, new, schema.at(&change.path)))
+        };
+        let is_loss = |change: &Change| {
+            change.kind != ChangeKind::Added && !change.is_in_metadata() && !is_respelled(change)
+        };
+        let storage = plan.resource.schema(plan.resource.storage());
+        let path_of = |change: Change| ValuePath::new(&change.path, schema, storage);
+        let (losses, others): (Vec<_>, Vec<_>) = changes(&before.content, &after.content, schema)
+            .into_iter()
+            .partition(is_loss);
+        let (accepted, lost) =
+            ValuePath::partition(losses.into_iter().map(path_of), &plan.options.allow_loss);
+        let others = others.into_iter().map(path_of).map(ValuePath::into_shown);
+        let notices = [
+            PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }),
+            PathList::unless_empty(others).map(|paths| Finding::ChangedByAdmission { paths }),
+        ];
+        Self {
+            lost: PathList::unless_empty(lost),
+            notices: notices.into_iter().flatten().collect(),
+        }
+    }
+
+    /// As much as metadata shows.
+    pub fn in_metadata(
+        plan: &VersionPlan,
+        before: &ObjectMetadata,
+        after: &ObjectMetadata,
+    ) -> Self {
+        let parts = [
+            ("metadata.labels", before.labels != after.labels),
+            (
+                "metadata.annotations",
+                before.annotations != after.annotations,
+            ),
+            ("metadata.finalizers", before.finalizers != after.finalizers),
+            ("spec", has_unexplained_change(plan, before, after)),
+        ];
+        let changed: BTreeSet<_> = parts
+            .iter()
+            .filter(|(_, differs)| *differs)
+            .map(|(path, _)| path.to_string())
+            .collect();
+        let notice =
+            PathList::unless_empty(changed).map(|paths| Finding::ChangedByAdmission { paths });
+        Self {
+            lost: None,
+            notices: Vec::from_iter(notice),
+        }
+    }
+}
+
+/// With metadata alone, a new generation that no default explains is the only sign that something
+/// has changed the object's values.
+pub fn has_unexplained_change(
+    plan: &VersionPlan,
+    before: &ObjectMetadata,
+    after: &ObjectMetadata,
+) -> bool {
+    // An object without entries gets no owner of its new defaults.
+    let may_be_defaulted =
+        after.entries.iter().any(is_temporary) || (plan.may_grow() && after.entries.is_empty());
+    before.generation != after.generation && !may_be_defaulted
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        plan::Reason,
+        testing::{list, text, version_plan},
+    };
+
+    #[test]
+    fn a_rule_matches_by_operation_group_resource_and_scope() {
+        let plan = version_plan(&["v1 storage"], |_| json!({}));
+        let matches = |key: &str, value: Value| {
+            let mut rule =
+                json!({"operations": ["UPDATE"], "apiGroups": ["g"], "resources": ["things"]});
+            rule[key] = value;
+            can_match(&serde_json::from_value(rule).unwrap(), &plan.resource)
+        };
+
+        for resources in ["*", "*/*", "things/*"] {
+            assert!(matches("resources", json!([resources])), "{resources}");
+        }
+        assert!(matches("operations", json!(["*"])) && matches("apiGroups", json!(["*"])));
+        assert!(matches("apiVersions", json!(["v9"])) && matches("scope", json!("Namespaced")));
+        assert!(!matches(
+            "resources",
+            json!(["things/status", "*/scale", "pods"])
+        ));
+        assert!(!matches("operations", json!(["CREATE"])) && !matches("apiGroups", json!([""])));
+        assert!(!matches("scope", json!("Cluster")));
+    }
+
+    #[test]
+    fn what_is_removed_or_changed_is_lost_and_what_is_added_or_respelled_is_not() {
+        let fields = json!({"gone": text(), "mode": text(), "args": list(text()), "new": text(), "wait": text()});
+        let mut plan = version_plan(&["v1 storage"], |_| fields.clone());
+        plan.options.allow_loss.insert("spec.gone".into());
+        let view = |content| View { content, bytes: 1 };
+        let before = view(json!({
+            "metadata": {"labels": {"a": "b"}},
+            "spec": {"gone": "x", "mode": "a", "args": ["1", "2"], "wait": "90s"},
+        }));
+        let after = view(json!({
+            "metadata": {},
+            "spec": {"mode": "b", "args": ["2", "1"], "wait": "1m30s", "new": "x"},
+        }));
+
+        let mutation = Mutation::between(&plan, "v1", &before, &after);
+
+        assert_eq!(mutation.lost.unwrap().listed(), ["spec.args", "spec.mode"]);
+        let reasons = Vec::from_iter(mutation.notices.iter().map(Finding::reason));
+        assert_eq!(reasons, [Reason::LossAccepted, Reason::ChangedByAdmission]);
+    }
+}

@@ -1,0 +1,204 @@
+//! Carries out one rewrite, trusting no 200.
+
+use std::cell::RefCell;
+
+use super::{SharedState, SweepSettings, backup, dry_run::DryRunResults, mutators::Mutators};
+use crate::{
+    assess::{AssessedObject, Interruption},
+    cluster::{Cluster, Detail, Failure, Objects, Persistence, RewritePatch},
+    plan::{
+        Attempt, EntriesInReply, Finding, Mode, Mutation, ObjectMetadata, Rewrite, VersionPlan,
+        View, has_unexplained_change, shows_lost_entries,
+    },
+};
+
+pub struct Writer<'a> {
+    pub(super) plan: &'a VersionPlan,
+    pub(super) settings: &'a SweepSettings,
+    pub(super) state: &'a SharedState,
+    pub(super) objects: Objects<'a>,
+    /// For what must follow a write that has landed, even once the sweep is stopped.
+    pub(super) unstoppable: Objects<'a>,
+    pub(super) mutators: Mutators<'a>,
+    pub(super) dry_runs: RefCell<DryRunResults>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        cluster: &Cluster,
+        plan: &'a VersionPlan,
+        settings: &'a SweepSettings,
+        state: &'a SharedState,
+    ) -> Self {
+        let resource = &*plan.resource;
+        Self {
+            plan,
+            settings,
+            state,
+            objects: Objects {
+                cluster: cluster.clone(),
+                resource,
+            },
+            unstoppable: Objects {
+                cluster: cluster.unstoppable(),
+                resource,
+            },
+            mutators: Mutators::new(cluster, resource),
+            dry_runs: RefCell::default(),
+        }
+    }
+
+    /// Gives the findings of the write itself. A blocker among them means that it has landed, and
+    /// that more is left to do.
+    pub async fn write(
+        &self,
+        assessed: &mut AssessedObject<'_>,
+        rewrite: &Rewrite,
+    ) -> Result<Vec<Finding>, Interruption> {
+        let (attempt, foreseen) = self.choose_attempt(assessed, rewrite).await?;
+        if self.settings.mode != Mode::Write {
+            return Ok(foreseen);
+        }
+        self.back_up(assessed).await?;
+        let before = &assessed.object;
+        let view = assessed.evidence.views.get(&attempt.through);
+        let detail = if view.is_some() {
+            Detail::Content
+        } else {
+            Detail::Metadata
+        };
+        let patch = RewritePatch::of(attempt, Persistence::Store, detail);
+        let reply = match self.objects.rewrite(before, patch).await {
+            Err(Failure::Unconfirmed) => {
+                return self.after_lost_reply(before, attempt, rewrite).await;
+            }
+            reply => reply?,
+        };
+
+        let after = ObjectMetadata::parse(&reply)?;
+        let entries =
+            EntriesInReply::of(self.plan, &before.entries, &rewrite.entries, &after.entries);
+        let unfinished = match entries {
+            EntriesInReply::Exact | EntriesInReply::Unchanged => None,
+            _ => {
+                self.put_entries_right(before, after.clone(), rewrite, entries)
+                    .await
+            }
+        };
+        let views = view.zip(View::parse(&reply).ok());
+        let mut findings = self
+            .check_values(&attempt.through, (before, &after), views)
+            .await;
+        findings.extend(unfinished);
+        if entries == EntriesInReply::Unchanged {
+            self.dry_runs.borrow_mut().distrust(&rewrite.entries);
+            findings.push(Finding::EntriesNotReplaced);
+        }
+        Ok(findings)
+    }
+
+    /// Unless the write is seen to have lost entries, the object is planned anew.
+    async fn after_lost_reply(
+        &self,
+        before: &ObjectMetadata,
+        attempt: &Attempt,
+        rewrite: &Rewrite,
+    ) -> Result<Vec<Finding>, Interruption> {
+        let mut objects = self.unstoppable.clone();
+        if self.objects.cluster.check_running().is_err() {
+            // A server that is down must not hold up a stop.
+            objects.cluster = objects.cluster.first_contact();
+        }
+        let now = objects
+            .get(&attempt.through, &before.name(), Detail::Metadata)
+            .await?;
+        let now = ObjectMetadata::parse(&now)?;
+        if !shows_lost_entries(before, &rewrite.entries, &now) {
+            return Err(Interruption::Stale);
+        }
+        Ok(Vec::from_iter(
+            self.put_entries_right(before, now, rewrite, EntriesInReply::Wrong)
+                .await,
+        ))
+    }
+
+    /// What a write that has landed did to the object's values.
+    async fn check_values(
+        &self,
+        through: &str,
+        (before, after): (&ObjectMetadata, &ObjectMetadata),
+        views: Option<(&View, View)>,
+    ) -> Vec<Finding> {
+        let mutation = match views {
+            Some((old, new)) => Mutation::between(self.plan, through, old, &new),
+            None => self.mutation_without_views(through, before, after).await,
+        };
+        let Mutation { lost, mut notices } = mutation;
+        let Some(paths) = lost else { return notices };
+        let resource = &self.plan.resource;
+        // On its way to storage and back, a webhook can move values that it keeps.
+        notices.push(
+            if resource.webhook.is_some() && through != resource.storage() {
+                Finding::ChangedByAdmission { paths }
+            } else {
+                Finding::ValuesLost {
+                    paths,
+                    earlier: self.objects.path_of_revision(through, before),
+                }
+            },
+        );
+        notices
+    }
+
+    async fn mutation_without_views(
+        &self,
+        through: &str,
+        before: &ObjectMetadata,
+        after: &ObjectMetadata,
+    ) -> Mutation {
+        if has_unexplained_change(self.plan, before, after) {
+            self.mutators.note_change();
+            let old = self.unstoppable.get_revision(through, before).await;
+            let new = self.unstoppable.get_revision(through, after).await;
+            if let (Ok(old), Ok(new)) = (old, new) {
+                return Mutation::between(self.plan, through, &old, &new);
+            }
+        }
+        Mutation::in_metadata(self.plan, before, after)
+    }
+
+    async fn back_up(&self, assessed: &mut AssessedObject<'_>) -> Result<(), Interruption> {
+        let Some(root) = &self.settings.backup else {
+            return Ok(());
+        };
+        let VersionPlan {
+            resource, target, ..
+        } = self.plan;
+        let is_readable_and_old =
+            |version: &&str| resource.serves(version) && *version != resource.storage();
+        let mut versions: Vec<_> = self
+            .plan
+            .possibly_stored()
+            .filter(is_readable_and_old)
+            .collect();
+        // An old version does not show what was written through the target.
+        let mut entry_versions = assessed
+            .object
+            .entries
+            .iter()
+            .map(|entry| self.plan.version_of(entry));
+        if versions.is_empty() || entry_versions.any(|version| version == target) {
+            versions.push(target);
+        }
+        for version in versions {
+            assessed.fetch_view(&self.objects, version).await?;
+            let view = assessed
+                .evidence
+                .view(version)
+                .map_err(|_| Interruption::Stale)?;
+            let saved = backup::save(root, &resource.name(), &assessed.object, version, view).await;
+            saved.map_err(Interruption::Blocked)?;
+        }
+        Ok(())
+    }
+}
