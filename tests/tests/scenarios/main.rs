@@ -30,6 +30,7 @@ mod operator_reactions;
 mod prelude;
 mod pruning;
 mod records;
+mod released;
 mod replies;
 mod rewriting;
 mod settling;
