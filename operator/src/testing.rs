@@ -1,11 +1,17 @@
 //! Builders for unit tests.
 
 use proptest::test_runner::{Config, RngSeed};
+use restow_crds::{ManagerEntries, State};
 use serde_json::{Value, json};
 
 use crate::{
     fields::{FieldSet, Schema, Step},
-    plan::{Crd, Entry, Finding, FrontEnd, Options, VersionPlan, Wording},
+    migration::{Job, PinnedCrd, Snapshot},
+    plan::{
+        Crd, Entry, Event, Finding, FrontEnd, ListKind, Mode, ObjectName, Options, Outcome,
+        SweepState, VersionPlan, Wording,
+    },
+    sweep::SweepSettings,
 };
 
 pub fn seeded() -> Config {
@@ -105,4 +111,48 @@ pub const OPERATOR: Wording = Wording {
 
 pub fn paths_of(finding: &Finding) -> Vec<String> {
     finding.explain(&OPERATOR).paths
+}
+
+/// After a sweep without writes of the one object `a`, which has an entry in this version.
+pub fn snapshot_after(crd: Crd, entry_version: &str, findings: Vec<Finding>) -> Snapshot {
+    let sweep = SweepSettings {
+        mode: Mode::Observe,
+        concurrency: 1,
+        backup: None,
+    };
+    let job = Job {
+        crd: crd.name.clone(),
+        options: Options::default(),
+        sweep,
+    };
+    let pinned = PinnedCrd::new(crd, std::time::UNIX_EPOCH, &job);
+    let name = ObjectName::parse("a");
+    let entry = ManagerEntries {
+        manager: "alice".to_owned(),
+        version: entry_version.to_owned(),
+        entries: 1,
+        last_change: None,
+    };
+    let mut state = SweepState::new(
+        pinned.fingerprint.clone(),
+        Mode::Observe,
+        pinned.plan.coverage(),
+    );
+    state.record(Event::ListStarted(ListKind::First));
+    state.record(Event::PageListed {
+        names: vec![name.clone()],
+        next: None,
+        remaining: 0,
+    });
+    state.record(Event::ListedObjectFinished {
+        name,
+        outcome: Outcome::NotRewritten(findings),
+        entries: Some(vec![entry]),
+    });
+    let reached = if state.is_clear() {
+        State::Due
+    } else {
+        State::Blocked
+    };
+    Snapshot::of(&pinned, &state, reached)
 }

@@ -4,6 +4,8 @@ mod answer;
 mod content;
 mod references;
 mod steps;
+#[cfg(test)]
+mod tests;
 mod versions;
 
 use std::collections::BTreeSet;

@@ -12,6 +12,8 @@ mod retry;
 mod serve;
 mod status;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod watched;
 mod worker;
 

@@ -11,13 +11,13 @@ mod trim;
 
 use std::{cell::Cell, time::Duration};
 
+pub use pinned::PinnedCrd;
 use restow_crds::{Checkpoint, State};
 pub use snapshot::Snapshot;
 pub use start_limiter::StartLimiter;
 use tokio::time::Instant;
 
 use self::{
-    pinned::PinnedCrd,
     restarts::Restarts,
     round::{Progress, Round},
     settle::settled_at,

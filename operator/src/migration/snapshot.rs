@@ -39,7 +39,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn of(pinned: &PinnedCrd, sweep: &SweepState, state: State) -> Self {
+    pub fn of(pinned: &PinnedCrd, sweep: &SweepState, state: State) -> Self {
         let PinnedCrd { crd, plan, .. } = pinned;
         let entries = sweep
             .counts()

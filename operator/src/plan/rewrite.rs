@@ -465,6 +465,23 @@ mod tests {
     }
 
     #[test]
+    fn ten_update_entries_get_a_dry_run_and_an_attempt_that_leaves_room_for_restow() {
+        let plan = version_plan(&["v1 stored", "v2 storage"], |_| json!({}));
+        let entries = Vec::from_iter(
+            (0..10).map(|n| entry(&format!("m{n} Update v1"), &["metadata.labels"])),
+        );
+
+        let rewrite = plan_for(&plan, entries, &[]).unwrap().rewrite.unwrap();
+
+        let has_room = |attempt: &Attempt| !temporary::has_no_room(&attempt.entries);
+        assert_eq!(
+            Vec::from_iter(rewrite.attempts.iter().map(has_room)),
+            [false, true]
+        );
+        assert!(rewrite.needs_dry_run);
+    }
+
+    #[test]
     fn content_is_asked_for_and_then_judged() {
         let plan = version_plan(&["v1 stored retire", "v2 storage"], v1_has_more);
         assert_eq!(

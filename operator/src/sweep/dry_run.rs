@@ -186,3 +186,26 @@ impl Writer<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::entry;
+
+    #[test]
+    fn a_dry_run_vouches_only_for_entries_with_the_same_keys_and_a_bad_one_is_final() {
+        let plain = [entry("a Apply v2", &["spec"])];
+        let with_status = [Entry {
+            subresource: "status".into(),
+            ..plain[0].clone()
+        }];
+        let mut results = DryRunResults::default();
+
+        results.trust(&plain);
+        assert!(results.can_skip(&plain) && !results.can_skip(&with_status));
+
+        results.distrust(&plain);
+        results.trust(&plain);
+        assert!(!results.can_skip(&plain));
+    }
+}

@@ -79,13 +79,15 @@ fn labels_that_an_embedded_resource_cannot_hold() {
     );
     let before = widgets.snapshot();
 
-    for is_served in [true, false] {
-        widgets.serve("v1", is_served);
+    let blocker = migrate(&widgets, "--retire v1 --patience 1s").blocked_by("WouldLoseData");
+    widgets.serve("v1", false);
+    let _ = migrate(&widgets, "--patience 1s").exits(1);
 
-        let _ = migrate(&widgets, "--retire v1 --patience 1s").exits(1);
-
-        assert_eq!(widgets.snapshot(), before);
-    }
+    assert_eq!(widgets.snapshot(), before);
+    assert_eq!(
+        strings(&blocker["paths"]),
+        ["spec.template.metadata.labels"]
+    );
 }
 
 #[test]

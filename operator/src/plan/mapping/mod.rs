@@ -8,6 +8,8 @@ mod learn;
 mod paths;
 mod probe;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
