@@ -1,6 +1,7 @@
 //! restow makes it safe to remove a version from a Kubernetes CRD.
 //!
-//! Its interface is the `restow` command. `docs/architecture.md` in the repository explains the modules.
+//! Its interface is the `restow` command. `docs/architecture.md` in the repository explains the
+//! modules.
 
 mod assess;
 mod check;

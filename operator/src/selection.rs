@@ -58,7 +58,8 @@ impl NamePattern {
         self.0.is_match(crd.name())
     }
 
-    /// Also takes what kubectl takes for the CRD: its plural, singular, kind or short name, with or without group.
+    /// Also takes what kubectl takes for the CRD: its plural, singular, kind or short name, with or
+    /// without group.
     pub fn means(&self, crd: &CrdHead) -> bool {
         let (alias, group) = self
             .text()
@@ -74,7 +75,8 @@ impl NamePattern {
     }
 }
 
-/// Reads a label selector as kubectl takes it. An empty one is refused, since it would select everything.
+/// Reads a label selector as kubectl takes it. An empty one is refused, since it would select
+/// everything.
 pub fn parse_selector(text: &str) -> Result<Selector, String> {
     let mut in_set = false;
     let terms = text.split(|c| {

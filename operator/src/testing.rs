@@ -43,7 +43,12 @@ pub fn list(items: Value) -> Value {
 }
 
 pub fn keyed(keys: &[&str], properties: Value) -> Value {
-    json!({"type": "array", "items": object(properties), "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys})
+    json!({
+        "type": "array",
+        "items": object(properties),
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": keys,
+    })
 }
 
 /// The schema of a resource whose spec has these properties.
@@ -81,12 +86,19 @@ pub fn crd(versions: &[&str], spec_properties: impl Fn(&str) -> Value) -> Crd {
             "served": !version.contains("unserved"),
             "storage": version.contains("storage"),
             "deprecated": version.contains("deprecated"),
-            "schema": {"openAPIV3Schema": object(json!({"spec": object(spec_properties(&name(version)))}))},
+            "schema": {
+                "openAPIV3Schema": object(json!({"spec": object(spec_properties(&name(version)))})),
+            },
         })
     });
     let crd = json!({
         "metadata": {"name": "things.g"},
-        "spec": {"group": "g", "names": {"kind": "Thing", "plural": "things"}, "scope": "Namespaced", "versions": Vec::from_iter(defined)},
+        "spec": {
+            "group": "g",
+            "names": {"kind": "Thing", "plural": "things"},
+            "scope": "Namespaced",
+            "versions": Vec::from_iter(defined),
+        },
         "status": {"storedVersions": Vec::from_iter(named("stor"))},
     });
     serde_json::from_value(crd).unwrap()

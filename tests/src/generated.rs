@@ -152,7 +152,11 @@ fn value(node: &Node, random: &mut StdRng) -> Value {
                 0 => json!({"name": "a", "team": "x"}),
                 1 => json!({"ownerReferences": [with(owner, json!({"note": "x"}))]}),
                 _ => {
-                    json!({"labels": {"a": "b"}, "finalizers": ["a.example/b"], "ownerReferences": [owner]})
+                    json!({
+                        "labels": {"a": "b"},
+                        "finalizers": ["a.example/b"],
+                        "ownerReferences": [owner],
+                    })
                 }
             };
             let head = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata});

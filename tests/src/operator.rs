@@ -54,7 +54,8 @@ impl Operator {
             .to_owned()
     }
 
-    /// The sum of the series with this name whose labels include these. `None` if there is no such series.
+    /// The sum of the series with this name whose labels include these. `None` if there is no such
+    /// series.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         let is_wanted = |series: &str| {
             series.split('{').next() == Some(name)
@@ -98,8 +99,12 @@ impl ControlPlane {
 
     pub fn put_policy(&self, name: &str, spec: Value) -> Reply {
         let kind = "MigrationPolicy";
-        self.api
-            .put(&json!({"apiVersion": "restow.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec}))
+        self.api.put(&json!({
+            "apiVersion": "restow.dev/v1alpha1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        }))
     }
 
     pub fn delete_policy(&self, name: &str) {
@@ -149,7 +154,8 @@ impl Kind {
         );
     }
 
-    /// The record, once it speaks of the CRD as it is now and its `Ready` condition has this reason.
+    /// The record, once it speaks of the CRD as it is now and its `Ready` condition has this
+    /// reason.
     #[track_caller]
     pub fn record_when(&self, reason: &str) -> Value {
         let generation = self.crd()["metadata"]["generation"].take();

@@ -1,4 +1,5 @@
-//! Stands between restow and the real API server, so that a scenario can act at an exact moment of a sweep.
+//! Stands between restow and the real API server, so that a scenario can act at an exact moment of
+//! a sweep.
 
 use std::{
     net::SocketAddr,
@@ -91,7 +92,8 @@ impl Proxy {
         self.revoked.lock().unwrap().push(format!("Bearer {token}"));
     }
 
-    /// Does `act` once, before the `nth` matching request, counted from 1. Other requests wait for it.
+    /// Does `act` once, before the `nth` matching request, counted from 1. Other requests wait for
+    /// it.
     pub fn before(
         api: &Api,
         nth: usize,

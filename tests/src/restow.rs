@@ -14,7 +14,8 @@ use crate::{ControlPlane, Process, Proxy, Request, User, assets, eventually};
 pub struct Restow {
     plane: Arc<ControlPlane>,
     pub user: User,
-    /// The working directory and home of its commands. Holds `kubeconfig`, and `bin` with `restow` in it.
+    /// The working directory and home of its commands. Holds `kubeconfig`, and `bin` with `restow`
+    /// in it.
     pub folder: PathBuf,
 }
 

@@ -1,4 +1,5 @@
-//! A proxy that can hold a sweep still in its middle, and decide what becomes of the rewrites that it held.
+//! A proxy that can hold a sweep still in its middle, and decide what becomes of the rewrites that
+//! it held.
 
 use std::sync::{Arc, Condvar, Mutex};
 

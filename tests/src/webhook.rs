@@ -73,7 +73,11 @@ impl Webhook {
             let answer = tokio::task::spawn_blocking(move || {
                 let mut response = respond(&review["request"]);
                 response["uid"] = review["request"]["uid"].clone();
-                json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response})
+                json!({
+                    "apiVersion": review["apiVersion"],
+                    "kind": review["kind"],
+                    "response": response,
+                })
             });
             Json(answer.await.unwrap_or_default())
         };
@@ -113,7 +117,8 @@ impl Webhook {
         })
     }
 
-    /// A mutating webhook on updates of the kind. Returns once the server calls it for the object `witness`.
+    /// A mutating webhook on updates of the kind. Returns once the server calls it for the object
+    /// `witness`.
     pub fn admission(
         kind: &Kind,
         witness: &str,
@@ -127,7 +132,12 @@ impl Webhook {
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": patch})
             }
         });
-        let rule = json!({"apiGroups": [kind.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
+        let rule = json!({
+            "apiGroups": [kind.group],
+            "apiVersions": ["*"],
+            "operations": ["UPDATE"],
+            "resources": ["*"],
+        });
         let configuration = json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "MutatingWebhookConfiguration",

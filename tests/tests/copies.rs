@@ -1,4 +1,5 @@
-//! Helm reads nothing outside a chart, so the chart holds copies. `UPDATE_COPIES=1` writes them anew.
+//! Helm reads nothing outside a chart, so the chart holds copies. `UPDATE_COPIES=1` writes them
+//! anew.
 
 use std::{env, fs};
 

@@ -143,7 +143,8 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    /// A notice if the conversion webhook cannot be called. A list can come from a cache and hide that.
+    /// A notice if the conversion webhook cannot be called. A list can come from a cache and hide
+    /// that.
     pub async fn dead_webhook(&self, name: &ObjectName) -> Option<Finding> {
         let resource = &self.plan.resource;
         let webhook = resource.webhook.as_ref()?;

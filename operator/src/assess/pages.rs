@@ -19,7 +19,8 @@ const PAGE_BYTES: usize = 2 << 20;
 pub struct Pager<'a> {
     objects: Objects<'a>,
     plan: &'a VersionPlan,
-    /// The versions whose content is wanted. The first is listed, and the others only when a plan asks.
+    /// The versions whose content is wanted. The first is listed, and the others only when a plan
+    /// asks.
     views: Vec<&'a str>,
     /// `None` after the last page.
     token: Option<String>,
@@ -84,7 +85,8 @@ impl<'a> Pager<'a> {
         while let Some(token) = self.token.clone() {
             match self.fetch(token).await {
                 Ok(page) => return Ok(Some(page)),
-                // Whatever was created since the list began is stored in the storage version already.
+                // Whatever was created since the list began is stored in the storage version
+                // already.
                 Err(Failure::Expired(Some(replacement))) if expiries < MAX_EXPIRIES => {
                     expiries += 1;
                     self.token = Some(replacement);
@@ -107,7 +109,8 @@ impl<'a> Pager<'a> {
         Ok(None)
     }
 
-    /// One object that the webhook cannot convert fails its page, except through the version it is stored in.
+    /// One object that the webhook cannot convert fails its page, except through the version it is
+    /// stored in.
     async fn fetch(&mut self, token: String) -> Result<Page<'a>, Failure> {
         let resource = &self.plan.resource;
         let detail = if self.views.is_empty() {

@@ -99,7 +99,8 @@ fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
     let index = |name| now.versions.iter().position(|version| version.name == name);
     let (Some(from), Some(to)) = (index(old), index(new)) else {
         let text = format!(
-            "{why}Install a release that serves both {old} and {new}, and stores {new}. Or add {new} to the CRD as \
+            "{why}Install a release that serves both {old} and {new}, and stores {new}. Or add \
+             {new} to the CRD as \
              its storage version, with a conversion webhook if fields have moved."
         );
         return step(text, None);

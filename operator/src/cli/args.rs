@@ -31,12 +31,15 @@ pub enum Command {
     /// Say whether versions are safe to remove, and what to run if not. It changes nothing
     #[command(after_help = "Exit codes: 0 safe; 1 not safe; 2 could not tell.")]
     Check(CheckArgs),
-    /// Rewrite objects to the storage version, convert stale managedFields entries, and trim storedVersions
+    /// Rewrite objects to the storage version, convert stale managedFields entries, and trim
+    /// storedVersions
     #[command(
-        after_help = "Exit codes: 0 all that was asked is done; 1 blocked, timed out or interrupted; 2 could not run."
+        after_help = "Exit codes: 0 all that was asked is done; 1 blocked, timed out or \
+                      interrupted; 2 could not run."
     )]
     Migrate(MigrateArgs),
-    /// Run the operator: report on every CRD, and migrate those that the arguments or a MigrationPolicy select
+    /// Run the operator: report on every CRD, and migrate those that the arguments or a
+    /// MigrationPolicy select
     Run(RunArgs),
     /// Print a ClusterRole that lets restow migrate the CRDs of these API groups
     Rbac(RbacArgs),
@@ -49,7 +52,13 @@ pub struct CheckArgs {
     #[command(flatten)]
     pub select: SelectArgs,
     /// Ask whether this version is removable now
-    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version_name, conflicts_with = "files")]
+    #[arg(
+        long,
+        value_name = "VERSION",
+        value_delimiter = ',',
+        value_parser = parse_version_name,
+        conflicts_with = "files"
+    )]
     pub remove: Vec<String>,
     #[command(flatten)]
     pub release: ReleaseArgs,
@@ -160,11 +169,23 @@ pub struct SelectArgs {
 
 #[derive(Args)]
 pub struct SweepArgs {
-    /// A version that nobody is meant to write any more. A client that still does can fail from then on
-    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version_name, conflicts_with = "all")]
+    /// A version that nobody is meant to write any more. A client that still does can fail from
+    /// then on
+    #[arg(
+        long,
+        value_name = "VERSION",
+        value_delimiter = ',',
+        value_parser = parse_version_name,
+        conflicts_with = "all"
+    )]
     pub retire: Vec<String>,
     /// What becomes of stale entries
-    #[arg(long, value_name = "MODE", default_value = "convert", value_parser = managed_fields_parser())]
+    #[arg(
+        long,
+        value_name = "MODE",
+        default_value = "convert",
+        value_parser = managed_fields_parser()
+    )]
     pub managed_fields: ManagedFields,
     /// Accept the loss of values at this path, spelled as reported
     #[arg(long, value_name = "PATH")]
@@ -176,7 +197,12 @@ pub struct SweepArgs {
     #[arg(long, value_name = "DURATION", default_value = "65s", value_parser = parse_duration)]
     pub settle: Duration,
     /// How many objects of a CRD to work on at once
-    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = CONCURRENCY,
+        value_parser = RangedU64ValueParser::<usize>::new().range(1..=256)
+    )]
     pub concurrency: usize,
 }
 
@@ -245,7 +271,8 @@ impl ReleaseArgs {
         }
         let release = Release::read(&self.files)?;
         if release.crds.is_empty() && !self.allow_empty {
-            let hint = "Check the command that made it (`helm template` needs --include-crds), or pass --allow-empty";
+            let hint = "Check the command that made it (`helm template` needs --include-crds), \
+                        or pass --allow-empty";
             return Err(format!("the input has no CRD. {hint}"));
         }
         Ok(Some(release))

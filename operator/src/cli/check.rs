@@ -76,7 +76,8 @@ async fn names(
     Ok(names)
 }
 
-/// Asks about the CRDs that are not safe yet, until all are or the time is up. The last look is at all of them.
+/// Asks about the CRDs that are not safe yet, until all are or the time is up. The last look is at
+/// all of them.
 async fn poll(
     cluster: &Cluster,
     arguments: &CheckArgs,

@@ -80,7 +80,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// restow waits on the server nearly all the time, so one thread is enough, and state needs no locks.
+/// restow waits on the server nearly all the time, so one thread is enough, and state needs no
+/// locks.
 fn execute(command: Command) -> Result<Exit, CouldNotRun> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -100,7 +101,8 @@ fn execute(command: Command) -> Result<Exit, CouldNotRun> {
     })
 }
 
-/// The first signal drains, and the second stops at once. Neither is seen during a blocking read, so input comes first.
+/// The first signal drains, and the second stops at once. Neither is seen during a blocking read,
+/// so input comes first.
 fn stop_on_signal(tell: fn(&str)) -> std::io::Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (
         signal(SignalKind::interrupt())?,

@@ -20,7 +20,11 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     let mut rules = vec![
         json!({"apiGroups": groups, "resources": ["*"], "verbs": verbs}),
         json!({"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}),
-        json!({"apiGroups": crds, "resources": ["customresourcedefinitions"], "verbs": ["get", "list"]}),
+        json!({
+            "apiGroups": crds,
+            "resources": ["customresourcedefinitions"],
+            "verbs": ["get", "list"],
+        }),
     ];
     if !arguments.read_only {
         rules.push(json!({
@@ -28,7 +32,11 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             "resources": ["mutatingwebhookconfigurations", "mutatingadmissionpolicies"],
             "verbs": ["list"],
         }));
-        rules.push(json!({"apiGroups": crds, "resources": ["customresourcedefinitions/status"], "verbs": ["patch"]}));
+        rules.push(json!({
+            "apiGroups": crds,
+            "resources": ["customresourcedefinitions/status"],
+            "verbs": ["patch"],
+        }));
     }
     let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",

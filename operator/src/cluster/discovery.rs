@@ -31,8 +31,8 @@ impl Cluster {
         )
     }
 
-    /// Whether discovery shows the storage version. An unserved one may have no hash, which counts as
-    /// agreeing.
+    /// Whether discovery shows the storage version. An unserved one may have no hash, which counts
+    /// as agreeing.
     pub async fn discovery_agrees(
         &self,
         resource: &Resource,

@@ -1,6 +1,8 @@
-//! The one classification of a failed request. It decides the retry, the blocker and the metric label.
+//! The one classification of a failed request. It decides the retry, the blocker and the metric
+//! label.
 //!
-//! The server's messages and those of webhooks can quote field values, so only known-safe parts are kept.
+//! The server's messages and those of webhooks can quote field values, so only known-safe parts are
+//! kept.
 
 use std::{error::Error, iter::successors, time::Duration};
 

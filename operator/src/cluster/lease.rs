@@ -1,4 +1,5 @@
-//! Requests about the Lease. They go outside the budget, so that a busy sweep cannot delay a renewal.
+//! Requests about the Lease. They go outside the budget, so that a busy sweep cannot delay a
+//! renewal.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{

@@ -164,7 +164,8 @@ impl Objects<'_> {
         patch: RewritePatch<'_>,
     ) -> Result<Vec<u8>, Failure> {
         let Attempt { through, entries } = patch.attempt;
-        // The server ignores an empty list of entries, and clears them for a list of one empty entry.
+        // The server ignores an empty list of entries, and clears them for a list of one empty
+        // entry.
         let entries = if entries.is_empty() {
             json!([{}])
         } else {

@@ -16,7 +16,8 @@ pub struct Pace {
     last: Mutex<Instant>,
     budget: Option<DefaultDirectRateLimiter>,
     paused_until: Cell<Instant>,
-    /// The least time between two requests. Without it, all that waited out a pause would be refused together again.
+    /// The least time between two requests. Without it, all that waited out a pause would be
+    /// refused together again.
     spacing: Cell<Duration>,
 }
 

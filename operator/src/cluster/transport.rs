@@ -1,4 +1,5 @@
-//! The HTTP client. It loads the credentials again when the server refuses them, so that they can rotate.
+//! The HTTP client. It loads the credentials again when the server refuses them, so that they can
+//! rotate.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -100,7 +101,8 @@ impl Transport {
         Ok(response)
     }
 
-    /// What a sweep has proved holds for one cluster, so credentials for another address are not taken.
+    /// What a sweep has proved holds for one cluster, so credentials for another address are not
+    /// taken.
     async fn reload(&self) {
         let (client, loaded) = &mut *self.current.lock().await;
         if loaded.elapsed() < RELOAD_EVERY {

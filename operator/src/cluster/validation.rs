@@ -1,5 +1,5 @@
-//! Quotes the rules in a 422. The server prints values and map keys beside them, so names and rules are taken from the
-//! schema, and the server's own words only where their form is known.
+//! Quotes the rules in a 422. The server prints values and map keys beside them, so names and rules
+//! are taken from the schema, and the server's own words only where their form is known.
 
 use std::collections::BTreeSet;
 
@@ -30,7 +30,8 @@ fn quote(cause: &StatusCause, schema: &Schema) -> (String, String) {
     (place, rule(&cause.message, &path, schema))
 }
 
-/// As much of a printed field, such as `.a[0].key[key]`, as the schema explains, and whether that is all of it.
+/// As much of a printed field, such as `.a[0].key[key]`, as the schema explains, and whether that
+/// is all of it.
 fn resolve(field: &str, schema: &Schema) -> (Path, bool) {
     let ends = field
         .match_indices(['.', '['])

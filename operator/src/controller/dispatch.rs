@@ -1,6 +1,8 @@
-//! Watches CRDs and restow's resources, and keeps one worker for each CRD supplied with its assignment.
+//! Watches CRDs and restow's resources, and keeps one worker for each CRD supplied with its
+//! assignment.
 //!
-//! kube-runtime's `Controller` would cache every schema, and cannot cancel a reconcile that is running.
+//! kube-runtime's `Controller` would cache every schema, and cannot cancel a reconcile that is
+//! running.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

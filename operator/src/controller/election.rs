@@ -1,7 +1,7 @@
 //! Leader election by one Lease, written only by compare-and-swap.
 //!
-//! No two clocks are compared: a standby counts from when it saw the Lease change, and the leader from when it
-//! sent its last renewal.
+//! No two clocks are compared: a standby counts from when it saw the Lease change, and the leader
+//! from when it sent its last renewal.
 
 use std::time::Duration;
 
@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::cluster::{Cluster, Failure};
 
 const LEASE: Duration = Duration::from_secs(15);
-/// A leader that has not renewed for this long starts no more rewrites. Those under way finish: they
-/// are guarded by a `resourceVersion`, so they do no harm beside a successor.
+/// A leader that has not renewed for this long starts no more rewrites. Those under way finish:
+/// they are guarded by a `resourceVersion`, so they do no harm beside a successor.
 const GIVE_UP: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);

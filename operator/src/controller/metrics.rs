@@ -12,7 +12,8 @@ use restow_crds::Report;
 use super::summary::CrdState;
 use crate::cluster::{Observer, Verb};
 
-/// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are summed.
+/// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are
+/// summed.
 const MAX_STALE_SERIES: usize = 10;
 
 pub struct Metrics {

@@ -64,7 +64,8 @@ pub async fn run(
             () = dispatcher.stand_by() => break,
             () = election.win() => {}
         }
-        // The Lease is renewed while the term drains, so that no successor starts before it has ended.
+        // The Lease is renewed while the term drains, so that no successor starts before it has
+        // ended.
         let hold = async {
             election.hold().await;
             term.cancel();

@@ -35,7 +35,8 @@ pub enum Instruction {
 
 pub struct Policy {
     pub name: String,
-    /// What can be read of it. A broken policy stalls those CRDs, and does not hand them back to the arguments.
+    /// What can be read of it. A broken policy stalls those CRDs, and does not hand them back to
+    /// the arguments.
     selection: Option<Selection>,
     pub options: Result<Options, String>,
     pub suspend: bool,

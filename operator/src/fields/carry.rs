@@ -152,7 +152,8 @@ impl<'a> Carry<'a> {
         Ok(parts)
     }
 
-    /// Without the old schema, a bare list or map was either atomic, or empty when this manager wrote it.
+    /// Without the old schema, a bare list or map was either atomic, or empty when this manager
+    /// wrote it.
     /// In the second case someone else, or a default, accounts for everything in it.
     fn has_unowned_part(
         &self,

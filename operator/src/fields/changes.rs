@@ -230,7 +230,10 @@ mod tests {
     #[test]
     fn items_that_are_put_in_front_or_filled_in_only_add() {
         let before = json!({"args": ["a", "b"], "pods": [{"name": "app"}]});
-        let after = json!({"args": ["b", "a", "b"], "pods": [{"name": "sidecar"}, {"name": "app", "env": "x"}]});
+        let after = json!({
+            "args": ["b", "a", "b"],
+            "pods": [{"name": "sidecar"}, {"name": "app", "env": "x"}],
+        });
 
         let found = changed(before, after);
 

@@ -97,7 +97,8 @@ fn canonical(mut value: Value) -> String {
     value.to_string()
 }
 
-/// The server reads the numbers in a path as floats, so each write rounds those of more than 53 bits.
+/// The server reads the numbers in a path as floats, so each write rounds those of more than 53
+/// bits.
 fn round(value: &mut Value) {
     if let Some(huge) = value
         .as_f64()

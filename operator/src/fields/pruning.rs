@@ -59,7 +59,10 @@ mod tests {
     #[test]
     fn fields_are_pruned_in_lists_and_maps_and_an_empty_list_is_no_value() {
         let item = object(json!({"kept": text()}));
-        let fields = json!({"rules": list(item.clone()), "byName": {"type": "object", "additionalProperties": item}});
+        let fields = json!({
+            "rules": list(item.clone()),
+            "byName": {"type": "object", "additionalProperties": item},
+        });
         let values = json!({"rules": [{"gone": ""}], "byName": {"a": {"gone": 0}}, "none": []});
 
         assert_eq!(lost(fields, values), ["spec.byName.*.*", "spec.rules[].*"]);

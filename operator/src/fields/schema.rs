@@ -34,7 +34,8 @@ pub struct Rule {
 pub(super) enum Shape {
     /// Preserved unknown content. The server treats its maps as granular and its lists as atomic.
     Any,
-    /// A value of `additionalProperties: true`. It can be anything, but every field in it is pruned.
+    /// A value of `additionalProperties: true`. It can be anything, but every field in it is
+    /// pruned.
     Undescribed,
     /// Holds the name of the type, which is empty for int-or-string.
     Scalar(String),
@@ -170,7 +171,8 @@ impl Schema {
             .or_else(|| self.items()?.field(name)?.default.as_ref())
     }
 
-    /// How managedFields names an item of this list. `None` if the list is atomic or a key is missing.
+    /// How managedFields names an item of this list. `None` if the list is atomic or a key is
+    /// missing.
     pub(super) fn item_step(&self, item: &Value) -> Option<Step> {
         match &self.shape {
             Shape::List {

@@ -4,9 +4,11 @@ use serde_json::Value;
 
 use super::{FieldSet, Path, Step};
 
-/// The members of `fields` that the server prints as `text`, such as `.spec.ports[name="web"].port`.
+/// The members of `fields` that the server prints as `text`, such as
+/// `.spec.ports[name="web"].port`.
 ///
-/// Field names are printed bare and can hold dots, so the text can only be read against known paths.
+/// Field names are printed bare and can hold dots, so the text can only be read against known
+/// paths.
 pub fn find_printed(fields: &FieldSet, text: &str) -> Vec<Path> {
     let mut found = Vec::new();
     if text.is_empty() && fields.member {

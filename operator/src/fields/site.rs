@@ -19,7 +19,8 @@ pub struct Site<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SiteKind {
-    /// A set member, an item that has only keys, or an empty list or map: it cannot be changed in place.
+    /// A set member, an item that has only keys, or an empty list or map: it cannot be changed in
+    /// place.
     Bare,
     Item,
     Scalar,
@@ -33,7 +34,8 @@ impl Site<'_> {
     }
 }
 
-/// Every site of an object, parents first. Of metadata, a webhook can change only labels and annotations.
+/// Every site of an object, parents first. Of metadata, a webhook can change only labels and
+/// annotations.
 pub fn sites<'a>(content: &'a Value, schema: &'a Schema) -> Vec<Site<'a>> {
     let root = Site {
         kind: SiteKind::Container,

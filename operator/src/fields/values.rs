@@ -21,7 +21,8 @@ pub(super) fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
     fields.chain(items.map(|(index, item)| (Step::Index(index), item)))
 }
 
-/// Visits every value for which `schema` has a place. What it preserves without knowing it is not entered.
+/// Visits every value for which `schema` has a place. What it preserves without knowing it is not
+/// entered.
 fn walk(
     value: &Value,
     schema: &Schema,
@@ -41,7 +42,8 @@ fn walk(
     }
 }
 
-/// The paths that `root` requires and `content` lacks. A default fills a field in before validation.
+/// The paths that `root` requires and `content` lacks. A default fills a field in before
+/// validation.
 pub fn missing_required(content: &Value, root: &Schema) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
     walk(

@@ -14,7 +14,8 @@ pub enum Variation {
     Add(i32),
     /// Every scalar in a string that holds JSON.
     InsideJson,
-    /// The last character of every run of digits or letters, since a string can be merged from several fields.
+    /// The last character of every run of digits or letters, since a string can be merged from
+    /// several fields.
     AllRuns,
     /// Keeps units and separators, as in a duration or a time.
     DigitRuns,

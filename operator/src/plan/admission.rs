@@ -151,7 +151,13 @@ mod tests {
 
     #[test]
     fn what_is_removed_or_changed_is_lost_and_what_is_added_or_respelled_is_not() {
-        let fields = json!({"gone": text(), "mode": text(), "args": list(text()), "new": text(), "wait": text()});
+        let fields = json!({
+            "gone": text(),
+            "mode": text(),
+            "args": list(text()),
+            "new": text(),
+            "wait": text(),
+        });
         let mut plan = version_plan(&["v1 storage"], |_| fields.clone());
         plan.options.allow_loss.insert("spec.gone".into());
         let view = |content| View { content, bytes: 1 };

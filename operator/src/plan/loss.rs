@@ -231,7 +231,11 @@ mod tests {
     fn fields_of(version: &str) -> Value {
         match version {
             "v1" => {
-                json!({"note": text(), "tier": {"type": "string", "default": "x"}, "config": anything()})
+                json!({
+                    "note": text(),
+                    "tier": {"type": "string", "default": "x"},
+                    "config": anything(),
+                })
             }
             _ => json!({"config": object(json!({"rules": list(object(json!({"name": text()})))}))}),
         }

@@ -108,7 +108,8 @@ async fn without_effect<E>(
         let removal = has_effect(patch::remove(&pointer)).await?;
         // Removing a default brings it back.
         let mut effect = removal.filter(|effect| *effect || !schema.is_default(value));
-        // A webhook may keep only the fact that a field is set, so another value must make a difference too.
+        // A webhook may keep only the fact that a field is set, so another value must make a
+        // difference too.
         let variations = if effect == Some(false) {
             Vec::new()
         } else {

@@ -63,7 +63,8 @@ pub struct Rewrite {
     pub entries: Vec<Entry>,
     /// The ways to make it, best first.
     pub attempts: Vec<Attempt>,
-    /// The write goes through a retiring version, which must not get it past the target's validation.
+    /// The write goes through a retiring version, which must not get it past the target's
+    /// validation.
     pub validate_in_target: bool,
     pub needs_dry_run: bool,
     /// The object's size, if the dry run must show that it still fits in etcd.
@@ -325,7 +326,8 @@ fn convert(
     Ok(converted)
 }
 
-/// The server converts the object to every entry's version on a write, and erases all entries if that fails.
+/// The server converts the object to every entry's version on a write, and erases all entries if
+/// that fails.
 /// A write through the one version that all entries are in needs no conversion.
 fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
     let Loss { plan, evidence, .. } = loss;

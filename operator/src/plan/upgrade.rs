@@ -15,16 +15,19 @@ pub struct Upgrade<'a> {
     pub next: &'a Crd,
 }
 
-/// Objects as one of today's versions holds them, against a schema that they will meet after the upgrade.
+/// Objects as one of today's versions holds them, against a schema that they will meet after the
+/// upgrade.
 pub struct Comparison<'a> {
     pub from: &'a Version,
     pub to: &'a Version,
-    /// The schema that plays the part of `to` today. What it drops or requires already is not the release's doing.
+    /// The schema that plays the part of `to` today. What it drops or requires already is not the
+    /// release's doing.
     today: &'a Schema,
 }
 
 impl<'a> Upgrade<'a> {
-    /// The versions that the release drops, stops serving or stops converting, unless it goes on storing them.
+    /// The versions that the release drops, stops serving or stops converting, unless it goes on
+    /// storing them.
     pub fn leaving(&self) -> BTreeSet<String> {
         let Self { now, next } = *self;
         let loses_its_webhook = |version: &Version| {
@@ -59,8 +62,9 @@ impl<'a> Upgrade<'a> {
             && !next.resource.serves(version)
     }
 
-    /// The fields that the release newly defaults, and that `version` lacks. A write that fills one in cannot be
-    /// converted to `version`, so the server erases the entries of any object that has one in it.
+    /// The fields that the release newly defaults, and that `version` lacks. A write that fills one
+    /// in cannot be converted to `version`, so the server erases the entries of any object that has
+    /// one in it.
     pub fn defaults_unknown_to(&self, version: &str) -> Paths {
         let unknown = |crd: &Crd| {
             let served = crd
@@ -91,7 +95,8 @@ impl<'a> Upgrade<'a> {
                 to,
                 today: &from.schema,
             }));
-            // Without a webhook, the next write stores each value under its own name, or not at all.
+            // Without a webhook, the next write stores each value under its own name, or not at
+            // all.
             let goes_by_name = is_stored
                 && next.resource.webhook.is_none()
                 && (from.storage || now.resource.webhook.is_none());

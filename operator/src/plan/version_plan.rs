@@ -128,7 +128,8 @@ impl VersionPlan {
         }
     }
 
-    /// A notice for each retired version that the CRD lacks. It may be a typing mistake, or removed already.
+    /// A notice for each retired version that the CRD lacks. It may be a typing mistake, or removed
+    /// already.
     pub fn unknown_versions(&self) -> impl Iterator<Item = Finding> {
         let unknown = self
             .options
@@ -168,7 +169,8 @@ impl VersionPlan {
                 .any(|v| grows(v, &self.target) || grows(v, self.resource.storage()))
     }
 
-    /// Paths whose type differs under conversion `None`, which can make the server erase an object's entries.
+    /// Paths whose type differs under conversion `None`, which can make the server erase an
+    /// object's entries.
     pub fn retyped(&self) -> Vec<String> {
         let stored = self
             .possibly_stored()

@@ -34,7 +34,8 @@ impl Release {
                 release.add("standard input", io::stdin())?;
                 continue;
             }
-            // Hidden folders include `.git`, and the second copy of each file in a mounted ConfigMap.
+            // Hidden folders include `.git`, and the second copy of each file in a mounted
+            // ConfigMap.
             let entries = WalkDir::new(path)
                 .follow_links(true)
                 .sort_by_file_name()
@@ -85,7 +86,8 @@ impl Release {
                             .is_some_and(|first| first.digest != crd.digest)
                         {
                             return Err(format!(
-                                "{place}: the CRD {name} is in the input twice, with different specs"
+                                "{place}: the CRD {name} is in the input twice, with different \
+                                 specs"
                             ));
                         }
                         self.crds.insert(name, *crd);

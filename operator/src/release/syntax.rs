@@ -50,7 +50,8 @@ fn json(text: &str) -> Parsed {
     }
 }
 
-/// `helm template` can print warnings above its first `---`, and they need not be YAML. Line numbers are kept.
+/// `helm template` can print warnings above its first `---`, and they need not be YAML. Line
+/// numbers are kept.
 fn without_notices(text: &str) -> String {
     let (above, rest) = text.split_at(if text.starts_with("---") {
         0

@@ -47,19 +47,34 @@ fn every_form_of_a_release_reads_the_same() {
     let clean = format!("{CRD}---\n{WIDGET}");
     let (crd, widget) = (tree(CRD), tree(WIDGET));
     let bare = json!({"metadata": crd["metadata"], "spec": crd["spec"]});
-    let typed = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinitionList", "items": [bare]});
+    let typed = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinitionList",
+        "items": [bare],
+    });
     let forms = [
         format!("\u{feff}{clean}"),
         clean.replace('\n', "\r\n"),
         format!("---\n# Source: a.yaml\n---\n\n---\n{clean}...\n---\n# nothing\n"),
-        format!("Pulled: charts.example.com/a:1\nWARNING: This is insecure. Location: /a\n\t[x\n---\n{clean}"),
-        format!("{clean}---\nkind: ConfigMap\ndata: {{a: .inf, a: 1, 2: b}}\n---\nreplicas: 1\n---\ntext\n"),
-        format!("{CRD}  conversion:\nstatus: {{acceptedNames: {{kind: ''}}, conditions: null}}\n---\n{WIDGET}"),
+        format!(
+            "Pulled: charts.example.com/a:1\nWARNING: This is insecure. Location: /a\n\t[x\n---\n{clean}"
+        ),
+        format!(
+            "{clean}---\nkind: ConfigMap\ndata: {{a: .inf, a: 1, 2: b}}\n---\nreplicas: 1\n---\ntext\n"
+        ),
+        format!(
+            "{CRD}  conversion:\nstatus: {{acceptedNames: {{kind: ''}}, conditions: null}}\n---\n{WIDGET}"
+        ),
         format!("{clean}---\n{CRD}"),
         format!("{crd:#}\n{widget}"),
         format!("{crd}\n---\n{widget}"),
         format!("{:#}", json!([crd, widget])).replace("  ", "\t"),
-        json!({"apiVersion": "v1", "kind": "List", "items": [{"kind": "List", "items": [crd]}, widget]}).to_string(),
+        json!({
+            "apiVersion": "v1",
+            "kind": "List",
+            "items": [{"kind": "List", "items": [crd]}, widget],
+        })
+        .to_string(),
         format!("{typed}{widget}"),
     ];
     let expected = read(&clean).unwrap();

@@ -14,7 +14,8 @@ use crate::plan::{Finding, ObjectMetadata, View};
 
 const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
-/// Writes `ROOT/CRD/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`, and returns once it is on disk.
+/// Writes `ROOT/CRD/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`, and returns once it is on
+/// disk.
 pub async fn save(
     root: &Path,
     resource: &str,

@@ -1,4 +1,5 @@
-//! Sends the right entries again after a rewrite, to drop restow's temporary ones or to undo damage.
+//! Sends the right entries again after a rewrite, to drop restow's temporary ones or to undo
+//! damage.
 //! Neither a change of the CRD nor a first signal stops it.
 
 use super::writer::Writer;

@@ -89,7 +89,8 @@ fn main() -> anyhow::Result<ExitCode> {
 
     widgets.store_as("v2");
     println!(
-        "\nv2 becomes the storage version. It renames spec.colour and lacks spec.legacy. Removing v1 is refused:"
+        "\nv2 becomes the storage version. It renames spec.colour and lacks spec.legacy. \
+         Removing v1 is refused:"
     );
     let refusal = widgets.remove("v1");
     anyhow::ensure!(refusal.code == 422, "the removal answered {}", refusal.code);
@@ -118,7 +119,8 @@ fn main() -> anyhow::Result<ExitCode> {
     widgets.assert_migrated_to("v2");
     widgets.remove("v1").ok();
     println!(
-        "\netcd holds only v2, and v1 is removed. A stranger's apply conflicts with the same owners:"
+        "\netcd holds only v2, and v1 is removed. A stranger's apply conflicts with the same \
+         owners:"
     );
     show_owners(&widgets, "v2");
     Ok(ExitCode::SUCCESS)

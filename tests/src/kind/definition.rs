@@ -41,7 +41,12 @@ impl Definition {
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "spec": {
-                "names": {"kind": "Widget", "plural": "widgets", "singular": "widget", "shortNames": ["wg"]},
+                "names": {
+                    "kind": "Widget",
+                    "plural": "widgets",
+                    "singular": "widget",
+                    "shortNames": ["wg"],
+                },
                 "scope": "Namespaced",
                 "versions": [],
             },
@@ -59,7 +64,9 @@ impl Definition {
             "served": true,
             "storage": versions.is_empty(),
             "subresources": {"status": {}},
-            "schema": {"openAPIV3Schema": object(json!({"spec": object(spec), "status": object(status)}))},
+            "schema": {
+                "openAPIV3Schema": object(json!({"spec": object(spec), "status": object(status)})),
+            },
         }));
         self
     }

@@ -56,7 +56,8 @@ impl Kind {
         until(|| self.shows(&self.plane.api, &crd));
     }
 
-    /// Names a printer column after this change. The server shows it once it handles objects by the new CRD.
+    /// Names a printer column after this change. The server shows it once it handles objects by the
+    /// new CRD.
     fn mark(&self, crd: &mut Value) {
         let mark = format!("Change{}", self.plane.next_number());
         for version in versions(crd) {
@@ -188,7 +189,8 @@ impl Kind {
             .unwrap()
             .iter_mut()
             .for_each(|entry| entry["time"] = json!("2020-01-01T00:00:00Z"));
-        // The server ignores a write that changes nothing but times, and dates the writer's own entry anew.
+        // The server ignores a write that changes nothing but times, and dates the writer's own
+        // entry anew.
         let metadata = json!({"managedFields": entries, "labels": {"backdated": "true"}});
         self.plane
             .api

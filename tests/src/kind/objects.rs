@@ -1,6 +1,7 @@
 //! What clients do to objects. A name is `name` in the namespace `default`, or `namespace/name`.
 //!
-//! A writer is `"manager version"`, followed by a subresource, `force` or `dry-run` where they apply.
+//! A writer is `"manager version"`, followed by a subresource, `force` or `dry-run` where they
+//! apply.
 
 use serde_json::{Value, json};
 
@@ -86,7 +87,8 @@ impl Kind {
         self.plane.api.delete(&self.path(version, name))
     }
 
-    /// An object of the usual schema with three managers: an applier, an updater, and a controller in status.
+    /// An object of the usual schema with three managers: an applier, an updater, and a controller
+    /// in status.
     pub fn make_usual(&self, version: &str, name: &str) {
         let ports = json!([{"name": "web", "port": 80}, {"name": "admin", "port": 81}]);
         self.apply(

@@ -11,7 +11,8 @@ use crate::strings;
 pub type Owners = BTreeMap<String, BTreeSet<String>>;
 
 impl Kind {
-    /// Those with whom a stranger's apply conflicts when it changes one value, for each value in turn.
+    /// Those with whom a stranger's apply conflicts when it changes one value, for each value in
+    /// turn.
     pub fn owners(&self, version: &str, name: &str) -> Owners {
         let mut object = self.get(version, name);
         object["metadata"]

@@ -91,7 +91,8 @@ impl Kind {
         self.plane.etcd.write([(self.crd_key(), crd.to_string())]);
     }
 
-    /// Writes copies straight into etcd, which is much quicker than the API. `vary` edits each one's JSON.
+    /// Writes copies straight into etcd, which is much quicker than the API. `vary` edits each
+    /// one's JSON.
     pub fn copy(
         &self,
         original: &str,
@@ -144,7 +145,8 @@ impl Kind {
             .collect()
     }
 
-    /// Every object and entry is in this version, restow owns nothing, and `storedVersions` is trimmed.
+    /// Every object and entry is in this version, restow owns nothing, and `storedVersions` is
+    /// trimmed.
     #[track_caller]
     pub fn assert_migrated_to(&self, version: &str) {
         for (name, json) in self.snapshot() {
@@ -163,7 +165,8 @@ impl Kind {
         assert_eq!(self.stored_versions(), [version]);
     }
 
-    /// At every change of the CRD after this revision of etcd, `storedVersions` named each object's version.
+    /// At every change of the CRD after this revision of etcd, `storedVersions` named each object's
+    /// version.
     #[track_caller]
     pub fn assert_no_early_trim_since(&self, revision: i64) {
         for (revision, crd) in self.plane.etcd.history(&self.crd_key(), revision) {
@@ -189,7 +192,8 @@ impl Kind {
         );
     }
 
-    /// These objects alone are still stored in the old version, and `storedVersions` still names it.
+    /// These objects alone are still stored in the old version, and `storedVersions` still names
+    /// it.
     #[track_caller]
     pub fn assert_held_in(&self, version: &str, names: &[&str]) {
         assert_eq!(self.stored_in(version), names);

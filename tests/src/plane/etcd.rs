@@ -48,7 +48,12 @@ impl Etcd {
     pub fn read_at(&self, prefix: &str, revision: i64) -> BTreeMap<String, String> {
         let (mut found, mut from, mut limit) = (BTreeMap::new(), prefix.to_owned(), PAGE);
         loop {
-            let range = json!({"key": encode(&from), "range_end": end_of(prefix), "limit": limit, "revision": revision});
+            let range = json!({
+                "key": encode(&from),
+                "range_end": end_of(prefix),
+                "limit": limit,
+                "revision": revision,
+            });
             let reply = self
                 .0
                 .exchange("POST", "/v3/kv/range", &[], &range.to_string());

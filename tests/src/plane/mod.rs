@@ -177,7 +177,12 @@ impl ControlPlane {
     /// Gives the user these RBAC rules, and returns once the last one is in force.
     pub fn grant(&self, user: &User, rules: &[Value]) {
         self.bind(&user.name, "User", &user.name);
-        let role = json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": user.name}, "rules": rules});
+        let role = json!({
+            "apiVersion": RBAC,
+            "kind": "ClusterRole",
+            "metadata": {"name": user.name},
+            "rules": rules,
+        });
         self.api.put(&role).ok();
         let (api, last) = (
             Api::new(self.api.url.clone(), &user.token),
@@ -231,7 +236,10 @@ impl ControlPlane {
             "kind": "Config",
             "current-context": "test",
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority-data": IDENTITY.ca_bundle()}}],
+            "clusters": [{
+                "name": "test",
+                "cluster": {"server": server, "certificate-authority-data": IDENTITY.ca_bundle()},
+            }],
             "users": [{"name": "test", "user": user}],
         });
         fs::write(path, config.to_string()).expect("a kubeconfig");

@@ -12,7 +12,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 pub struct Process {
     child: Child,
-    /// Kills the child if its standard input closes without a line. `None` once the child is reaped.
+    /// Kills the child if its standard input closes without a line. `None` once the child is
+    /// reaped.
     watchdog: Option<Child>,
     log: PathBuf,
 }

@@ -13,7 +13,8 @@ use anyhow::{Result, bail};
 
 use super::{Api, Process, assets, identity::IDENTITY};
 
-/// Below the range that the kernel hands out, so that no connection takes it while a server starts or restarts.
+/// Below the range that the kernel hands out, so that no connection takes it while a server starts
+/// or restarts.
 pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000));
     ports
@@ -38,7 +39,8 @@ impl Server {
         health: &'static str,
     ) -> Result<Self> {
         let mut command = Command::new(assets::servers()?.join(program));
-        // etcd reads its flags from the environment too, and the API server would use a proxy named there.
+        // etcd reads its flags from the environment too, and the API server would use a proxy named
+        // there.
         command.env_clear().env("ETCD_UNSUPPORTED_ARCH", "arm64");
         command
             .args(flags)

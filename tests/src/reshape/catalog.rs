@@ -208,8 +208,14 @@ fn moves() -> Vec<Change> {
         },
         Change {
             name: "reuse a path",
-            old: json!({"conditions": conditions, "next": object(json!({"conditions": conditions}))}),
-            new: json!({"conditions": conditions, "former": object(json!({"conditions": conditions}))}),
+            old: json!({
+                "conditions": conditions,
+                "next": object(json!({"conditions": conditions})),
+            }),
+            new: json!({
+                "conditions": conditions,
+                "former": object(json!({"conditions": conditions})),
+            }),
             up: |fields, _| {
                 rename(
                     fields,
@@ -331,9 +337,12 @@ fn lists() -> Vec<Change> {
             up: |_, _| Ok(()),
             down: |_, _| Ok(()),
             sample: |n| {
-                vec![
-                    json!({"ports": [{"name": format!("p{n}"), "port": 80}, {"name": "z", "port": n + 1}]}),
-                ]
+                vec![json!({
+                    "ports": [{
+                        "name": format!("p{n}"),
+                        "port": 80,
+                    }, {"name": "z", "port": n + 1}],
+                })]
             },
         },
         Change {
@@ -343,7 +352,11 @@ fn lists() -> Vec<Change> {
             up: |_, _| Ok(()),
             down: |_, _| Ok(()),
             sample: |n| {
-                let route = |name| json!({"routes": [{"name": name, "path": format!("/{name}{n}"), "weight": n + 1}]});
+                let route = |name| {
+                    json!({
+                        "routes": [{"name": name, "path": format!("/{name}{n}"), "weight": n + 1}],
+                    })
+                };
                 vec![route("a"), route("b")]
             },
         },

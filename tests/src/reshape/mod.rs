@@ -127,7 +127,10 @@ impl Conversion {
                 });
                 side.cloned().fold(json!({"id": text()}), with)
             };
-            let sections = json!({nested: object(fields(Section::Nested)), "parts": keyed("id", fields(Section::Items))});
+            let sections = json!({
+                nested: object(fields(Section::Nested)),
+                "parts": keyed("id", fields(Section::Items)),
+            });
             definition.version_with_status(
                 name,
                 with(fields(Section::Spec), sections),

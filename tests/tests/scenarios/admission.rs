@@ -51,7 +51,12 @@ fn a_webhook_that_refuses_the_subresource_key_is_named() {
 fn a_webhook_that_strips_the_subresource_key_costs_no_entry() {
     let widgets = widgets_with_one_status_entry();
     let _webhook = Webhook::admission(&widgets, "a", |request| {
-        let strip = |index| json!({"op": "remove", "path": format!("/metadata/managedFields/{index}/subresource")});
+        let strip = |index| {
+            json!({
+                "op": "remove",
+                "path": format!("/metadata/managedFields/{index}/subresource"),
+            })
+        };
         Admission::Patch(with_subresource(request).into_iter().map(strip).collect())
     });
     let untouched = widgets.stored("z");
@@ -156,9 +161,17 @@ fn no_value_or_map_key_gets_out_through_a_rule() {
 fn a_policy_that_refuses_is_named_and_can_exempt_restow_from_1_30() {
     let widgets = due_widgets(1);
     let api_version = "admissionregistration.k8s.io/v1";
-    let rule = json!({"apiGroups": [widgets.group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
+    let rule = json!({
+        "apiGroups": [widgets.group],
+        "apiVersions": ["*"],
+        "operations": ["UPDATE"],
+        "resources": ["*"],
+    });
     let mut policy = json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": "frozen"},
-        "spec": {"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}});
+    "spec": {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": "false"}],
+    }});
     widgets.plane.api.put(&policy).ok();
     let binding = json!({"apiVersion": api_version, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": "frozen"},
         "spec": {"policyName": "frozen", "validationActions": ["Deny"]}});

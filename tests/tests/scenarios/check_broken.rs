@@ -1,4 +1,5 @@
-//! Clusters that are broken already. `check` and the operator name the cause, and the remedy that they print works.
+//! Clusters that are broken already. `check` and the operator name the cause, and the remedy that
+//! they print works.
 
 use crate::prelude::*;
 

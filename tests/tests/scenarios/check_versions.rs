@@ -185,7 +185,12 @@ fn deep_finds_the_version_in_owner_references() {
     migrate(&widgets, "").done();
     let uid = widgets.stored("w0000")["metadata"]["uid"].take();
     let own_through = |version| {
-        let owner = json!({"apiVersion": widgets.api_version(version), "kind": "Widget", "name": "w0000", "uid": uid});
+        let owner = json!({
+            "apiVersion": widgets.api_version(version),
+            "kind": "Widget",
+            "name": "w0000",
+            "uid": uid,
+        });
         let metadata = json!({"name": "child", "namespace": "default", "ownerReferences": [owner]});
         plane
             .api

@@ -181,8 +181,19 @@ fn the_target_cannot_be_retired() {
 fn rights_are_checked_before_the_first_write() {
     let widgets = due_widgets(1);
     let guest = restow_as(&widgets.plane, widgets.plane.guest());
-    let on_kind = json!({"apiGroups": [widgets.group], "resources": ["widgets"], "verbs": ["get", "list", "patch"]});
-    let on_crd = |resource, verb| json!({"apiGroups": ["apiextensions.k8s.io"], "resources": [resource], "resourceNames": [widgets.name], "verbs": [verb]});
+    let on_kind = json!({
+        "apiGroups": [widgets.group],
+        "resources": ["widgets"],
+        "verbs": ["get", "list", "patch"],
+    });
+    let on_crd = |resource, verb| {
+        json!({
+            "apiGroups": ["apiextensions.k8s.io"],
+            "resources": [resource],
+            "resourceNames": [widgets.name],
+            "verbs": [verb],
+        })
+    };
     let mut rules = vec![on_kind, on_crd("customresourcedefinitions", "get")];
     widgets.plane.grant(&guest.user, &rules);
 

@@ -2,7 +2,8 @@
 
 use crate::prelude::*;
 
-/// v2 lacks `spec.legacy`, `spec.rules[].weight` and `status.note`. Each object but `safe` holds one of them.
+/// v2 lacks `spec.legacy`, `spec.rules[].weight` and `status.note`. Each object but `safe` holds
+/// one of them.
 fn shrinking_widgets() -> Kind {
     let rules = |more| list(object(with(json!({"name": text()}), more)));
     let old =

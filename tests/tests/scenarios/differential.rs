@@ -1,4 +1,5 @@
-//! Generates schemas, conversions and managers, and compares the server's conflicts and pruning before and after.
+//! Generates schemas, conversions and managers, and compares the server's conflicts and pruning
+//! before and after.
 //!
 //! `RESTOW_SEEDS=100..400` chooses other seeds.
 
@@ -58,7 +59,11 @@ fn populate(kind: &Kind, conversion: &Conversion, name: &str, random: &mut StdRn
                     Section::Status => json!({"status": piece}),
                     Section::Nested => json!({"spec": {"inner": piece}}),
                     Section::Items => {
-                        json!({"spec": {"parts": [with(piece, json!({"id": format!("{name}{item}")}))]}})
+                        json!({
+                            "spec": {
+                                "parts": [with(piece, json!({"id": format!("{name}{item}")}))],
+                            },
+                        })
                     }
                 };
                 // The last two writers send merge patches, which would replace a list.

@@ -137,7 +137,12 @@ fn ownership_follows_changes_of_list_type() {
     )
     .install();
     let rule = |name: &str| json!({"name": name, "path": format!("/{name}"), "weight": 1});
-    let spec = json!({"divided": [rule("a"), rule("b")], "joined": [rule("a")], "rekeyed": [rule("a")], "tags": ["x", "y"]});
+    let spec = json!({
+        "divided": [rule("a"), rule("b")],
+        "joined": [rule("a")],
+        "rekeyed": [rule("a")],
+        "tags": ["x", "y"],
+    });
     widgets.apply("alice v1", "a", json!({"spec": spec})).ok();
     widgets
         .apply(
@@ -163,7 +168,12 @@ fn ownership_follows_changes_of_list_type() {
         "a",
         json!({"spec": {"divided": [rule("b")], "tags": ["y"]}}),
     );
-    let spec = json!({"divided": [rule("b")], "joined": [rule("a"), rule("b")], "rekeyed": [rule("b")], "tags": ["y"]});
+    let spec = json!({
+        "divided": [rule("b")],
+        "joined": [rule("a"), rule("b")],
+        "rekeyed": [rule("b")],
+        "tags": ["y"],
+    });
     assert_eq!(left["spec"], spec);
 }
 

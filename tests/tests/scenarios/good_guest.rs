@@ -62,11 +62,18 @@ fn a_429_pauses_every_request_for_as_long_as_the_server_says_from_1_29() {
     let (api, restow) = (&widgets.plane.api, restow(&widgets));
     let put = |kind: &str, spec: Value| {
         let metadata = json!({"name": restow.user.name});
-        api.put(
-            &json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}),
-        )
+        api.put(&json!({
+            "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+            "kind": kind,
+            "metadata": metadata,
+            "spec": spec,
+        }))
     };
-    let limited = json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    let limited = json!({
+        "nominalConcurrencyShares": 1,
+        "borrowingLimitPercent": 0,
+        "limitResponse": {"type": "Reject"},
+    });
     put(
         "PriorityLevelConfiguration",
         json!({"type": "Limited", "limited": limited}),
@@ -74,9 +81,18 @@ fn a_429_pauses_every_request_for_as_long_as_the_server_says_from_1_29() {
     .ok();
     let rule = json!({
         "subjects": [{"kind": "User", "user": {"name": restow.user.name}}],
-        "resourceRules": [{"apiGroups": [widgets.group], "resources": ["*"], "verbs": ["patch"], "namespaces": ["*"]}],
+        "resourceRules": [{
+            "apiGroups": [widgets.group],
+            "resources": ["*"],
+            "verbs": ["patch"],
+            "namespaces": ["*"],
+        }],
     });
-    let schema = json!({"priorityLevelConfiguration": {"name": restow.user.name}, "matchingPrecedence": 500, "rules": [rule]});
+    let schema = json!({
+        "priorityLevelConfiguration": {"name": restow.user.name},
+        "matchingPrecedence": 500,
+        "rules": [rule],
+    });
     until(|| {
         put("FlowSchema", schema.clone()).ok()["status"]["conditions"][0]["status"] == "False"
     });

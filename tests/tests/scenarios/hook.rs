@@ -45,8 +45,17 @@ fn a_chart_with_the_hook_installs_and_then_drops_a_version() {
     let (first, last) = (widgets.released(&["v2", "v1"]), widgets.released(&["v2"]));
     helm.script(&format!("kubectl delete crd {}", widgets.name))
         .ok();
-    let dependency = json!({"name": "restow-hook", "version": "*", "repository": "file://../repository/manifests/hook"});
-    let chart = json!({"apiVersion": "v2", "name": "project", "version": "1.0.0", "dependencies": [dependency]});
+    let dependency = json!({
+        "name": "restow-hook",
+        "version": "*",
+        "repository": "file://../repository/manifests/hook",
+    });
+    let chart = json!({
+        "apiVersion": "v2",
+        "name": "project",
+        "version": "1.0.0",
+        "dependencies": [dependency],
+    });
     helm.write("project/Chart.yaml", chart);
     helm.write(
         "project/values.yaml",

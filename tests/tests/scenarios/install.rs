@@ -1,4 +1,5 @@
-//! The kustomize base and the Helm chart, on the real server. No kubelet runs, so the scenarios start the binary.
+//! The kustomize base and the Helm chart, on the real server. No kubelet runs, so the scenarios
+//! start the binary.
 
 use std::collections::BTreeMap;
 
@@ -38,7 +39,8 @@ pub fn assert_restricted(plane: &ControlPlane, workload: &Value) {
     create(&pod).ok();
 }
 
-/// Starts the binary with the arguments and the service account of the workload, but on loopback and unsettled.
+/// Starts the binary with the arguments and the service account of the workload, but on loopback
+/// and unsettled.
 pub fn as_its_pod(plane: &Arc<ControlPlane>, workload: &Value) -> (Restow, Running) {
     let (pod, namespace) = (
         &workload["spec"]["template"]["spec"],

@@ -1,4 +1,5 @@
-//! Stories that run on a real kube-apiserver and etcd. They are one program, so that they can share the servers.
+//! Stories that run on a real kube-apiserver and etcd. They are one program, so that they can share
+//! the servers.
 
 mod admission;
 mod backup;

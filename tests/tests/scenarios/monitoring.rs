@@ -26,7 +26,11 @@ fn panels(dashboard: &Value) -> impl Iterator<Item = &Value> {
 fn prometheus(user: &Restow, operator: &Operator) -> (Running, Api) {
     let target = json!({"targets": [operator.http.url.replace("http://", "")]});
     let config = json!({
-        "global": {"scrape_interval": "500ms", "scrape_timeout": "500ms", "evaluation_interval": "1s"},
+        "global": {
+            "scrape_interval": "500ms",
+            "scrape_timeout": "500ms",
+            "evaluation_interval": "1s",
+        },
         "rule_files": ["repository/dashboards/alerts.yaml"],
         "scrape_configs": [{"job_name": "restow", "static_configs": [target]}],
     });

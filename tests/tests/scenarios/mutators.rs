@@ -202,7 +202,15 @@ fn a_mutating_policy_is_found_too_from_1_34() {
     let widgets = widgets_on(&plane, 30);
     let put = |kind: &str, spec: Value| {
         let api_version = "admissionregistration.k8s.io/v1beta1";
-        plane.api.put(&json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "tidy"}, "spec": spec})).ok();
+        plane
+            .api
+            .put(&json!({
+                "apiVersion": api_version,
+                "kind": kind,
+                "metadata": {"name": "tidy"},
+                "spec": spec,
+            }))
+            .ok();
     };
     let rule = json!({
         "apiGroups": [widgets.group],

@@ -22,7 +22,8 @@ pub fn restow(kind: &Kind) -> Restow {
     restow_as(&kind.plane, kind.plane.migrator())
 }
 
-/// The arguments of `restow migrate`. The harness has waited for the server to switch, so there is no need to settle.
+/// The arguments of `restow migrate`. The harness has waited for the server to switch, so there is
+/// no need to settle.
 pub fn migration(kind: &Kind, flags: &str) -> String {
     format!(
         "migrate {} {}",
@@ -137,7 +138,8 @@ pub fn due_widgets_on(plane: &Arc<ControlPlane>, count: usize) -> Arc<Kind> {
     Arc::new(widgets)
 }
 
-/// One object whose `spec.legacy`, written by alice through the deprecated v1, the storage version lacks.
+/// One object whose `spec.legacy`, written by alice through the deprecated v1, the storage version
+/// lacks.
 pub fn widgets_with_data_at_risk(plane: &Arc<ControlPlane>) -> Kind {
     let definition = Definition::between(json!({"legacy": text()}), json!({}));
     let widgets = definition

@@ -112,8 +112,17 @@ fn unusual_values_come_through_unchanged() {
     });
     let widgets = Definition::between(fields.clone(), fields).install();
     let spec = json!({
-        "template": {"apiVersion": "v1", "kind": "Pod", "metadata": {"labels": {"a": "b"}}, "spec": {"x": [1, {"y": 2}]}},
-        "free": {"größe": {"日本語": "✓", "a.b/c": "<&>\u{2028}"}, "tiny": 5e-324, "third": 0.300_000_000_000_000_04},
+        "template": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"labels": {"a": "b"}},
+            "spec": {"x": [1, {"y": 2}]},
+        },
+        "free": {
+            "größe": {"日本語": "✓", "a.b/c": "<&>\u{2028}"},
+            "tiny": 5e-324,
+            "third": 0.300_000_000_000_000_04,
+        },
         "size": i64::MAX,
         "ratios": [0.1, 1.5e-7, 2.5],
         "ids": [{"id": 9_007_199_254_740_993_i64, "on": true}],
@@ -127,7 +136,8 @@ fn unusual_values_come_through_unchanged() {
     migrate(&widgets, "").done();
 
     widgets.assert_migrated_to("v2");
-    // On any write the server rounds a list key in an entry to a float, and still matches it with its item.
+    // On any write the server rounds a list key in an entry to a float, and still matches it with
+    // its item.
     let rounded = json!(essence).to_string().replace(r#"993}""#, r#"992}""#);
     assert_eq!(json!(widgets.essence()).to_string(), rounded);
     assert_eq!(widgets.stored("odd")["spec"], spec);

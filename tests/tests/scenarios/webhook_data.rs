@@ -113,7 +113,8 @@ fn without_a_rehearsal_a_path_that_no_probe_places_counts_as_lost() {
     widgets.assert_migrated_to("v2");
 }
 
-/// On the way up alone: `hosts` to its first item, `proxy` to the fact that it is set, and `delay` to a number.
+/// On the way up alone: `hosts` to its first item, `proxy` to the fact that it is set, and `delay`
+/// to a number.
 fn fold(object: &mut Value, to: &str) -> Result<(), String> {
     let Some(spec) = object["spec"].as_object_mut().filter(|_| to == "v2") else {
         return Ok(());

@@ -46,11 +46,21 @@ fn assert_whole(widgets: &Kind) {
     widgets.assert_migrated_to("v2");
     for name in widgets.snapshot().keys() {
         let mut object = widgets.stored(name);
-        let spec = json!({"id": "x", "color": "red", "marks": [{"name": "a"}], "resources": {"cpu": 1}, "origin": "converted"});
+        let spec = json!({
+            "id": "x",
+            "color": "red",
+            "marks": [{"name": "a"}],
+            "resources": {"cpu": 1},
+            "origin": "converted",
+        });
         assert_eq!(object["spec"], spec);
         let owned = [0, 1]
             .map(|index| object["metadata"]["managedFields"][index]["fieldsV1"]["f:spec"].take());
-        let alice = json!({"f:id": {}, "f:color": {}, "f:marks": {r#"k:{"name":"a"}"#: {".": {}, "f:name": {}}}});
+        let alice = json!({
+            "f:id": {},
+            "f:color": {},
+            "f:marks": {r#"k:{"name":"a"}"#: {".": {}, "f:name": {}}},
+        });
         assert_eq!(
             owned,
             [alice, json!({"f:resources": {"f:cpu": {}}})],

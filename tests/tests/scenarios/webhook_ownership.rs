@@ -10,8 +10,8 @@ pub fn reshaped(conversion: &Conversion) -> (Kind, Webhook) {
     (conversion.definition(&webhook).install(), webhook)
 }
 
-/// Deals the sample values of every change out in turn: in spec to two appliers and an updater, in status to two
-/// controllers. The two appliers share `spec.id`.
+/// Deals the sample values of every change out in turn: in spec to two appliers and an updater, in
+/// status to two controllers. The two appliers share `spec.id`.
 pub fn fill(kind: &Kind, conversion: &Conversion, name: &str, number: u32) {
     let id = json!({"spec": {"id": "x"}});
     let mut manifests = [id.clone(), id, json!({}), json!({}), json!({})];
@@ -56,8 +56,9 @@ fn rename(object: &mut Value, to: &str, in_v1: &str, in_v2: &str) {
     }
 }
 
-/// Changing what v1 uses as a list key removes one item and adds another, so it conflicts with nobody until the
-/// entries are converted. From then on it belongs to those who own the rest of the item.
+/// Changing what v1 uses as a list key removes one item and adds another, so it conflicts with
+/// nobody until the entries are converted. From then on it belongs to those who own the rest of the
+/// item.
 pub fn with_old_keys_owned(mut owners: Owners) -> Owners {
     let in_routes = owners
         .iter()
@@ -126,7 +127,13 @@ fn owners_are_kept_when_the_old_version_is_unserved() {
 #[test]
 fn what_an_applier_leaves_out_is_still_removed() {
     let (widgets, _webhook) = reshaped(&Conversion::everything());
-    let spec = json!({"id": "x", "colour": "red", "tags": ["a", "b"], "env": {"A": "1", "B": "2"}, "cpu": 1});
+    let spec = json!({
+        "id": "x",
+        "colour": "red",
+        "tags": ["a", "b"],
+        "env": {"A": "1", "B": "2"},
+        "cpu": 1,
+    });
     widgets.apply("alice v1", "a", json!({"spec": spec})).ok();
     widgets
         .apply(

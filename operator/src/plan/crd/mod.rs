@@ -32,7 +32,8 @@ pub struct HeadSpec {
 }
 
 impl CrdHead {
-    /// Drops the entries, and other people's annotations, one of which can hold a copy of the whole CRD.
+    /// Drops the entries, and other people's annotations, one of which can hold a copy of the whole
+    /// CRD.
     pub fn slimmed(mut self) -> Self {
         self.metadata.managed_fields = None;
         self.metadata

@@ -85,7 +85,8 @@ impl From<RawCrd<RawSchema>> for Crd {
 }
 
 impl Crd {
-    /// A schema that restow cannot read, such as a very deep one, leaves the rest of the CRD usable.
+    /// A schema that restow cannot read, such as a very deep one, leaves the rest of the CRD
+    /// usable.
     pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_slice(json).or_else(|_| {
             let raw: RawCrd<IgnoredAny> = serde_json::from_slice(json)?;

@@ -17,7 +17,7 @@ const DRY_RUN_CHANGED_ENTRIES: &str =
 impl Finding {
     pub fn explain(&self, wording: &Wording) -> Explanation {
         let is = Explanation::new;
-        let try_again = wording.try_again();
+        let (name, try_again) = (wording.resource, wording.try_again());
         match self {
             Self::RetiringStorageVersion { version } => is(Reason::RetiringTarget, Blocker, Author)
                 .message(format!(
@@ -67,10 +67,13 @@ impl Finding {
                     "If {} shows a running migration of this kind, let it finish. Otherwise delete \
                      the condition with {}. Then {try_again}.",
                     wording.command("kubectl get storageversionmigrations"),
-                    wording.command(&format!("kubectl edit crd {} --subresource status", wording.resource))
+                    wording.command(&format!("kubectl edit crd {name} --subresource status"))
                 )),
             Self::CrdKeepsChanging { managers } => is(Reason::NotSettled, Blocker, Administrator)
-                .message("The CRD's spec keeps changing, and each change makes the migration start over.")
+                .message(
+                    "The CRD's spec keeps changing, and each change makes the migration start \
+                     over.",
+                )
                 .remedy(format!(
                     "Look for two of these managers that undo each other's changes, and stop one. \
                      Then {try_again}."
@@ -85,14 +88,15 @@ impl Finding {
             Self::EtcdFull => is(Reason::EtcdFull, StopsSweep, Administrator)
                 .message("etcd is out of space and takes no write, so the sweep was stopped.")
                 .remedy(format!(
-                    "Compact and defragment etcd, or raise its quota, and disarm its NOSPACE alarm. \
+                    "Compact and defragment etcd, or raise its quota, and disarm its NOSPACE \
+                     alarm. \
                      Each rewrite adds a revision of its object until the next compaction. Then \
                      {try_again}."
                 )),
             Self::ListStopped { after, cause } => {
                 let cause = cause.explain(wording);
                 let message = match after {
-                    Some(name) => format!("The list stops after {name}. {}", cause.message),
+                    Some(object) => format!("The list stops after {object}. {}", cause.message),
                     None => format!("The list stops at its first object. {}", cause.message),
                 };
                 cause.message(message)
@@ -101,8 +105,7 @@ impl Finding {
                 let end = Pointer::from_static("/status/storedVersions/-");
                 let add = json!([patch::add(end, json!(version))]).to_string();
                 let add = wording.command(&format!(
-                    "kubectl patch crd {} --subresource status --type json -p {}",
-                    wording.resource,
+                    "kubectl patch crd {name} --subresource status --type json -p {}",
                     shell_quoted(&add)
                 ));
                 is(Reason::ListFailed, Blocker, Administrator)
@@ -195,13 +198,20 @@ impl Finding {
                     wording.accept_loss(paths)
                 ))
                 .paths(paths),
-            Self::AdmissionWouldLoseData { paths } => is(Reason::WouldLoseData, Blocker, Administrator)
-                .message(
-                    "A dry run shows that a mutating admission webhook or policy would remove or \
+            Self::AdmissionWouldLoseData { paths } => is(
+                Reason::WouldLoseData,
+                Blocker,
+                Administrator,
+            )
+            .message(
+                "A dry run shows that a mutating admission webhook or policy would remove or \
                      change these values during the rewrite.",
-                )
-                .remedy(format!("Exempt restow's user from it, or {}.", wording.accept_loss(paths)))
-                .paths(paths),
+            )
+            .remedy(format!(
+                "Exempt restow's user from it, or {}.",
+                wording.accept_loss(paths)
+            ))
+            .paths(paths),
             Self::ValuesLost { paths, earlier } => is(Reason::DataLost, Damage, Administrator)
                 .message(
                     "Mutating admission removed or changed these values during the rewrite, though \
@@ -329,7 +339,7 @@ impl Finding {
             } => {
                 let outcome = match restoration {
                     Restoration::UnderWay => "They are not back yet: restow is putting them back",
-Restoration::Done => "They were put back",
+                    Restoration::Done => "They were put back",
                     Restoration::Failed => "They could not be put back",
                 };
                 is(Reason::EntriesDamaged, Damage, Administrator)
@@ -349,7 +359,10 @@ Restoration::Done => "They were put back",
                     "The server answered 200, and kept the object's managedFields entries as they \
                      were. From Kubernetes 1.37 it does that when a conversion fails in a write.",
                 )
-                .remedy(format!("The log of the conversion webhook or of the API server says why. Then {try_again}.")),
+                .remedy(format!(
+                    "The log of the conversion webhook or of the API server says why. Then \
+                     {try_again}."
+                )),
             Self::OwnEntryRemains => is(Reason::Contended, Blocker, Nobody)
                 .message(
                     "The object was rewritten, but the patch that drops restow's own entry did \

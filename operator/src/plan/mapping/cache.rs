@@ -28,7 +28,8 @@ const MAX_RULE_SETS_A_SHAPE: usize = 8;
 const CHECK_EVERY: u64 = 256;
 const CONTROL_PROBES: usize = 3;
 
-/// The webhook fails on the unchanged object too, so its refusals say nothing about the values in them.
+/// The webhook fails on the unchanged object too, so its refusals say nothing about the values in
+/// them.
 pub struct UnreliableWebhook;
 
 pub struct RuleCache {
@@ -159,7 +160,8 @@ async fn learn<E: From<UnreliableWebhook>>(
     ))
 }
 
-/// Changes all sites that should have the same owners in one apply, which must conflict on exactly their sources.
+/// Changes all sites that should have the same owners in one apply, which must conflict on exactly
+/// their sources.
 async fn spot_check<E>(
     object: &ObjectPaths<'_>,
     rules: &PathRules,
@@ -222,7 +224,8 @@ fn switches(object: &ObjectPaths) -> Switches {
         .collect()
 }
 
-/// Two objects are alike if they have the same paths, and entries name the same paths, apart from keys.
+/// Two objects are alike if they have the same paths, and entries name the same paths, apart from
+/// keys.
 fn shape_of(object: &ObjectPaths) -> [u8; 32] {
     let patterns = |paths: &mut dyn Iterator<Item = &Path>| -> BTreeSet<Path> {
         paths.map(|path| pattern(object.old, path)).collect()

@@ -65,7 +65,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
         }
     }
 
-    /// Probes the `chosen` sites. If they are a sample, an old path counts as placed once one like it is.
+    /// Probes the `chosen` sites. If they are a sample, an old path counts as placed once one like
+    /// it is.
     pub async fn learn(&mut self, chosen: &[usize]) -> Result<(), E> {
         let sites = &self.object.sites;
         let is_sample = chosen.len() < sites.len();
@@ -109,7 +110,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
                 self.set_stashes_aside();
             }
         }
-        // Siblings can share a source, such as an atomic list, so they all choose from the same paths.
+        // Siblings can share a source, such as an atomic list, so they all choose from the same
+        // paths.
         let level = |index: &usize| (sites[*index].path.len(), sites[*index].kind);
         for siblings in deepest_first.chunk_by(|a, b| level(a) == level(b)) {
             let unplaced = left_to_place(self);
@@ -217,8 +219,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
         Ok(())
     }
 
-    /// A webhook that stashes a value in an annotation makes that annotation conflict, which is no ownership of
-    /// the value. An annotation that became a field is.
+    /// A webhook that stashes a value in an annotation makes that annotation conflict, which is no
+    /// ownership of the value. An annotation that became a field is.
     fn set_stashes_aside(&mut self) {
         let object = self.object;
         let annotations: BTreeSet<Path> = self
@@ -267,7 +269,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
         let is_silent = |index: usize| self.tried.contains_key(&index) && !self.has_sources(index);
         match site.kind {
             SiteKind::Bare => true,
-            // Changing what the old version uses as a key removes one item and adds another, without conflict.
+            // Changing what the old version uses as a key removes one item and adds another,
+            // without conflict.
             SiteKind::Scalar => {
                 let is_old_key = || {
                     self.object
@@ -363,7 +366,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
                     Some(baseline) => &released - baseline,
                     None => released,
                 };
-                // A removed scalar may be missed where a changed one was not, as when zero is omitted.
+                // A removed scalar may be missed where a changed one was not, as when zero is
+                // omitted.
                 if !released.is_empty() || site.kind != SiteKind::Scalar {
                     return Ok(Some(released));
                 }
@@ -441,8 +445,8 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
     }
 }
 
-/// Patches that take a site away, in the order to try them. Where validation forbids removing an item,
-/// changing its key takes it away as well.
+/// Patches that take a site away, in the order to try them. Where validation forbids removing an
+/// item, changing its key takes it away as well.
 fn operations(site: &Site) -> Vec<PatchOperation> {
     let replace = |pointer: &Pointer, value: &Value, schema| -> Vec<_> {
         let variations = Variation::all(value, schema).into_iter().take(3);

@@ -1,7 +1,8 @@
 //! Maps ownership across a conversion webhook, by asking the API server with dry runs.
 //!
-//! The server converts ownership on every write. A stranger's apply that changes one value of the target version
-//! conflicts on the old paths which that value feeds: its *sources*. `docs/webhooks.md` has the method.
+//! The server converts ownership on every write. A stranger's apply that changes one value of the
+//! target version conflicts on the old paths which that value feeds: its *sources*.
+//! `docs/webhooks.md` has the method.
 
 mod cache;
 mod learn;

@@ -1,4 +1,5 @@
-//! One object, laid out for mapping: the sites of its target version, and the old paths that need a place.
+//! One object, laid out for mapping: the sites of its target version, and the old paths that need a
+//! place.
 
 use std::collections::BTreeSet;
 
@@ -139,7 +140,8 @@ impl<'a> ObjectPaths<'a> {
             .collect()
     }
 
-    /// Gives each site to the entries that own its sources. `stashes` are old annotations made from other values.
+    /// Gives each site to the entries that own its sources. `stashes` are old annotations made from
+    /// other values.
     pub(super) fn mapping(&self, sources: &Sources, stashes: &BTreeSet<Path>) -> Mapping {
         let unplaced = self.unplaced(sources);
         let entries = self.entries.iter().map(|entry| {
@@ -181,7 +183,8 @@ impl<'a> ObjectPaths<'a> {
         }
     }
 
-    /// An applier owns every list item and map value around its fields. An updater owns only those it made.
+    /// An applier owns every list item and map value around its fields. An updater owns only those
+    /// it made.
     fn grant(&self, entry: &Entry, source: &[Step], unit: &[Step], fields: &mut FieldSet) {
         let old_item = (1..=source.len())
             .rev()

@@ -19,7 +19,8 @@ const WITNESS_MANAGER: &str = "restow-witness";
 pub enum Probe {
     /// A stranger's unforced apply. Its conflicts come before validation and admission.
     Apply { content: Value, endpoint: Endpoint },
-    /// JSON patch operations. Needed for what cannot be changed in place, since removals never conflict.
+    /// JSON patch operations. Needed for what cannot be changed in place, since removals never
+    /// conflict.
     Patch {
         operations: Vec<PatchOperation>,
         endpoint: Endpoint,
@@ -59,7 +60,8 @@ impl ObjectPaths<'_> {
     pub(super) fn apply_probe(&self, changes: &[(&Site, Value)]) -> Probe {
         let mut content = self.content.clone();
         if let Some(metadata) = content.get_mut("metadata").and_then(Value::as_object_mut) {
-            // With the uid, an apply to a deleted object is refused instead of rehearsing its creation.
+            // With the uid, an apply to a deleted object is refused instead of rehearsing its
+            // creation.
             metadata.retain(|key, _| {
                 ["name", "namespace", "uid", "labels", "annotations"].contains(&key.as_str())
             });

@@ -54,7 +54,8 @@ enum StepTemplate {
 #[derive(Debug, PartialEq)]
 enum Atom {
     Fixed(Value),
-    /// Every slot that held the value. Which of them it came from is unknown, so they must all agree.
+    /// Every slot that held the value. Which of them it came from is unknown, so they must all
+    /// agree.
     Slots(BTreeSet<Slot>),
 }
 

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 use super::{FirstList, SweepState};
 use crate::plan::{Mode, ObjectName, Options};
 
-/// Raise it when a checkpoint's meaning changes. Old ones are then discarded, which costs one sweep.
+/// Raise it when a checkpoint's meaning changes. Old ones are then discarded, which costs one
+/// sweep.
 const FORMAT: u32 = 1;
 /// With more held objects than this, a restart begins again.
 const MAX_NAMES: usize = 500;

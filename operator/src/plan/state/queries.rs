@@ -46,7 +46,8 @@ impl SweepState {
         }
     }
 
-    /// Whether a list of this kind will rewrite most objects, so that it pays to list their content.
+    /// Whether a list of this kind will rewrite most objects, so that it pays to list their
+    /// content.
     pub fn most_are_due(&self, kind: ListKind) -> bool {
         match kind {
             ListKind::First => self.coverage == Coverage::AllObjects,

@@ -62,13 +62,32 @@ pub fn ceiling(fixture: &Fixture) -> f64 {
             .as_str()
             .filter(|token| !token.is_empty())
             .map(str::to_owned);
-        patches.extend(page["items"].as_array_mut().unwrap().iter_mut().map(|object| {
-            let (metadata, target) = (&mut object["metadata"], json!(widgets.api_version("v2")));
-            let mut entries = metadata["managedFields"].take();
-            entries.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["apiVersion"] = target.clone());
-            let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "managedFields": entries}});
-            (metadata["name"].as_str().unwrap().to_owned(), patch.to_string())
-        }));
+        patches.extend(
+            page["items"]
+                .as_array_mut()
+                .unwrap()
+                .iter_mut()
+                .map(|object| {
+                    let (metadata, target) =
+                        (&mut object["metadata"], json!(widgets.api_version("v2")));
+                    let mut entries = metadata["managedFields"].take();
+                    entries
+                        .as_array_mut()
+                        .unwrap()
+                        .iter_mut()
+                        .for_each(|entry| entry["apiVersion"] = target.clone());
+                    let patch = json!({
+                        "metadata": {
+                            "resourceVersion": metadata["resourceVersion"],
+                            "managedFields": entries,
+                        },
+                    });
+                    (
+                        metadata["name"].as_str().unwrap().to_owned(),
+                        patch.to_string(),
+                    )
+                }),
+        );
     }
     send(fixture, patches, 16, METADATA)
 }

@@ -1,4 +1,5 @@
-//! The objects that the benchmark migrates. Each has three managers, and values and list keys of its own.
+//! The objects that the benchmark migrates. Each has three managers, and values and list keys of
+//! its own.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -38,7 +39,8 @@ fn write(widgets: &Kind, [applied, updated, status]: [Value; 3]) {
 }
 
 impl Fixture {
-    /// Conversion `None`. With padding, v1 has a field that v2 lacks, so that restow has to read the content.
+    /// Conversion `None`. With padding, v1 has a field that v2 lacks, so that restow has to read
+    /// the content.
     pub fn plain(plane: &Arc<ControlPlane>, count: usize, padding: usize) -> Self {
         let only_v1 = if padding > 0 {
             json!({"legacy": {"type": "string"}})

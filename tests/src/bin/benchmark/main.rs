@@ -1,4 +1,5 @@
-//! `cargo benchmark [WORK]...`: times restow on a throwaway control plane. `docs/performance.md` has the method.
+//! `cargo benchmark [WORK]...`: times restow on a throwaway control plane. `docs/performance.md`
+//! has the method.
 
 mod baselines;
 mod fixtures;
@@ -45,7 +46,8 @@ fn peak_memory(process: u32) -> f64 {
     kib.unwrap_or(f64::NAN) / 1024.0
 }
 
-/// The seconds that a process's main thread, which does restow's work, has run. Linux alone tells it.
+/// The seconds that a process's main thread, which does restow's work, has run. Linux alone tells
+/// it.
 fn processor_time(process: u32) -> f64 {
     let times = fs::read_to_string(format!("/proc/{process}/schedstat")).unwrap_or_default();
     times

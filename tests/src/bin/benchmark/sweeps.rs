@@ -47,7 +47,8 @@ fn print(fixture: &Fixture, runs: &[Run]) -> f64 {
         median(runs.iter().map(|run| run.seconds)),
     );
     println!(
-        "  {count} objects: {seconds:.1} s, {:.0} a second, {:.3} requests each, {:.0} probes, {:.1} MiB at peak, \
+        "  {count} objects: {seconds:.1} s, {:.0} a second, {:.3} requests each, {:.0} probes, \
+         {:.1} MiB at peak, \
          {:.2} s of processor",
         count / seconds,
         median(runs.iter().map(|run| run.requests as f64)) / count,

@@ -1,4 +1,5 @@
-//! Faults in the middle of a sweep: each alone, and then mixed at random. `Trial::finish` makes the checks.
+//! Faults in the middle of a sweep: each alone, and then mixed at random. `Trial::finish` makes the
+//! checks.
 
 mod churn;
 mod trial;
@@ -193,7 +194,8 @@ fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64) {
     trial.finish();
 }
 
-/// Tokens expire only without a watch cache, so each run of ten seeds has a control plane of one sort or the other.
+/// Tokens expire only without a watch cache, so each run of ten seeds has a control plane of one
+/// sort or the other.
 #[test]
 fn a_soak_mixes_them_at_random() {
     for run in Vec::from_iter(seeds(0..2)).chunk_by(|a, b| a / 10 == b / 10) {

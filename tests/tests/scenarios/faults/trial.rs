@@ -1,4 +1,5 @@
-//! One migration that is held still now and then, so that a fault strikes in the middle of its sweep.
+//! One migration that is held still now and then, so that a fault strikes in the middle of its
+//! sweep.
 
 use std::{
     sync::Mutex,
@@ -227,7 +228,8 @@ impl Trial<'_> {
         });
     }
 
-    /// The migration ends complete, nothing is lost, and no trim came while etcd held an old object.
+    /// The migration ends complete, nothing is lost, and no trim came while etcd held an old
+    /// object.
     pub fn finish(mut self) -> Restow {
         self.turnstile.open();
         let (operator, command) = if self.cast.operator {
