@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Schema, Step, schema::Shape};
+use super::{Schema, Step};
 
 /// The path of a value that can be lost.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,12 +60,10 @@ pub fn display_path(path: &[Step], schema: &Schema) -> String {
 
 /// Names the fields that either schema declares.
 pub fn display_path_between(path: &[Step], from: &Schema, to: &Schema) -> String {
-    // The schema of a removed version is gone. The fields of its spec and status are taken to have
-    // been declared, as they nearly always are.
-    let is_removed = from.shape == Shape::Any;
     join(path, |depth, name| {
         let declares = |schema: &Schema| schema.at(&path[..depth]).declares(name);
-        declares(from) || declares(to) || (is_removed && depth < 2)
+        // Where no schema says so, the fields of spec and status are still the kind's own words.
+        declares(from) || declares(to) || (from.is_incomplete && depth < 2)
     })
 }
 

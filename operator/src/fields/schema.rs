@@ -19,6 +19,9 @@ pub struct Schema {
     pub(super) preserves_unknown: bool,
     /// A field that the server reads into a type of its own.
     pub(super) is_dropped_if_mistyped: bool,
+    /// The root of a kind whose fields need not be declared: its version is gone, or its CRD has
+    /// `spec.preserveUnknownFields`.
+    pub(super) is_incomplete: bool,
 }
 
 /// A CEL validation rule.
@@ -65,6 +68,7 @@ impl Schema {
         Self {
             preserves_unknown: matches!(shape, Shape::Any),
             is_dropped_if_mistyped: false,
+            is_incomplete: matches!(shape, Shape::Any),
             shape,
             default: None,
             choices: Vec::new(),
@@ -91,6 +95,15 @@ impl Schema {
             fields.extend(object_meta::OF_ROOT.clone());
         }
         root
+    }
+
+    /// The schema of a whole resource whose CRD has `spec.preserveUnknownFields`.
+    pub fn root_without_pruning(mut raw: RawSchema) -> Self {
+        raw.preserve_everywhere();
+        Self {
+            is_incomplete: true,
+            ..Self::root(raw)
+        }
     }
 
     /// `None` where the server prunes a field of this name.
@@ -219,7 +232,7 @@ pub struct RawSchema {
 }
 
 impl RawSchema {
-    pub fn preserve_everywhere(&mut self) {
+    pub(super) fn preserve_everywhere(&mut self) {
         self.preserve = true;
         self.properties
             .values_mut()
@@ -286,6 +299,7 @@ impl From<RawSchema> for Schema {
             rules: raw.rules,
             preserves_unknown: raw.preserve,
             is_dropped_if_mistyped: false,
+            is_incomplete: false,
         }
     }
 }

@@ -104,12 +104,10 @@ impl Crd {
         for version in spec.versions {
             let mut schema = Schema::any().clone();
             match version.schema.and_then(|schema| schema.root).map(&read) {
-                Some(Some(mut raw)) => {
-                    if spec.prunes_nothing {
-                        raw.preserve_everywhere();
-                    }
-                    schema = Schema::root(raw);
+                Some(Some(raw)) if spec.prunes_nothing => {
+                    schema = Schema::root_without_pruning(raw)
                 }
+                Some(Some(raw)) => schema = Schema::root(raw),
                 Some(None) => has_unreadable_schema = true,
                 None => {}
             }
