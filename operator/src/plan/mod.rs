@@ -3,7 +3,6 @@
 
 mod admission;
 mod crd;
-
 mod entry;
 mod finding;
 mod loss;

@@ -89,9 +89,8 @@ impl Finding {
                 .message("etcd is out of space and takes no write, so the sweep was stopped.")
                 .remedy(format!(
                     "Compact and defragment etcd, or raise its quota, and disarm its NOSPACE \
-                     alarm. \
-                     Each rewrite adds a revision of its object until the next compaction. Then \
-                     {try_again}."
+                     alarm. Each rewrite adds a revision of its object until the next \
+                     compaction. Then {try_again}."
                 )),
             Self::ListStopped { after, cause } => {
                 let cause = cause.explain(wording);
