@@ -218,7 +218,7 @@ pub struct ConnectionArgs {
     /// Requests a second, over all CRDs. 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 100)]
     qps: u32,
-    /// How long to retry passing failures without progress
+    /// How long to retry passing failures, or wait for the server, without progress
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
     patience: Duration,
 }

@@ -184,7 +184,7 @@ impl Cluster {
                 self.shared.pace.wait_for_turn().await;
             };
             match self.unless_stopped(turn).await {
-                Err(_) if may_have_landed => return Err(Failure::Unconfirmed),
+                Err(_) if may_have_landed => return Err(Failure::Unconfirmed(None)),
                 turn => turn?,
             }
             let attempt = self.send_once(verb, request.clone());
@@ -197,36 +197,45 @@ impl Cluster {
                     self.shared.pace.answered();
                     return Ok(reply);
                 }
-                Err(Failure::Conflict(_)) if may_have_landed => return Err(Failure::Unconfirmed),
+                Err(Failure::Conflict(_)) if may_have_landed => {
+                    return Err(Failure::Unconfirmed(None));
+                }
                 Err(failure) => failure,
             };
             tries += 1;
             delay = delays.next().unwrap_or_default();
-            match failure {
-                Failure::Throttled(wait) => {
-                    delay = delay.max(wait);
-                    self.shared.pace.throttled(delay);
-                }
-                Failure::Unavailable(_) => self.shared.outage.set(Some(Instant::now())),
-                Failure::Unauthorized => {}
-                Failure::Forbidden(_)
-                    if self
-                        .shared
-                        .outage
-                        .get()
-                        .is_some_and(|at| at.elapsed() < STARTUP) => {}
-                Failure::ConversionRefused
-                | Failure::ConversionDown
-                | Failure::AdmissionDown(_)
-                | Failure::Internal(_)
-                | Failure::PathGone
-                    if tries < FEW_TRIES => {}
-                _ => return Err(failure),
+            if let Failure::Throttled(wait) = failure {
+                delay = delay.max(wait);
+                self.shared.pace.throttled(delay);
             }
-            if started.elapsed() + delay > self.patience {
-                return Err(failure);
+            if let Failure::Unavailable(_) = failure {
+                self.shared.outage.set(Some(Instant::now()));
             }
-            may_have_landed |= verb == Verb::Rewrite && !matches!(failure, Failure::Throttled(_));
+            may_have_landed |= verb == Verb::Rewrite && failure.can_follow_a_write();
+            if !self.is_worth_retrying(&failure, tries) || started.elapsed() + delay > self.patience
+            {
+                return Err(if may_have_landed {
+                    Failure::Unconfirmed(Some(Box::new(failure)))
+                } else {
+                    failure
+                });
+            }
+        }
+    }
+
+    fn is_worth_retrying(&self, failure: &Failure, tries: usize) -> bool {
+        match failure {
+            Failure::Throttled(_) | Failure::Unavailable(_) | Failure::Unauthorized => true,
+            Failure::Forbidden(_) => {
+                let outage = self.shared.outage.get();
+                outage.is_some_and(|at| at.elapsed() < STARTUP)
+            }
+            Failure::ConversionRefused
+            | Failure::ConversionDown
+            | Failure::AdmissionDown(_)
+            | Failure::Internal(_)
+            | Failure::PathGone => tries < FEW_TRIES,
+            _ => false,
         }
     }
 

@@ -16,8 +16,9 @@ pub enum Failure {
     /// Holds the message and field of each conflict between managers, if that was the cause.
     #[error("someone else wrote first")]
     Conflict(Vec<(String, String)>),
+    /// Holds the last failure, if the write was given up on.
     #[error("a write may have landed, but its reply was lost")]
-    Unconfirmed,
+    Unconfirmed(Option<Box<Failure>>),
     #[error("not found")]
     Deleted,
     #[error("the namespace is gone")]
@@ -69,6 +70,17 @@ impl Failure {
             .last()
             .unwrap_or(error);
         Self::Unavailable(root.to_string())
+    }
+
+    /// Whether the server can have stored a write that ended so. It converts its reply afterwards.
+    pub(super) fn can_follow_a_write(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable(_)
+                | Self::Internal(_)
+                | Self::ConversionRefused
+                | Self::ConversionDown
+        )
     }
 
     pub(super) fn classify(code: u16, retry_after: Option<u64>, body: &[u8]) -> Self {
@@ -175,7 +187,7 @@ impl Failure {
 
     pub fn label(&self) -> &'static str {
         match self {
-            Self::Conflict(_) | Self::Unconfirmed => "conflict",
+            Self::Conflict(_) | Self::Unconfirmed(_) => "conflict",
             Self::Deleted | Self::NamespaceGone | Self::PathGone | Self::Expired(_) => "not_found",
             Self::Unauthorized | Self::Forbidden(_) => "forbidden",
             Self::Denied(_) | Self::Invalid(_) | Self::TooLarge => "refused",
@@ -191,7 +203,7 @@ impl Failure {
     pub fn finding_for(&self, resource: &Resource, version: &str) -> Finding {
         let webhook = || resource.webhook.clone().unwrap_or_default();
         match self {
-            Self::Conflict(_) | Self::Unconfirmed => Finding::Contended,
+            Self::Conflict(_) | Self::Unconfirmed(_) => Finding::Contended,
             Self::NamespaceGone => Finding::NamespaceGone,
             Self::Denied(by) => Finding::Denied { by: by.clone() },
             Self::AdmissionDown(webhook) => Finding::AdmissionUnreachable {

@@ -43,8 +43,44 @@ pub fn status_of(record: &WatchedRecord) -> Option<&StorageMigrationStatus> {
     record.0.as_ref().ok()?.status.as_ref()
 }
 
-/// A checkpoint is part of a proof, so one that anyone else has written to is worth nothing.
+/// A checkpoint is part of a proof, so one that anyone else has written to proves nothing. The
+/// damage that it tells of is still kept.
 pub fn own_checkpoint(record: &WatchedRecord) -> Option<Checkpoint> {
-    let checkpoint = status_of(record)?.checkpoint.clone();
-    checkpoint.filter(|_| record.managed_fields().is_empty())
+    let mut checkpoint = status_of(record)?.checkpoint.clone()?;
+    if record.managed_fields().is_empty() {
+        return Some(checkpoint);
+    }
+    checkpoint.fingerprint.clear();
+    checkpoint.halted.then_some(checkpoint)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn after_an_edit(halted: bool) -> Option<Checkpoint> {
+        let mut record = StorageMigration::new("things.g", Default::default());
+        let checkpoint = Checkpoint {
+            fingerprint: "current".into(),
+            halted,
+            ..Checkpoint::default()
+        };
+        record.status = Some(StorageMigrationStatus {
+            checkpoint: Some(checkpoint),
+            ..Default::default()
+        });
+        record.metadata.managed_fields =
+            serde_json::from_value(json!([{"manager": "kubectl-edit"}])).unwrap();
+        own_checkpoint(&DeserializeGuard(Ok(record)))
+    }
+
+    #[test]
+    fn an_edited_checkpoint_keeps_its_damage_and_loses_its_progress() {
+        let damaged = after_an_edit(true).unwrap();
+
+        assert!(damaged.halted && damaged.fingerprint.is_empty());
+        assert!(after_an_edit(false).is_none());
+    }
 }

@@ -59,6 +59,13 @@ impl Walk<'_> {
         let atomic = atomic.or(from.is_atomic().then_some(self.path.len()));
         self.found.gains_defaults |= to.default.is_some() && from.default.is_none();
         self.found.regrouped |= grouping(from) != grouping(to);
+        if from.is_nullable && to.replaces_null() {
+            self.found.gaps.push(Gap {
+                path: self.display(self.path.len()),
+                hiding: None,
+                is_defaulted: false,
+            });
+        }
         if !fits(from, to) {
             self.found.retyped.push(self.display(self.path.len()));
         }

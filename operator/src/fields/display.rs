@@ -63,7 +63,17 @@ pub fn display_path_between(path: &[Step], from: &Schema, to: &Schema) -> String
     join(path, |depth, name| {
         let declares = |schema: &Schema| schema.at(&path[..depth]).declares(name);
         // Where no schema says so, the fields of spec and status are still the kind's own words.
-        declares(from) || declares(to) || (from.is_incomplete && depth < 2)
+        let is_own_word = || match &path[..depth] {
+            [] => true,
+            [parent] => {
+                (parent.is_field("spec") || parent.is_field("status"))
+                    && [from, to]
+                        .iter()
+                        .all(|root| !root.child_or_any(parent).is_map())
+            }
+            _ => false,
+        };
+        declares(from) || declares(to) || (from.is_incomplete && is_own_word())
     })
 }
 
@@ -107,6 +117,16 @@ mod tests {
     #[test]
     fn a_key_that_no_schema_declares_is_not_shown() {
         assert_eq!(secret_path().into_shown(), "spec.config.known.*");
+    }
+
+    #[test]
+    fn without_a_schema_only_the_fields_of_spec_and_status_are_shown() {
+        let shown = |path: [&str; 2]| {
+            display_path_between(&path.map(Step::field), Schema::any(), &spec(json!({})))
+        };
+
+        assert_eq!(shown(["spec", "note"]), "spec.note");
+        assert_eq!(shown(["data", "hunter2"]), "data.*");
     }
 
     #[test]

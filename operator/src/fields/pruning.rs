@@ -19,11 +19,17 @@ fn visit(value: &Value, schema: &Schema, path: &mut Path, found: &mut Vec<Path>)
     if schema.shape == Shape::Any {
         return;
     }
-    for (step, child) in children(value).filter(|(_, child)| is_value(child)) {
+    for (step, child) in children(value) {
         let below = schema.child(&step);
+        let is_replaced = child.is_null() && below.is_some_and(Schema::replaces_null);
+        if !is_value(child) && !is_replaced {
+            continue;
+        }
         let is_item = step.is_item();
         path.push(step);
         match below {
+            _ if is_replaced => found.push(path.clone()),
+
             Some(below) if below.is_dropped_if_mistyped && !is_well_typed(child, below) => {
                 found.push(path.clone());
             }

@@ -11,6 +11,8 @@ use super::{Step, object_meta};
 pub struct Schema {
     pub(super) shape: Shape,
     pub(super) default: Option<Value>,
+    pub(super) is_nullable: bool,
+
     /// The members of an enum.
     pub choices: Vec<Value>,
     pub required: Vec<String>,
@@ -71,6 +73,7 @@ impl Schema {
             is_incomplete: matches!(shape, Shape::Any),
             shape,
             default: None,
+            is_nullable: false,
             choices: Vec::new(),
             required: Vec::new(),
             rules: Vec::new(),
@@ -152,6 +155,11 @@ impl Schema {
         self.default.as_ref() == Some(value)
     }
 
+    /// Whether the server puts the default in place of an explicit null.
+    pub(super) fn replaces_null(&self) -> bool {
+        self.default.is_some() && !self.is_nullable
+    }
+
     /// A list or map that is owned as a whole.
     pub fn is_atomic(&self) -> bool {
         matches!(
@@ -215,6 +223,7 @@ pub struct RawSchema {
     others: Option<RawOthers>,
     items: Option<Box<RawSchema>>,
     default: Option<Value>,
+    nullable: bool,
     r#enum: Vec<Value>,
     required: Vec<String>,
     #[serde(rename = "x-kubernetes-preserve-unknown-fields")]
@@ -294,6 +303,7 @@ impl From<RawSchema> for Schema {
         Self {
             shape,
             default: raw.default,
+            is_nullable: raw.nullable,
             choices: raw.r#enum,
             required: raw.required,
             rules: raw.rules,

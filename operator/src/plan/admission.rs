@@ -53,8 +53,16 @@ impl Mutation {
             let values = old.zip(new).filter(|_| change.kind == ChangeKind::Altered);
             values.is_some_and(|(old, new)| same_meaning(old, new, schema.at(&change.path)))
         };
+        // A webhook can move values on their way to storage and back. The generation is set before
+        // that, and after admission.
+        let generation = |view: &View| view.content["metadata"]["generation"].as_i64();
+        let is_only_converted = plan.resource.converts_by_webhook_from(through)
+            && generation(before) == generation(after);
         let is_loss = |change: &Change| {
-            change.kind != ChangeKind::Added && !change.is_in_metadata() && !is_respelled(change)
+            !is_only_converted
+                && change.kind != ChangeKind::Added
+                && !change.is_in_metadata()
+                && !is_respelled(change)
         };
         let storage = plan.resource.schema(plan.resource.storage());
         let path_of = |change: Change| ValuePath::new(&change.path, schema, storage);
@@ -101,6 +109,25 @@ impl Mutation {
             notices: Vec::from_iter(notice),
         }
     }
+}
+
+/// The values outside metadata that are gone, unless the user accepts that. Unlike a changed value,
+/// these cannot be the work of a manager that wrote twice in one second.
+pub fn removed_values(
+    plan: &VersionPlan,
+    through: &str,
+    before: &View,
+    after: &View,
+) -> Option<PathList> {
+    if plan.resource.converts_by_webhook_from(through) {
+        return None;
+    }
+    let schema = plan.resource.schema(through);
+    let removed = changes(&before.content, &after.content, schema)
+        .into_iter()
+        .filter(|change| change.kind == ChangeKind::Vanished && !change.is_in_metadata())
+        .map(|change| ValuePath::new(&change.path, schema, schema));
+    PathList::unless_empty(ValuePath::partition(removed, &plan.options.allow_loss).1)
 }
 
 /// With metadata alone, a new generation that no default explains is the only sign that something

@@ -21,6 +21,8 @@ struct Inferred {
     values: Paths,
     /// Fields that the server fills in, and that no manager has set.
     defaults: Paths,
+    /// No entry names these. Only a value that has no owner could be there.
+    unnamed: Paths,
 }
 
 impl Loss<'_> {
@@ -41,9 +43,17 @@ impl Loss<'_> {
             let Inferred {
                 mut values,
                 defaults,
+                unnamed,
             } = self.infer(stored, through)?;
             if self.plan.stored.lists(stored) {
                 values.extend(defaults);
+                let (_, unnamed) = ValuePath::partition(unnamed, &options.allow_loss);
+                if let Some(paths) = PathList::unless_empty(unnamed).filter(|_| values.is_empty()) {
+                    findings.push(Finding::UnownedValuesDropped {
+                        unserved: stored.to_owned(),
+                        paths,
+                    });
+                }
             } else if let Some(paths) =
                 PathList::unless_empty(defaults.into_iter().map(ValuePath::into_shown))
             {
@@ -193,7 +203,7 @@ impl Loss<'_> {
                     Some(Hiding::AsDefault(parent)) if is_in_use(parent) => {
                         inferred.defaults.insert(path)
                     }
-                    _ => continue,
+                    _ => inferred.unnamed.insert(path),
                 };
             }
         }

@@ -19,7 +19,7 @@ mod temporary;
 mod upgrade;
 mod version_plan;
 
-pub use admission::{Mutation, can_match, has_unexplained_change};
+pub use admission::{Mutation, can_match, has_unexplained_change, removed_values};
 pub use crd::{Crd, CrdHead};
 pub use entry::{Entry, OWN_MANAGER};
 pub use finding::{
@@ -29,7 +29,10 @@ pub use finding::{
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, View};
 pub use options::{Mode, Options, parse_duration, parse_version_name};
 pub use rehearsal::{Rehearsal, rehearse};
-pub use reply::{EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries};
+pub use reply::{
+    EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries,
+    shows_own_change_of_values,
+};
 pub use resource::{Endpoint, Resource, Version};
 pub use rewrite::{Attempt, Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
 pub use state::{Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState};

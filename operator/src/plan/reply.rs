@@ -3,7 +3,7 @@
 use super::{
     Entry, ObjectMetadata, VersionPlan,
     entry::{owned_by, unite},
-    temporary::{has_temporary, is_temporary, unmarked},
+    temporary::{has_temporary, is_temporary, permanent_entries, unmarked},
 };
 use crate::fields::collapse;
 
@@ -74,6 +74,19 @@ pub fn shows_lost_entries(
         && (&now.labels, &now.annotations, &now.finalizers)
             == (&before.labels, &before.annotations, &before.finalizers);
     now.uid == before.uid && only_lacks && (now.entries.is_empty() || has_same_values)
+}
+
+/// Whether an object, read after a rewrite whose reply was lost, had its values changed once, with
+/// no sign of another writer. Anyone else's removal of a value would have changed the entries.
+pub fn shows_own_change_of_values(
+    before: &ObjectMetadata,
+    intended: &[Entry],
+    now: &ObjectMetadata,
+) -> bool {
+    now.uid == before.uid
+        && now.generation.checked_sub(before.generation) == Some(1)
+        && !intended.is_empty()
+        && are_same(intended, &permanent_entries(&now.entries))
 }
 
 /// The entries to put back when someone wrote after the write that `damaged` them. What they took

@@ -58,6 +58,11 @@ impl Resource {
         self.versions.iter().find(|version| version.name == name)
     }
 
+    /// Whether a write through this version passes a conversion webhook on its way to storage.
+    pub fn converts_by_webhook_from(&self, version: &str) -> bool {
+        self.webhook.is_some() && version != self.storage()
+    }
+
     pub fn serves(&self, name: &str) -> bool {
         self.version(name).is_some_and(|version| version.served)
     }

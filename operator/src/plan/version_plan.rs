@@ -193,8 +193,7 @@ impl VersionPlan {
             .filter(|version| self.resource.serves(version))
             .filter(at_risk)
             .collect();
-        let wants_target = self.resource.webhook.is_some() || (views.is_empty() && self.may_grow());
-        if wants_target && !views.contains(&self.target.as_str()) {
+        if self.may_grow() && !views.contains(&self.target.as_str()) {
             views.push(&self.target);
         }
         views

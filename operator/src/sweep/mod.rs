@@ -5,6 +5,7 @@
 
 mod backup;
 mod dry_run;
+mod lost_reply;
 mod mutators;
 mod objects;
 mod second_patch;

@@ -1,13 +1,12 @@
 //! Sends the right entries again after a rewrite, to drop restow's temporary ones or to undo
-//! damage.
-//! Neither a change of the CRD nor a first signal stops it.
+//! damage. Neither a change of the CRD nor a first signal stops it.
 
 use super::writer::Writer;
 use crate::{
     cluster::{Detail, Failure, Persistence, RewritePatch},
     plan::{
-        Attempt, EntriesInReply, Entry, Event, Finding, ObjectMetadata, Restoration, Rewrite,
-        permanent_entries, restore_after_race,
+        Attempt, EntriesInReply, Entry, Event, Finding, Mutation, ObjectMetadata, Restoration,
+        Rewrite, View, permanent_entries, restore_after_race,
     },
 };
 
@@ -23,17 +22,19 @@ struct SecondPatch<'a> {
     is_damaged: bool,
     /// Someone else has written since the rewrite.
     has_raced: bool,
+    /// What admission did to values in this patch, or would have done.
+    about_values: Vec<Finding>,
 }
 
 impl Writer<'_> {
-    /// Gives a blocker if entries were damaged, or if they are not right in the end.
+    /// Gives blockers if entries were damaged or are not right in the end, or if a value is at stake.
     pub(super) async fn put_entries_right(
         &self,
         before: &ObjectMetadata,
         after: ObjectMetadata,
         rewrite: &Rewrite,
         entries: EntriesInReply,
-    ) -> Option<Finding> {
+    ) -> Vec<Finding> {
         let mut patch = SecondPatch {
             writer: self,
             before,
@@ -41,15 +42,21 @@ impl Writer<'_> {
             wanted: rewrite.entries.clone(),
             is_damaged: false,
             has_raced: false,
+            about_values: Vec::new(),
         };
         patch.note(entries);
         let is_right = patch.send_until_right(rewrite).await;
-        match (patch.is_damaged, is_right) {
+        let about_entries = match (patch.is_damaged, is_right) {
             (true, true) => Some(patch.damage(Restoration::Done)),
             (true, false) => Some(patch.damage(Restoration::Failed)),
             (false, true) => None,
             (false, false) => Some(Finding::OwnEntryRemains),
-        }
+        };
+        patch
+            .about_values
+            .into_iter()
+            .chain(about_entries)
+            .collect()
     }
 }
 
@@ -69,14 +76,15 @@ impl SecondPatch<'_> {
             let is_in_other_version =
                 |entry: &Entry| self.writer.plan.version_of(entry) != *through;
             let can_erase = versions.len() > 1 || self.wanted.iter().any(is_in_other_version);
-            let result = if can_erase {
+            let result = if can_erase || self.writer.mutators.can_match().await {
                 self.send_after_dry_run(&attempt).await
             } else {
-                self.send(&attempt).await
+                self.send(&attempt).await.map(Some)
             };
             match result {
-                Ok(EntriesInReply::Exact) | Err(Failure::Deleted) => return true,
-                Err(Failure::Conflict(_) | Failure::Unconfirmed) => {
+                Ok(Some(EntriesInReply::Exact)) | Err(Failure::Deleted) => return true,
+                Ok(None) => return false,
+                Err(Failure::Conflict(_) | Failure::Unconfirmed(_)) => {
                     self.read_again(through).await;
                     if self.now.uid != self.before.uid {
                         return true;
@@ -88,17 +96,48 @@ impl SecondPatch<'_> {
         false
     }
 
-    async fn send_after_dry_run(&mut self, attempt: &Attempt) -> Result<EntriesInReply, Failure> {
-        match self.exchange(attempt, Persistence::DryRun).await? {
-            (EntriesInReply::Exact, _) => self.send(attempt).await,
-            (entries, _) => Ok(entries),
+    /// `None` if the patch would cost a value.
+    async fn send_after_dry_run(
+        &mut self,
+        attempt: &Attempt,
+    ) -> Result<Option<EntriesInReply>, Failure> {
+        let (entries, reply) = self.exchange(attempt, Persistence::DryRun).await?;
+        if entries != EntriesInReply::Exact {
+            return Ok(Some(entries));
         }
+        if reply.generation != self.now.generation
+            && let Some(paths) = self.foresee(attempt).await?.lost
+        {
+            self.about_values
+                .push(Finding::AdmissionWouldLoseData { paths });
+            return Ok(None);
+        }
+        self.send(attempt).await.map(Some)
+    }
+
+    /// A mutator can act on the second write in a way that it did not on the first.
+    async fn foresee(&self, attempt: &Attempt) -> Result<Mutation, Failure> {
+        let Writer {
+            plan, unstoppable, ..
+        } = self.writer;
+        let old = unstoppable
+            .get_revision(&attempt.through, &self.now)
+            .await?;
+        let patch = RewritePatch::of(attempt, Persistence::DryRun, Detail::Content);
+        let new = View::parse(&unstoppable.rewrite(&self.now, patch).await?)?;
+        Ok(Mutation::between(plan, &attempt.through, &old, &new))
     }
 
     async fn send(&mut self, attempt: &Attempt) -> Result<EntriesInReply, Failure> {
         let (entries, reply) = self.exchange(attempt, Persistence::Store).await?;
-        self.now = reply;
         self.note(entries);
+        let checked = self
+            .writer
+            .check_values(&attempt.through, (&self.now, &reply), None);
+        let findings = checked.await;
+        self.about_values
+            .extend(findings.into_iter().filter(Finding::blocks));
+        self.now = reply;
         Ok(entries)
     }
 

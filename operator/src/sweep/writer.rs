@@ -7,8 +7,8 @@ use crate::{
     assess::{AssessedObject, Interruption},
     cluster::{Cluster, Detail, Failure, Objects, Persistence, RewritePatch},
     plan::{
-        Attempt, EntriesInReply, Finding, Mode, Mutation, ObjectMetadata, Rewrite, VersionPlan,
-        View, has_unexplained_change, shows_lost_entries,
+        EntriesInReply, Finding, Mode, Mutation, ObjectMetadata, Rewrite, VersionPlan, View,
+        has_unexplained_change,
     },
 };
 
@@ -60,6 +60,10 @@ impl<'a> Writer<'a> {
             return Ok(foreseen);
         }
         self.back_up(assessed).await?;
+        if self.plan.may_grow() {
+            // A new default moves the generation, so only content would show a mutator's change.
+            assessed.fetch_view(&self.objects, &attempt.through).await?;
+        }
         let before = &assessed.object;
         let view = assessed.evidence.views.get(&attempt.through);
         let detail = if view.is_some() {
@@ -69,8 +73,8 @@ impl<'a> Writer<'a> {
         };
         let patch = RewritePatch::of(attempt, Persistence::Store, detail);
         let reply = match self.objects.rewrite(before, patch).await {
-            Err(Failure::Unconfirmed) => {
-                return self.after_lost_reply(before, attempt, rewrite).await;
+            Err(Failure::Unconfirmed(last)) => {
+                return self.after_lost_reply(before, attempt, rewrite, last).await;
             }
             reply => reply?,
         };
@@ -78,8 +82,8 @@ impl<'a> Writer<'a> {
         let after = ObjectMetadata::parse(&reply)?;
         let entries =
             EntriesInReply::of(self.plan, &before.entries, &rewrite.entries, &after.entries);
-        let unfinished = match entries {
-            EntriesInReply::Exact | EntriesInReply::Unchanged => None,
+        let of_second_patch = match entries {
+            EntriesInReply::Exact | EntriesInReply::Unchanged => Vec::new(),
             _ => {
                 self.put_entries_right(before, after.clone(), rewrite, entries)
                     .await
@@ -89,7 +93,7 @@ impl<'a> Writer<'a> {
         let mut findings = self
             .check_values(&attempt.through, (before, &after), views)
             .await;
-        findings.extend(unfinished);
+        findings.extend(of_second_patch);
         if entries == EntriesInReply::Unchanged {
             self.dry_runs.borrow_mut().distrust(&rewrite.entries);
             findings.push(Finding::EntriesNotReplaced);
@@ -97,33 +101,8 @@ impl<'a> Writer<'a> {
         Ok(findings)
     }
 
-    /// Unless the write is seen to have lost entries, the object is planned anew.
-    async fn after_lost_reply(
-        &self,
-        before: &ObjectMetadata,
-        attempt: &Attempt,
-        rewrite: &Rewrite,
-    ) -> Result<Vec<Finding>, Interruption> {
-        let mut objects = self.unstoppable.clone();
-        if self.objects.cluster.check_running().is_err() {
-            // A server that is down must not hold up a stop.
-            objects.cluster = objects.cluster.first_contact();
-        }
-        let now = objects
-            .get(&attempt.through, &before.name(), Detail::Metadata)
-            .await?;
-        let now = ObjectMetadata::parse(&now)?;
-        if !shows_lost_entries(before, &rewrite.entries, &now) {
-            return Err(Interruption::Stale);
-        }
-        Ok(Vec::from_iter(
-            self.put_entries_right(before, now, rewrite, EntriesInReply::Wrong)
-                .await,
-        ))
-    }
-
     /// What a write that has landed did to the object's values.
-    async fn check_values(
+    pub(super) async fn check_values(
         &self,
         through: &str,
         (before, after): (&ObjectMetadata, &ObjectMetadata),
@@ -135,18 +114,15 @@ impl<'a> Writer<'a> {
         };
         let Mutation { lost, mut notices } = mutation;
         let Some(paths) = lost else { return notices };
-        let resource = &self.plan.resource;
         // On its way to storage and back, a webhook can move values that it keeps.
-        notices.push(
-            if resource.webhook.is_some() && through != resource.storage() {
-                Finding::ChangedByAdmission { paths }
-            } else {
-                Finding::ValuesLost {
-                    paths,
-                    earlier: self.objects.path_of_revision(through, before),
-                }
-            },
-        );
+        notices.push(if self.plan.resource.converts_by_webhook_from(through) {
+            Finding::ChangedByAdmission { paths }
+        } else {
+            Finding::ValuesLost {
+                paths,
+                earlier: self.objects.path_of_revision(through, before),
+            }
+        });
         notices
     }
 

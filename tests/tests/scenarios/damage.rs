@@ -123,18 +123,21 @@ fn a_second_signal_stops_at_once_and_names_the_object() {
 
 #[test]
 fn an_entry_that_is_lost_together_with_the_reply_is_put_back() {
-    let widgets = due_widgets(1);
-    let (essence, saboteur) = (widgets.essence(), Saboteur::of(&widgets, Later::Allow));
-    saboteur.release_after(0);
-    let turnstile = Turnstile::to(&widgets.plane.api, usize::MAX);
-    turnstile.doom_next(&[Fate::LoseReply]);
+    // With no patience, the write is not tried again.
+    for flags in ["", "--patience 0s"] {
+        let widgets = due_widgets(1);
+        let (essence, saboteur) = (widgets.essence(), Saboteur::of(&widgets, Later::Allow));
+        saboteur.release_after(0);
+        let turnstile = Turnstile::to(&widgets.plane.api, usize::MAX);
+        turnstile.doom_next(&[Fate::LoseReply]);
 
-    restow(&widgets)
-        .via(&turnstile.proxy)
-        .run(&migration(&widgets, ""))
-        .blocked_by("EntriesDamaged");
+        restow(&widgets)
+            .via(&turnstile.proxy)
+            .run(&migration(&widgets, flags))
+            .blocked_by("EntriesDamaged");
 
-    assert_eq!(widgets.essence(), essence);
+        assert_eq!(widgets.essence(), essence);
+    }
 }
 
 #[test]

@@ -188,6 +188,127 @@ fn a_value_that_is_lost_all_the_same_stops_the_sweep_and_can_still_be_read() {
     drop(installed);
 }
 
+/// v2 defaults a field, so each rewrite moves the generation and needs a second patch.
+fn widgets_that_gain_a_default(count: usize) -> Arc<Kind> {
+    let old = json!({"legacy": text(), "unused": text()});
+    let new = json!({"legacy": text(), "mode": with(text(), json!({"default": "auto"}))});
+    let widgets = Definition::between(old, new).install();
+    for number in 0..count {
+        let content = json!({"spec": {"legacy": "hunter2"}});
+        widgets
+            .apply("alice v1", &format!("w{number:02}"), content)
+            .ok();
+    }
+    widgets.store_as("v2");
+    Arc::new(widgets)
+}
+
+#[test]
+fn a_new_default_does_not_hide_a_webhook_that_comes_in_mid_sweep() {
+    let widgets = widgets_that_gain_a_default(5);
+    let (keep, installed) = std::sync::mpsc::channel();
+
+    let outcome = migrate_with(
+        &widgets,
+        "--retire v1 --concurrency 1",
+        (3, Request::is_rewrite),
+        move |widgets| {
+            keep.send(Webhook::admission(widgets, "w00", remove_legacy))
+                .unwrap();
+        },
+    );
+
+    widgets.assert_held_in("v1", &["w02", "w03", "w04"]);
+    let blocker = outcome.blocked_by("DataLost");
+    assert_eq!(strings(&blocker["objects"]), ["default/w01"]);
+    drop(installed);
+}
+
+#[test]
+fn a_webhook_that_removes_a_value_only_on_the_second_patch_is_not_given_the_chance() {
+    let widgets = widgets_that_gain_a_default(1);
+    let _webhook = Webhook::admission(
+        &widgets,
+        "w00",
+        |request| match request["oldObject"]["spec"].get("mode") {
+            Some(_) => remove_legacy(request),
+            None => Admission::Allow,
+        },
+    );
+
+    let outcome = migrate(&widgets, "--retire v1").exits(1);
+
+    assert_eq!(widgets.stored("w00")["spec"]["legacy"], "hunter2");
+    assert_eq!(
+        strings(&outcome.cause("WouldLoseData")["paths"]),
+        ["spec.legacy"]
+    );
+}
+
+#[test]
+fn a_value_that_is_lost_together_with_the_reply_is_reported() {
+    let widgets = widgets_on(&ControlPlane::shared(), 1);
+    let _webhook = Webhook::admission(&widgets, "w00", |request| {
+        if request["dryRun"] == true {
+            Admission::Allow
+        } else {
+            remove_legacy(request)
+        }
+    });
+    let turnstile = Turnstile::to(&widgets.plane.api, usize::MAX);
+    turnstile.doom_next(&[Fate::LoseReply]);
+
+    let outcome = restow(&widgets)
+        .via(&turnstile.proxy)
+        .run(&migration(&widgets, ""));
+
+    assert_eq!(
+        strings(&outcome.blocked_by("DataLost")["paths"]),
+        ["spec.legacy"]
+    );
+    assert_eq!(
+        strings(&widgets.crd()["status"]["storedVersions"]),
+        ["v1", "v2"]
+    );
+}
+
+#[test]
+fn what_a_conversion_webhook_moves_is_not_laid_to_a_mutator() {
+    let converter = Webhook::conversion(|object, version| {
+        let spec = object["spec"].as_object_mut().ok_or("no spec")?;
+        if version == "v2"
+            && let Some(name) = spec.remove("name")
+        {
+            spec.insert("ref".into(), name);
+        }
+        Ok(())
+    });
+    let old = json!({"name": text(), "ref": text(), "legacy": text()});
+    let widgets = Definition::between(old, json!({"ref": text(), "legacy": text()}))
+        .converted_by(&converter)
+        .install();
+    widgets
+        .apply(
+            "alice v1",
+            "a",
+            json!({"spec": {"name": "x", "legacy": "y"}}),
+        )
+        .ok();
+    widgets.store_as("v2");
+
+    let remover = Webhook::admission(&widgets, "a", remove_legacy);
+    migrate(&widgets, "--managed-fields keep").blocked_by("WouldLoseData");
+    widgets.assert_held_in("v1", &["a"]);
+    drop(remover);
+
+    let _idle = Webhook::admission(&widgets, "a", |_| Admission::Allow);
+    migrate(&widgets, "--managed-fields keep").done();
+    assert_eq!(
+        widgets.stored("a")["spec"],
+        json!({"ref": "x", "legacy": "y"})
+    );
+}
+
 #[test]
 fn a_mutating_policy_is_found_too_from_1_34() {
     let flags = [

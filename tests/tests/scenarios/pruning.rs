@@ -32,6 +32,37 @@ fn blocked_either_way(widgets: &Kind, path: &str) -> String {
 }
 
 #[test]
+fn a_null_that_a_default_would_replace() {
+    let widgets = widgets_with(
+        json!({"ttl": with(text(), json!({"nullable": true}))}),
+        json!({"ttl": with(text(), json!({"default": "1h"}))}),
+        json!({"ttl": null}),
+    );
+
+    let blocker = migrate(&widgets, "--retire v1").blocked_by("WouldLoseData");
+
+    widgets.assert_held_in("v1", &["a"]);
+    assert_eq!(strings(&blocker["paths"]), ["spec.ttl"]);
+    migrate(&widgets, "--retire v1 --allow-loss spec.ttl").done();
+    assert_eq!(widgets.stored("a")["spec"]["ttl"], "1h");
+}
+
+#[test]
+fn paths_that_only_a_value_without_an_owner_could_use_are_named_while_unserved() {
+    let widgets = widgets_with(json!({"note": text()}), json!({}), json!({"color": "red"}));
+    widgets.serve("v1", false);
+
+    for flags in ["--dry-run", ""] {
+        let notice = migrate(&widgets, flags)
+            .exits(0)
+            .cause("UnownedValuesDropped");
+
+        assert_eq!(strings(&notice["paths"]), ["spec.note"]);
+    }
+    widgets.assert_migrated_to("v2");
+}
+
+#[test]
 fn a_value_in_a_list_below_a_free_form_node_that_gets_a_schema() {
     let typed = object(json!({"rules": list(object(json!({"name": text()})))}));
     let spec = json!({"config": {"rules": [{"name": "a", "extra": "x"}]}});

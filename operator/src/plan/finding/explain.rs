@@ -46,7 +46,7 @@ impl Finding {
                         versions.join(" or ")
                     ))
                     .remedy(format!(
-                        "{} once. That rewrites every object, and records the proof.",
+                        "{} to its end once. That rewrites every object, and records the proof.",
                         wording.migrate()
                     ))
                     .managers(managers)
@@ -140,6 +140,15 @@ impl Finding {
                 .message(format!("A request failed: {cause}."))
                 .remedy(format!(
                     "Check the API server's health and log, then {try_again}."
+                )),
+            Self::WriteUnverified { cause } => is(Reason::RequestFailed, Blocker, Nobody)
+                .message(format!(
+                    "A write may have landed, and the object could not be read to check it: \
+                     {cause}."
+                ))
+                .remedy(format!(
+                    "Check the API server's health and log. If a webhook edits these objects, \
+                     look at their values and managedFields. Then {try_again}."
                 )),
             Self::BackupFailed { directory, cause } => is(
                 Reason::BackupFailed,
@@ -240,6 +249,18 @@ impl Finding {
                      {version} fills in at these paths. No manager has set them."
                 ))
                 .paths(paths),
+            Self::UnownedValuesDropped { unserved, paths } => {
+                is(Reason::UnownedValuesDropped, Notice, Administrator)
+                    .message(format!(
+                        "No manager has set these paths, which the storage version lacks. A value \
+                         that has no owner, such as one that a webhook added, cannot be seen \
+                         while {unserved} is not served, and is dropped."
+                    ))
+                    .remedy(format!(
+                        "To have that checked, serve {unserved} during the migration."
+                    ))
+                    .paths(paths)
+            }
             Self::NeedsDryRun => is(Reason::NotChecked, Notice, Administrator)
                 .message(
                     "Only dry runs can show what the conversion webhook does to these objects, \

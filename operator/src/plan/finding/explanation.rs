@@ -44,6 +44,7 @@ pub enum Reason {
     NotChecked,
     LossAccepted,
     DefaultsDropped,
+    UnownedValuesDropped,
     PathsDropped,
     ChangedByAdmission,
 }

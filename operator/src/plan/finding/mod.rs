@@ -63,6 +63,10 @@ pub enum Finding {
     RequestFailed {
         cause: String,
     },
+    /// A write got no reply, and the object could not be read afterwards.
+    WriteUnverified {
+        cause: String,
+    },
     BackupFailed {
         directory: String,
         cause: String,
@@ -103,6 +107,10 @@ pub enum Finding {
     },
     DefaultsDropped {
         version: String,
+        paths: PathList,
+    },
+    UnownedValuesDropped {
+        unserved: String,
         paths: PathList,
     },
     NeedsDryRun,
