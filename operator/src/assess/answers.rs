@@ -2,23 +2,14 @@
 
 use std::{cell::RefCell, collections::BTreeMap};
 
-use json_patch::{PatchOperation, jsonptr::Pointer};
-use serde_json::json;
-
-use super::Page;
+use super::{Page, webhook::WebhookRules};
 use crate::{
     cluster::{Cluster, Detail, Failure, Objects},
-    fields::patch,
     plan::{
-        Due, Evidence, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan, Question, Rehearsal,
-        Severity, VersionPlan, View,
-        mapping::{Answer, Mapping, ObjectPaths, Probe, RuleCache, UnreliableWebhook},
-        plan_object, rehearse,
+        Due, Evidence, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan, Question, Severity,
+        VersionPlan, View, WebhookMessage, plan_object,
     },
 };
-
-/// A conversion that fails in a write still answers 200, so the client does not retry it.
-const FAILED_PROBE_TRIES: usize = 3;
 
 /// Why work on an object ended early.
 #[derive(Debug)]
@@ -43,12 +34,6 @@ impl From<Failure> for Interruption {
 impl From<serde_json::Error> for Interruption {
     fn from(error: serde_json::Error) -> Self {
         Self::Failed(error.into())
-    }
-}
-
-impl From<UnreliableWebhook> for Interruption {
-    fn from(UnreliableWebhook: UnreliableWebhook) -> Self {
-        Self::Failed(Failure::ConversionRefused)
     }
 }
 
@@ -107,7 +92,7 @@ impl<'a> AssessedObject<'a> {
 pub struct Assessor<'a> {
     pub objects: Objects<'a>,
     pub plan: &'a VersionPlan,
-    rules: RuleCache,
+    pub(super) rules: WebhookRules,
     mode: Mode,
     /// Whether each namespace is gone.
     namespaces: RefCell<BTreeMap<String, bool>>,
@@ -122,7 +107,7 @@ impl<'a> Assessor<'a> {
         Self {
             objects,
             plan,
-            rules: RuleCache::default(),
+            rules: WebhookRules::default(),
             mode,
             namespaces: RefCell::default(),
         }
@@ -169,6 +154,31 @@ impl<'a> Assessor<'a> {
         None
     }
 
+    /// Takes the object's values out of what a webhook said about it, so that this can be shown.
+    pub async fn mask_refusals(&self, name: &ObjectName, findings: &mut [Finding]) {
+        let refusals = Vec::from_iter(findings.iter_mut().filter_map(Finding::refusal_mut));
+        let has_message = refusals
+            .iter()
+            .any(|refusal| refusal.message != WebhookMessage::None);
+        let objects = Objects {
+            cluster: self.objects.cluster.without_retries(),
+            ..self.objects.clone()
+        };
+        let mut views = Vec::new();
+        for version in &self.plan.resource.versions {
+            if has_message
+                && version.served
+                && let Ok(json) = objects.get(&version.name, name, Detail::Content).await
+                && let Ok(view) = View::parse(&json)
+            {
+                views.push((view.content, &version.schema));
+            }
+        }
+        for refusal in refusals {
+            refusal.message.mask(&views);
+        }
+    }
+
     pub async fn read(&self, name: &ObjectName) -> Result<AssessedObject<'static>, Interruption> {
         let view = self.plan.versions_to_read().first().copied();
         let detail = if view.is_some() {
@@ -183,6 +193,19 @@ impl<'a> Assessor<'a> {
         Ok(AssessedObject::parse(&json, view, None)?)
     }
 
+    async fn fetch_served_views(
+        &self,
+        assessed: &mut AssessedObject<'_>,
+        versions: [&String; 2],
+    ) -> Result<(), Interruption> {
+        for version in versions {
+            if self.plan.resource.serves(version) {
+                assessed.fetch_view(&self.objects, version).await?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn plan_object(
         &self,
         assessed: &mut AssessedObject<'_>,
@@ -195,164 +218,19 @@ impl<'a> Assessor<'a> {
                     assessed.fetch_view(&self.objects, &version).await?
                 }
                 Err(_) if self.mode == Mode::Observe => return Err(Interruption::NeedsDryRun),
-                Err(Question::Rehearsal(version)) => {
-                    assessed.fetch_view(&self.objects, &version).await?;
-                    let rehearsal = self.rehearse(assessed, &version).await?;
-                    assessed.evidence.rehearsals.insert(version, rehearsal);
+                Err(Question::Values(pair)) => {
+                    self.fetch_served_views(assessed, [&pair.from, &pair.to])
+                        .await?;
+                    let check = self.check_values(assessed, &pair).await?;
+                    assessed.evidence.values.insert(pair, check);
                 }
                 Err(Question::Mapping(version)) => {
-                    for served in [&self.plan.target, &version]
-                        .into_iter()
-                        .filter(|v| self.plan.resource.serves(v))
-                    {
-                        assessed.fetch_view(&self.objects, served).await?;
-                    }
+                    self.fetch_served_views(assessed, [&version, &self.plan.target])
+                        .await?;
                     let mapping = self.map(assessed, &version).await?;
                     assessed.evidence.mappings.insert(version, mapping);
                 }
             }
-        }
-    }
-
-    async fn rehearse(
-        &self,
-        assessed: &AssessedObject<'_>,
-        version: &str,
-    ) -> Result<Rehearsal, Interruption> {
-        let dry_run = async |mut operations: Vec<PatchOperation>, endpoint| {
-            let is_changed = !operations.is_empty();
-            // Without entries the server has far fewer conversions to make.
-            operations.push(patch::add(
-                Pointer::from_static("/metadata/managedFields"),
-                json!([{}]),
-            ));
-            match self
-                .objects
-                .dry_run_operations(
-                    version,
-                    &assessed.object,
-                    operations,
-                    endpoint,
-                    Detail::Content,
-                )
-                .await
-            {
-                Ok(reply) => Ok(Ok(serde_json::from_slice(&reply)?)),
-                Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
-                    Ok(Err(refusal.finding_for(&self.plan.resource, version)))
-                }
-                // Webhooks refuse values that they cannot parse.
-                Err(refusal @ Failure::ConversionRefused) if is_changed => {
-                    Ok(Err(refusal.finding_for(&self.plan.resource, version)))
-                }
-                Err(failure) => Err(Interruption::from(failure)),
-            }
-        };
-        let (Some(view), Some(defined)) = (
-            assessed.evidence.views.get(version),
-            self.plan.resource.version(version),
-        ) else {
-            return Err(Interruption::Stale);
-        };
-        rehearse(&view.content, defined, dry_run).await
-    }
-
-    async fn map(
-        &self,
-        assessed: &AssessedObject<'_>,
-        version: &str,
-    ) -> Result<Mapping, Interruption> {
-        let AssessedObject {
-            object, evidence, ..
-        } = assessed;
-        let content = |version: &str| evidence.views.get(version).map(|view| &view.content);
-        let target = content(&self.plan.target).ok_or(Interruption::Stale)?;
-        let paths = ObjectPaths::new(
-            self.plan,
-            version,
-            &object.entries,
-            target,
-            content(version),
-        );
-        let confirm = async || {
-            let now = ObjectMetadata::parse(
-                &self
-                    .objects
-                    .get(&self.plan.target, &object.name(), Detail::Metadata)
-                    .await?,
-            )?;
-            if now.resource_version == object.resource_version {
-                Ok(())
-            } else {
-                Err(Interruption::Stale)
-            }
-        };
-        self.rules
-            .map(
-                &paths,
-                async |probe| self.probe(object, probe).await,
-                confirm,
-            )
-            .await
-    }
-
-    async fn probe(&self, object: &ObjectMetadata, probe: Probe) -> Result<Answer, Interruption> {
-        let target = &self.plan.target;
-        let failure = match probe {
-            Probe::Apply { content, endpoint } => {
-                match self
-                    .objects
-                    .dry_run_apply(target, object, &content, endpoint)
-                    .await
-                {
-                    Err(Failure::Conflict(conflicts)) if !conflicts.is_empty() => {
-                        return Ok(Answer::Conflicts(conflicts));
-                    }
-                    // Conflicts are found first, so these mean that there was none.
-                    Ok(())
-                    | Err(Failure::Invalid(_) | Failure::Denied(_) | Failure::AdmissionDown(_)) => {
-                        return Ok(Answer::Conflicts(Vec::new()));
-                    }
-                    Err(failure) => failure,
-                }
-            }
-            Probe::Patch {
-                operations,
-                endpoint,
-            } => {
-                let mut tries = 0;
-                loop {
-                    tries += 1;
-                    match self
-                        .objects
-                        .dry_run_operations(
-                            target,
-                            object,
-                            operations.clone(),
-                            endpoint,
-                            Detail::Metadata,
-                        )
-                        .await
-                    {
-                        Ok(reply) => match Answer::to_patch(
-                            &object.entries,
-                            ObjectMetadata::parse(&reply)?.entries,
-                            endpoint,
-                        ) {
-                            Answer::Unconvertible if tries < FAILED_PROBE_TRIES => {}
-                            answer => return Ok(answer),
-                        },
-                        Err(Failure::Invalid(_) | Failure::Denied(_)) => {
-                            return Ok(Answer::Invalid);
-                        }
-                        Err(failure) => break failure,
-                    }
-                }
-            }
-        };
-        match failure {
-            Failure::ConversionRefused | Failure::Internal(_) => Ok(Answer::Unconvertible),
-            failure => Err(failure.into()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod pages;
+mod webhook;
 
 pub use answers::{AssessedObject, Assessor, Interruption};
 pub use pages::{Page, Pager, list_finding};

@@ -96,7 +96,7 @@ impl<'a> Pager<'a> {
                     self.token = Some(String::new());
                 }
                 Err(
-                    Failure::ConversionRefused
+                    Failure::ConversionRefused(_)
                     | Failure::ConversionDown
                     | Failure::StoredInRemoved(_)
                     | Failure::ReplyTooLarge,
@@ -130,7 +130,7 @@ impl<'a> Pager<'a> {
                 self.objects.list(version, detail, &token, self.limit).await,
                 others.next(),
             ) {
-                (Err(Failure::ConversionRefused | Failure::ConversionDown), Some(other)) => {
+                (Err(Failure::ConversionRefused(_) | Failure::ConversionDown), Some(other)) => {
                     version = other
                 }
                 (result, _) => break result?,

@@ -230,7 +230,7 @@ impl Cluster {
                 let outage = self.shared.outage.get();
                 outage.is_some_and(|at| at.elapsed() < STARTUP)
             }
-            Failure::ConversionRefused
+            Failure::ConversionRefused(_)
             | Failure::ConversionDown
             | Failure::AdmissionDown(_)
             | Failure::Internal(_)

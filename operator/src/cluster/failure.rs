@@ -2,14 +2,14 @@
 //! label.
 //!
 //! The server's messages and those of webhooks can quote field values, so only known-safe parts are
-//! kept.
+//! kept as text.
 
 use std::{error::Error, iter::successors, time::Duration};
 
 use kube::core::{Status, response::StatusCause};
 
 use super::validation;
-use crate::plan::{Finding, Resource, Severity};
+use crate::plan::{Finding, Refusal, Resource, Severity, WebhookMessage};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -33,7 +33,7 @@ pub enum Failure {
     #[error("{0}")]
     Forbidden(String),
     #[error("{0} refused the write")]
-    Denied(String),
+    Denied(String, WebhookMessage),
     #[error("{0} could not be called")]
     AdmissionDown(String),
     #[error("validation refused the write")]
@@ -41,7 +41,7 @@ pub enum Failure {
     #[error("the object is too large")]
     TooLarge,
     #[error("the conversion webhook refused to convert")]
-    ConversionRefused,
+    ConversionRefused(WebhookMessage),
     #[error("the conversion webhook could not be called")]
     ConversionDown,
     #[error("an object is stored in {0}, which the CRD no longer has")]
@@ -78,7 +78,7 @@ impl Failure {
             self,
             Self::Unavailable(_)
                 | Self::Internal(_)
-                | Self::ConversionRefused
+                | Self::ConversionRefused(_)
                 | Self::ConversionDown
         )
     }
@@ -98,7 +98,7 @@ impl Failure {
             403 if message.contains(" cannot ") && message.contains("User ") => {
                 Self::Forbidden(message.to_owned())
             }
-            403 => Self::Denied("an admission plugin".to_owned()),
+            403 => Self::Denied("an admission plugin".to_owned(), WebhookMessage::None),
             // A custom resource can have this plural too.
             404 if kind == "namespaces" && group.is_empty() => Self::NamespaceGone,
             404 if !name.is_empty() => Self::Deleted,
@@ -144,10 +144,10 @@ impl Failure {
     fn named_in(message: &str, code: u16) -> Option<Self> {
         let quoted = |text: &str, quote: char| Some(text.split(quote).nth(1)?.to_owned());
         if let Some(rest) = message.strip_prefix("admission webhook ") {
-            return Some(Self::Denied(format!(
-                "admission webhook {:?}",
-                quoted(rest, '"')?
-            )));
+            return Some(Self::Denied(
+                format!("admission webhook {:?}", quoted(rest, '"')?),
+                WebhookMessage::after(" denied the request:", rest),
+            ));
         }
         // After the kind and the object's name, which have no spaces.
         let verdict = message.splitn(3, ' ').nth(2).unwrap_or_default();
@@ -155,7 +155,10 @@ impl Failure {
             let (kind, rest) = cause.split_once(' ')?;
             let policy = quoted(rest, '\'')
                 .filter(|_| kind.ends_with("AdmissionPolicy") || kind == "policy")?;
-            return Some(Self::Denied(format!("admission policy {policy:?}")));
+            return Some(Self::Denied(
+                format!("admission policy {policy:?}"),
+                WebhookMessage::after(" denied request:", rest),
+            ));
         }
         if code == 409 || verdict.starts_with("is invalid") {
             return None;
@@ -177,7 +180,7 @@ impl Failure {
             return Some(if is_down {
                 Self::ConversionDown
             } else {
-                Self::ConversionRefused
+                Self::ConversionRefused(WebhookMessage::after(" failed:", message))
             });
         }
         message
@@ -190,8 +193,8 @@ impl Failure {
             Self::Conflict(_) | Self::Unconfirmed(_) => "conflict",
             Self::Deleted | Self::NamespaceGone | Self::PathGone | Self::Expired(_) => "not_found",
             Self::Unauthorized | Self::Forbidden(_) => "forbidden",
-            Self::Denied(_) | Self::Invalid(_) | Self::TooLarge => "refused",
-            Self::AdmissionDown(_) | Self::ConversionRefused | Self::ConversionDown => {
+            Self::Denied(..) | Self::Invalid(_) | Self::TooLarge => "refused",
+            Self::AdmissionDown(_) | Self::ConversionRefused(_) | Self::ConversionDown => {
                 "webhook_failed"
             }
             Self::Throttled(_) => "throttled",
@@ -202,14 +205,25 @@ impl Failure {
     /// The finding for an object whose request, through `version`, failed like this.
     pub fn finding_for(&self, resource: &Resource, version: &str) -> Finding {
         let webhook = || resource.webhook.clone().unwrap_or_default();
+        let refusal = |message: &WebhookMessage| Refusal {
+            message: message.clone(),
+            resource: format!("{}.{version}.{}", resource.plural, resource.group),
+            object: None,
+        };
         match self {
             Self::Conflict(_) | Self::Unconfirmed(_) => Finding::Contended,
             Self::NamespaceGone => Finding::NamespaceGone,
-            Self::Denied(by) => Finding::Denied { by: by.clone() },
+            Self::Denied(by, message) => Finding::Denied {
+                by: by.clone(),
+                refusal: refusal(message),
+            },
             Self::AdmissionDown(webhook) => Finding::AdmissionUnreachable {
                 webhook: webhook.clone(),
             },
-            Self::ConversionRefused => Finding::ConversionFailed { webhook: webhook() },
+            Self::ConversionRefused(message) => Finding::ConversionFailed {
+                webhook: webhook(),
+                refusal: refusal(message),
+            },
             Self::ConversionDown => Finding::ConversionUnreachable {
                 webhook: webhook(),
                 severity: Severity::Blocker,
@@ -298,7 +312,7 @@ mod tests {
     }
 
     #[test]
-    fn a_webhook_is_named_and_not_quoted() {
+    fn a_failure_names_a_webhook_and_does_not_quote_it() {
         let failure = classify(
             400,
             json!({"message": "admission webhook \"a.example\" denied the request: hunter2"}),

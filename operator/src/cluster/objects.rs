@@ -215,27 +215,37 @@ impl Objects<'_> {
             .map(drop)
     }
 
-    /// Fails with a conflict if the object has changed.
-    pub async fn dry_run_operations(
+    /// Gives the reply's metadata. It is about the object as it is now, so that it gets an answer
+    /// however often others write.
+    pub async fn dry_run_probe(
+        &self,
+        version: &str,
+        name: &ObjectName,
+        operations: Vec<PatchOperation>,
+        endpoint: Endpoint,
+    ) -> Result<Vec<u8>, Failure> {
+        let body = Patch::Json(json_patch::Patch(operations));
+        let request = self.dry_run(version, name, endpoint, &body);
+        self.send(Verb::Probe, request, Detail::Metadata).await
+    }
+
+    /// Gives the object as it would read afterwards. Fails with a conflict if it has changed.
+    pub async fn rehearse(
         &self,
         version: &str,
         object: &ObjectMetadata,
-        mut operations: Vec<PatchOperation>,
+        change: Option<PatchOperation>,
         endpoint: Endpoint,
-        reply: Detail,
     ) -> Result<Vec<u8>, Failure> {
-        let guard = Pointer::from_static("/metadata/resourceVersion");
-        operations.push(patch::replace(guard, json!(object.resource_version)));
-        let body = Patch::Json(json_patch::Patch(operations));
-        let verb = match reply {
-            Detail::Content => Verb::Rehearsal,
-            Detail::Metadata => Verb::Probe,
-        };
-        self.send(
-            verb,
-            self.dry_run(version, &object.name(), endpoint, &body),
-            reply,
-        )
-        .await
+        let [guard, entries] =
+            ["/metadata/resourceVersion", "/metadata/managedFields"].map(Pointer::from_static);
+        let operations = change.into_iter().chain([
+            patch::replace(guard, json!(object.resource_version)),
+            // Without entries the server has far fewer conversions to make.
+            patch::add(entries, json!([{}])),
+        ]);
+        let body = Patch::Json(json_patch::Patch(operations.collect()));
+        let request = self.dry_run(version, &object.name(), endpoint, &body);
+        self.send(Verb::Rehearsal, request, Detail::Content).await
     }
 }

@@ -3,7 +3,7 @@
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
-use super::{Path, Schema, Step, values::is_value};
+use super::{Path, Schema, Step, is_metadata, values::is_value};
 
 /// The server changes these on any write.
 const BOOKKEEPING: [&str; 3] = [
@@ -32,9 +32,7 @@ pub enum ChangeKind {
 
 impl Change {
     pub fn is_in_metadata(&self) -> bool {
-        self.path
-            .first()
-            .is_some_and(|step| step.is_field("metadata"))
+        is_metadata(&self.path)
     }
 }
 

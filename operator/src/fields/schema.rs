@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Step, object_meta};
+use super::{Step, is_metadata, object_meta, values::with_defaults};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
@@ -151,8 +151,24 @@ impl Schema {
         matches!(&self.shape, Shape::Object { others: Some(others), .. } if others.shape != Shape::Any)
     }
 
+    /// Whether the server fills in this very value where the field is left out.
     pub fn is_default(&self, value: &Value) -> bool {
-        self.default.as_ref() == Some(value)
+        let default = self.default.clone();
+        default.is_some_and(|default| with_defaults(default, self) == *value)
+    }
+
+    /// A flag or an enum: what webhooks branch on, and what is often equal by chance.
+    pub fn is_switch(&self, value: &Value) -> bool {
+        value.is_boolean() || !self.choices.is_empty()
+    }
+
+    /// Whether a step from this schema, which lies at `path`, names a list item or a map key. Each
+    /// label and annotation has a meaning of its own, as a field has.
+    pub fn is_variable(&self, path: &[Step], step: &Step) -> bool {
+        match step {
+            Step::Field(name) => !is_metadata(path) && !self.declares(name),
+            _ => true,
+        }
     }
 
     /// Whether the server puts the default in place of an explicit null.

@@ -43,6 +43,20 @@ impl FieldSet {
         self.at(path).is_some_and(|node| node.member)
     }
 
+    /// Whether the set names the path or something that is owned as a whole around it. A list item
+    /// that the path gives by its index can be any item.
+    pub fn may_own(&self, path: &[Step]) -> bool {
+        match path {
+            [] => self.member,
+            _ if self.member && !self.has_children() => true,
+            [Step::Index(_), rest @ ..] => self.children.values().any(|item| item.may_own(rest)),
+            [step, rest @ ..] => self
+                .children
+                .get(step)
+                .is_some_and(|child| child.may_own(rest)),
+        }
+    }
+
     pub fn insert(&mut self, path: &[Step]) {
         self.graft(path, &Self::leaf());
     }

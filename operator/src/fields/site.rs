@@ -32,6 +32,10 @@ impl Site<'_> {
     pub fn unit(&self) -> &[Step] {
         &self.path[..self.unit]
     }
+
+    pub fn is_switch(&self) -> bool {
+        self.kind == SiteKind::Scalar && self.schema.is_switch(self.value)
+    }
 }
 
 /// Every site of an object, parents first. Of metadata, a webhook can change only labels and

@@ -1,5 +1,7 @@
 //! Tells another spelling of a value from another value.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::Schema;
@@ -9,11 +11,7 @@ pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
     fn equal<T: PartialEq>(old: &str, new: &str, parse: impl Fn(&str) -> Option<T>) -> bool {
         parse(old).is_some_and(|old| Some(old) == parse(new))
     }
-    let text = |value: &Value| {
-        value
-            .as_str()
-            .map_or_else(|| value.to_string(), str::to_owned)
-    };
+
     let (old, new) = (text(old), text(new));
     let is_enum = !schema.choices.is_empty();
     let has_unit = [&old, &new]
@@ -24,6 +22,38 @@ pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
         || equal(&old, &new, duration)
         || equal(&old, &new, |text| text.parse::<jiff::Timestamp>().ok())
         || (has_unit && equal(&old, &new, thousandths))
+}
+
+/// Whether all of `value` can be read from `holder`: in another spelling, as a number of seconds or
+/// milliseconds, or as whole words of a longer text.
+pub fn encodes(holder: &Value, value: &Value) -> bool {
+    let is_count_of = |number: &Value, text: &Value| {
+        let span = text.as_str().and_then(duration).map(Duration::from);
+        let both = span.zip(number.as_f64());
+        both.is_some_and(|(span, number)| {
+            number == span.as_secs_f64() || number == span.as_secs_f64() * 1000.0
+        })
+    };
+    same_meaning(holder, value, Schema::any())
+        || is_count_of(holder, value)
+        || is_count_of(value, holder)
+        || holder
+            .as_str()
+            .is_some_and(|whole| has_words(whole, &text(value)))
+}
+
+fn has_words(whole: &str, words: &str) -> bool {
+    let is_bounded = |(start, _): (usize, &str)| {
+        !whole[..start].ends_with(char::is_alphanumeric)
+            && !whole[start + words.len()..].starts_with(char::is_alphanumeric)
+    };
+    !words.is_empty() && whole.match_indices(words).any(is_bounded)
+}
+
+fn text(value: &Value) -> String {
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// kube reads an empty text, or a bare sign, as zero.
@@ -67,6 +97,14 @@ mod tests {
         assert!(same("2025-01-01T01:00:00+01:00", "2025-01-01T00:00:00Z"));
         assert!(!same("1500ms", "1s") && !same("Fast", "Quick"));
         assert!(!same("1.10", "1.1") && !same("Ab", "ab") && !same("", "0s"));
+    }
+
+    #[test]
+    fn a_value_is_encoded_by_its_seconds_and_by_a_text_that_has_it_whole() {
+        assert!(encodes(&json!(90), &json!("1m30s")) && encodes(&json!("2s"), &json!(2000)));
+        assert!(encodes(&json!("app:v1"), &json!("v1")) && encodes(&json!("port=80"), &json!(80)));
+        assert!(!encodes(&json!("9fa0"), &json!("a")) && !encodes(&json!("x"), &json!("")));
+        assert!(!encodes(&json!("host"), &json!("http://host")));
     }
 
     proptest! {

@@ -11,6 +11,11 @@ pub(super) fn is_value(value: &Value) -> bool {
     !value.is_null() && !value.as_array().is_some_and(Vec::is_empty)
 }
 
+/// What Go's `omitempty` leaves out.
+pub fn is_zero(value: &Value) -> bool {
+    *value == false || *value == 0 || *value == ""
+}
+
 pub(super) fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
     let fields = value
         .as_object()
@@ -95,6 +100,26 @@ pub fn mistyped(content: &Value, root: &Schema) -> BTreeSet<String> {
 
 pub(super) fn is_well_typed(value: &Value, schema: &Schema) -> bool {
     mistyped(value, schema).is_empty()
+}
+
+/// `value` with the defaults of `schema` filled in, at every depth.
+pub(super) fn with_defaults(mut value: Value, schema: &Schema) -> Value {
+    match (&schema.shape, &mut value) {
+        (Shape::Object { fields, .. }, Value::Object(held)) => {
+            for (name, field) in fields {
+                if let Some(part) = held.remove(name).or_else(|| field.default.clone()) {
+                    held.insert(name.clone(), with_defaults(part, field));
+                }
+            }
+        }
+        (Shape::List { items, .. }, Value::Array(held)) => {
+            for item in held {
+                *item = with_defaults(item.take(), items);
+            }
+        }
+        _ => {}
+    }
+    value
 }
 
 /// Whether defaulting would add anything to `value`.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Schema;
 
 /// Named, so that what worked on one object can be tried on the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Variation {
     /// The nth other member of an enum.
     Choice(usize),

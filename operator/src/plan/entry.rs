@@ -88,6 +88,17 @@ pub fn unite(entries: impl IntoIterator<Item = Entry>) -> Vec<Entry> {
     united.into_values().collect()
 }
 
+/// Whether the same managers own the same paths, whenever they wrote them.
+pub fn have_same_fields(a: &[Entry], b: &[Entry]) -> bool {
+    fn by_identity(entries: &[Entry]) -> BTreeMap<[&str; 4], &FieldSet> {
+        let pairs = entries
+            .iter()
+            .map(|entry| (entry.identity(), &entry.fields));
+        pairs.collect()
+    }
+    by_identity(a) == by_identity(b)
+}
+
 pub fn owned_by<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> FieldSet {
     FieldSet::union(entries.into_iter().map(|entry| &entry.fields))
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, Evidence, Finding, ObjectMetadata, PathList, Question, Rehearsal, VersionPlan};
-use crate::fields::{Hiding, Path, Schema, Step, ValuePath, display_path_between, pruned};
+use super::{Entry, Evidence, Finding, ObjectMetadata, PathList, Question, VersionPlan};
+use crate::fields::{Hiding, Path, Schema, Step, ValuePath, display_path_between, locate, pruned};
 
 pub struct Loss<'a> {
     pub plan: &'a VersionPlan,
@@ -14,6 +14,36 @@ pub struct Loss<'a> {
 }
 
 type Paths = BTreeSet<ValuePath>;
+
+/// What served versions show that a rewrite does to an object's values.
+#[derive(Default)]
+struct Seen {
+    lost: Paths,
+    changed: Paths,
+    reordered: Paths,
+}
+
+/// Sorts paths into those that block and those whose loss the user has allowed.
+struct Report<'a> {
+    allow_loss: &'a BTreeSet<String>,
+    accepted: BTreeSet<String>,
+    findings: Vec<Finding>,
+}
+
+impl Report<'_> {
+    fn unless_allowed(&mut self, paths: Paths, blocker: impl FnOnce(PathList) -> Finding) {
+        let (allowed, others) = ValuePath::partition(paths, self.allow_loss);
+        self.accepted.extend(allowed);
+        self.findings
+            .extend(PathList::unless_empty(others).map(blocker));
+    }
+
+    fn note(&mut self, paths: Paths, notice: impl FnOnce(PathList) -> Finding) {
+        let shown = paths.into_iter().map(ValuePath::into_shown);
+        self.findings
+            .extend(PathList::unless_empty(shown).map(notice));
+    }
+}
 
 /// What the entries suggest that an object holds in an unserved version.
 #[derive(Default)]
@@ -29,63 +59,84 @@ impl Loss<'_> {
     /// Blockers for losses, and a notice for those that the user allowed, when writing through this
     /// version.
     pub fn findings(&self, through: &str) -> Result<Vec<Finding>, Question> {
-        let VersionPlan {
-            resource, options, ..
-        } = self.plan;
-        let storage = || resource.storage().to_owned();
-        let mut findings = Vec::new();
-        let (mut seen_lost, mut accepted) = (Paths::new(), BTreeSet::new());
+        let resource = &self.plan.resource;
+        let mut report = Report {
+            allow_loss: &self.plan.options.allow_loss,
+            accepted: BTreeSet::new(),
+            findings: Vec::new(),
+        };
+        // Stored as it is written, the object passes no conversion.
+        if self.evidence.is_in_storage_version
+            && resource.webhook.is_some()
+            && through == resource.storage()
+        {
+            return Ok(Vec::new());
+        }
+        let mut seen = Seen::default();
         for stored in self.possible_stored_versions() {
-            if resource.serves(stored) {
-                seen_lost.extend(self.read(stored, through, &mut findings)?);
-                continue;
-            }
-            let Inferred {
-                mut values,
-                defaults,
-                unnamed,
-            } = self.infer(stored, through)?;
-            if self.plan.stored.lists(stored) {
-                values.extend(defaults);
-                let (_, unnamed) = ValuePath::partition(unnamed, &options.allow_loss);
-                if let Some(paths) = PathList::unless_empty(unnamed).filter(|_| values.is_empty()) {
-                    findings.push(Finding::UnownedValuesDropped {
-                        unserved: stored.to_owned(),
-                        paths,
-                    });
-                }
-            } else if let Some(paths) =
-                PathList::unless_empty(defaults.into_iter().map(ValuePath::into_shown))
-            {
-                // Every object of such a version has them, so they would block all that were
-                // migrated rightly.
-                findings.push(Finding::DefaultsDropped {
-                    version: stored.to_owned(),
-                    paths,
-                });
-            }
-            let (allowed, lost) = ValuePath::partition(values, &options.allow_loss);
-            accepted.extend(allowed);
-            if let Some(paths) = PathList::unless_empty(lost) {
-                findings.push(Finding::MayLoseUnreadableData {
-                    storage: storage(),
-                    unserved: stored.to_owned(),
-                    paths,
-                });
+            if !resource.serves(stored) {
+                self.report_unserved(stored, through, &mut report)?;
+            } else if resource.webhook.is_some() {
+                self.read_through_webhook(stored, through, &mut seen, &mut report)?;
+            } else {
+                self.read_by_name(stored, through, &mut seen, &mut report)?;
             }
         }
-        let (allowed, lost) = ValuePath::partition(seen_lost, &options.allow_loss);
-        accepted.extend(allowed);
-        if let Some(paths) = PathList::unless_empty(lost) {
-            findings.push(Finding::WouldLoseData {
-                storage: storage(),
+        let storage = || resource.storage().to_owned();
+        report.unless_allowed(seen.lost, |paths| Finding::WouldLoseData {
+            storage: storage(),
+            paths,
+        });
+        report.unless_allowed(seen.changed, |paths| Finding::WouldChangeData {
+            storage: storage(),
+            paths,
+        });
+        report.note(seen.reordered, |paths| Finding::ListsReordered { paths });
+        let accepted = PathList::unless_empty(report.accepted);
+        report
+            .findings
+            .extend(accepted.map(|paths| Finding::LossAccepted { paths }));
+        Ok(report.findings)
+    }
+
+    fn report_unserved(
+        &self,
+        stored: &str,
+        through: &str,
+        report: &mut Report,
+    ) -> Result<(), Question> {
+        let resource = &self.plan.resource;
+        let unserved = || stored.to_owned();
+        let Inferred {
+            values,
+            defaults,
+            unnamed,
+        } = self.infer(stored, through)?;
+        if self.plan.stored.lists(stored) && values.is_empty() {
+            let (_, unnamed) = ValuePath::partition(unnamed, report.allow_loss);
+            let notice = |paths| Finding::UnownedValuesDropped {
+                unserved: unserved(),
                 paths,
-            });
+            };
+            report
+                .findings
+                .extend(PathList::unless_empty(unnamed).map(notice));
+            if resource.converts_by_webhook_from(stored) {
+                report.findings.push(Finding::ValuesNotCompared {
+                    unserved: unserved(),
+                });
+            }
         }
-        if let Some(paths) = PathList::unless_empty(accepted) {
-            findings.push(Finding::LossAccepted { paths });
-        }
-        Ok(findings)
+        report.note(defaults, |paths| Finding::DefaultsDropped {
+            version: unserved(),
+            paths,
+        });
+        report.unless_allowed(values, |paths| Finding::MayLoseUnreadableData {
+            storage: resource.storage().to_owned(),
+            unserved: unserved(),
+            paths,
+        });
+        Ok(())
     }
 
     /// The versions that this object may be stored in. Served versions that its entries name count
@@ -120,32 +171,77 @@ impl Loss<'_> {
             .filter(move |version| self.plan.has_gaps(stored, version))
     }
 
-    /// The lost values that a served version shows.
-    fn read(
+    fn read_by_name(
         &self,
         stored: &str,
         through: &str,
-        findings: &mut Vec<Finding>,
-    ) -> Result<Paths, Question> {
+        seen: &mut Seen,
+        report: &mut Report,
+    ) -> Result<(), Question> {
         let resource = &self.plan.resource;
-        let mut paths = Paths::new();
-        if resource.webhook.is_none() {
-            for pruning in self.pruning_versions(stored, through) {
-                let (from, to) = (resource.schema(stored), resource.schema(pruning));
-                let lost = pruned(&self.evidence.view(stored)?.content, to);
-                paths.extend(lost.iter().map(|path| ValuePath::new(path, from, to)));
-            }
-        } else if stored != resource.storage() {
-            let is_written_here = |entry: &Entry| self.plan.version_of(entry) == stored;
-            match self.evidence.rehearsal(stored)? {
-                Rehearsal::Loses(lost) => paths.clone_from(lost),
-                // What was written only through other versions need not be valid in this one.
-                Rehearsal::Refused(_)
-                    if !self.entries.is_empty() && !self.entries.iter().any(is_written_here) => {}
-                Rehearsal::Refused(blocker) => findings.push(blocker.clone()),
+        let mut defaults = Paths::new();
+        for pruning in self.pruning_versions(stored, through) {
+            let (from, to) = (resource.schema(stored), resource.schema(pruning));
+            let content = &self.evidence.view(stored)?.content;
+            for path in pruned(content, to) {
+                let value = locate(content, from, &path);
+                let is_default = value.is_some_and(|value| from.at(&path).is_default(value));
+                let paths = if is_default {
+                    &mut defaults
+                } else {
+                    &mut seen.lost
+                };
+                paths.insert(ValuePath::new(&path, from, to));
             }
         }
-        Ok(paths)
+        report.note(defaults, |paths| Finding::DefaultsDropped {
+            version: stored.to_owned(),
+            paths,
+        });
+        Ok(())
+    }
+
+    /// A write converts the object to the version that it goes through, and from there to storage.
+    fn read_through_webhook(
+        &self,
+        stored: &str,
+        through: &str,
+        seen: &mut Seen,
+        report: &mut Report,
+    ) -> Result<(), Question> {
+        let storage = self.plan.resource.storage();
+        // A write goes around a served storage version only if all entries are in the other one.
+        // So no manager has set what only storage has.
+        if stored == storage {
+            return Ok(());
+        }
+        for (from, to) in [(stored, through), (through, storage)] {
+            if from == to {
+                continue;
+            }
+            let check = self.evidence.values(from, to)?;
+            seen.lost.extend(check.lost.iter().cloned());
+            seen.changed.extend(check.changed.iter().cloned());
+            seen.reordered.extend(check.reordered.iter().cloned());
+            let version = from.to_owned();
+            report.note(check.defaults.clone(), |paths| Finding::DefaultsDropped {
+                version,
+                paths,
+            });
+            report.unless_allowed(check.unproven.clone(), |paths| match &check.refusal {
+                Some(refusal) => Finding::RehearsalRefused {
+                    version: from.to_owned(),
+                    paths,
+                    cause: Box::new(refusal.clone()),
+                },
+                None => Finding::MayLoseDataOnTheWay {
+                    through: through.to_owned(),
+                    storage: storage.to_owned(),
+                    paths,
+                },
+            });
+        }
+        Ok(())
     }
 
     /// No read shows the values of an unserved version, so the entries are the only trace of them.
@@ -290,7 +386,7 @@ mod tests {
     }
 
     #[test]
-    fn a_default_that_nobody_set_is_only_a_notice_once_its_version_is_trimmed_away() {
+    fn a_default_that_nobody_set_is_only_a_notice() {
         let unset = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.config"])]);
         let set = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.tier"])]);
 

@@ -9,7 +9,7 @@ mod loss;
 pub mod mapping;
 mod object;
 mod options;
-mod rehearsal;
+
 mod reply;
 mod resource;
 mod rewrite;
@@ -17,18 +17,18 @@ mod state;
 mod stored_versions;
 mod temporary;
 mod upgrade;
+mod values;
 mod version_plan;
 
 pub use admission::{Mutation, can_match, has_unexplained_change, removed_values};
 pub use crd::{Crd, CrdHead};
-pub use entry::{Entry, OWN_MANAGER};
+pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
     Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Managers, PathList, Reason,
-    Restoration, Severity, Wording, allow_flags, shell_quoted,
+    Refusal, Restoration, Severity, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
-pub use object::{Evidence, ObjectMetadata, ObjectName, Question, View};
+pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
 pub use options::{Mode, Options, parse_duration, parse_version_name};
-pub use rehearsal::{Rehearsal, rehearse};
 pub use reply::{
     EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries,
     shows_own_change_of_values,
@@ -39,4 +39,5 @@ pub use state::{Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundSco
 pub use stored_versions::{StoredVersions, UnprovenTrim};
 pub use temporary::permanent_entries;
 pub use upgrade::{Comparison, Upgrade};
+pub use values::{Conversion, ValueCheck, ValueRules};
 pub use version_plan::{Coverage, VersionPlan};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Entry, Rehearsal, mapping::Mapping};
+use super::{Entry, ValueCheck, mapping::Mapping};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct ObjectName {
@@ -103,14 +103,21 @@ impl View {
     }
 }
 
-/// What a plan needs to know, each about one version.
+/// The two ends of a conversion.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct VersionPair {
+    pub from: String,
+    pub to: String,
+}
+
+/// What a plan needs to know.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Question {
     View(String),
     /// Where the paths of this version's entries are in the target.
     Mapping(String),
-    /// Which values, read through this version, a rewrite would lose.
-    Rehearsal(String),
+    /// What a conversion webhook does to the values on this way.
+    Values(VersionPair),
 }
 
 /// The answers so far, all for one `resourceVersion`.
@@ -118,7 +125,9 @@ pub enum Question {
 pub struct Evidence {
     pub views: BTreeMap<String, View>,
     pub mappings: BTreeMap<String, Mapping>,
-    pub rehearsals: BTreeMap<String, Rehearsal>,
+    pub values: BTreeMap<VersionPair, ValueCheck>,
+    /// Someone has written the object since the resource settled, which stored it anew.
+    pub is_in_storage_version: bool,
 }
 
 impl Evidence {
@@ -140,9 +149,11 @@ impl Evidence {
             .ok_or_else(|| Question::Mapping(version.to_owned()))
     }
 
-    pub fn rehearsal(&self, version: &str) -> Result<&Rehearsal, Question> {
-        self.rehearsals
-            .get(version)
-            .ok_or_else(|| Question::Rehearsal(version.to_owned()))
+    pub fn values(&self, from: &str, to: &str) -> Result<&ValueCheck, Question> {
+        let pair = VersionPair {
+            from: from.to_owned(),
+            to: to.to_owned(),
+        };
+        self.values.get(&pair).ok_or(Question::Values(pair))
     }
 }

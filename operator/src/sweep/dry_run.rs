@@ -127,7 +127,7 @@ impl Writer<'_> {
         };
         let patch = RewritePatch::of(attempt, Persistence::DryRun, detail);
         let reply = match self.objects.rewrite(object, patch).await {
-            Err(refusal @ (Failure::Invalid(_) | Failure::Denied(_))) => {
+            Err(refusal @ (Failure::Invalid(_) | Failure::Denied(..))) => {
                 let blocker = refusal.finding_for(&self.plan.resource, &attempt.through);
                 return Ok(Trial::RefusedByServer(blocker));
             }

@@ -31,7 +31,9 @@ impl Writer<'_> {
         {
             Ok(json) => ObjectMetadata::parse(&json)?,
             Err(
-                failure @ (Failure::Deleted | Failure::ConversionDown | Failure::ConversionRefused),
+                failure @ (Failure::Deleted
+                | Failure::ConversionDown
+                | Failure::ConversionRefused(_)),
             ) => return Err(failure.into()),
             Err(failure) => {
                 let cause = failure.to_string();

@@ -77,13 +77,34 @@ impl Sweep<'_> {
     async fn outcome(
         &self,
         name: &ObjectName,
+        assessed: Result<AssessedObject<'_>, Interruption>,
+        due: &Due,
+    ) -> Option<Outcome> {
+        let mut outcome = self.attempt_until_no_conflict(name, assessed, due).await;
+        if let Some(Outcome::NotRewritten(findings)) = &mut outcome {
+            self.assessor.mask_refusals(name, findings).await;
+        }
+        outcome
+    }
+
+    async fn attempt_until_no_conflict(
+        &self,
+        name: &ObjectName,
         mut assessed: Result<AssessedObject<'_>, Interruption>,
         due: &Due,
     ) -> Option<Outcome> {
         let blocked = |finding| Some(Outcome::NotRewritten(vec![finding]));
+        let mut first_seen = None;
         for _ in 0..CONFLICT_TRIES {
             let attempt = match assessed {
-                Ok(assessed) => self.attempt(assessed, due).await,
+                Ok(mut assessed) => {
+                    let now = &assessed.object.resource_version;
+                    let is_written = first_seen.get_or_insert_with(|| now.clone()) != now;
+                    // Only a sweep that writes has waited for the resource to settle.
+                    assessed.evidence.is_in_storage_version =
+                        is_written && self.settings.mode == Mode::Write;
+                    self.attempt(assessed, due).await
+                }
                 Err(interruption) => Err(interruption),
             };
             match attempt {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::Kind;
-use crate::strings;
+use crate::{reshape::STAMP, strings};
 
 /// From the JSON pointer of each owned value to its managers, each followed by its subresource.
 pub type Owners = BTreeMap<String, BTreeSet<String>>;
@@ -19,6 +19,10 @@ impl Kind {
             .as_object_mut()
             .expect("metadata")
             .retain(|key, _| key == "labels" || key == "annotations");
+        // A webhook's stamp conflicts with whoever it was last made for.
+        if let Some(Value::Object(annotations)) = object.pointer_mut("/metadata/annotations") {
+            annotations.remove(STAMP);
+        }
         let crd = self.crd();
         let defined = crd["spec"]["versions"]
             .as_array()
@@ -52,7 +56,7 @@ impl Kind {
                 // An annotation in which a webhook stashes the value is no ownership of the value.
                 if cause["field"]
                     .as_str()
-                    .is_some_and(|field| field.ends_with("/stash"))
+                    .is_some_and(|field| field.ends_with("/stash") || field.ends_with(STAMP))
                 {
                     continue;
                 }
@@ -90,6 +94,17 @@ fn collect_changes(
         .and_then(|members| members.iter().find(|member| *member != value));
     let changed = match value {
         Value::Null => return,
+        // The fixtures' `ref` holds enums that are valid only together.
+        Value::Object(fields) if fields.len() > 1 && pointer.ends_with("/ref") => {
+            let other = |(name, field): (&String, &Value)| {
+                let members = strings(&schema["properties"][name]["enum"]);
+                (
+                    name.clone(),
+                    json!(members.into_iter().find(|member| field != member)),
+                )
+            };
+            fields.iter().map(other).collect()
+        }
         Value::Object(fields) => {
             for (name, field) in fields {
                 let schema = schema["properties"]

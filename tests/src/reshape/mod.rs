@@ -1,16 +1,23 @@
 //! A conversion between v1 and v2, put together from the things that real webhooks do.
 
 mod catalog;
+mod dependent;
+mod edits;
+pub mod varied;
 
 use std::sync::Arc;
 
 pub use catalog::catalog;
+pub use dependent::dependent_changes;
+pub use edits::rename_in_spec;
 use serde_json::{Map, Value, json};
 
 use crate::{
     Definition, Webhook,
     schema::{keyed, object, text, with},
 };
+
+pub const STAMP: &str = "example.com/converted-at";
 
 type Fields = Map<String, Value>;
 /// Converts the fields of one section in place. The second argument is the object's annotations.
@@ -44,6 +51,8 @@ pub struct Conversion {
     pub changes: Vec<(Section, Change)>,
     /// Refuses an object without `spec.id`, as real webhooks refuse partial objects.
     pub strict: bool,
+    /// Puts a new stamp in an annotation on every conversion.
+    pub noisy: bool,
 }
 
 impl Conversion {
@@ -59,6 +68,22 @@ impl Conversion {
         Self {
             changes: changes.collect(),
             strict: true,
+            noisy: false,
+        }
+    }
+
+    /// A lenient conversion with these changes, in spec.
+    pub fn of(names: &[&str]) -> Self {
+        let all = catalog().into_iter().chain(dependent_changes());
+        let changes = Vec::from_iter(
+            all.filter(|change| names.contains(&change.name))
+                .map(|change| (Section::Spec, change)),
+        );
+        assert_eq!(changes.len(), names.len(), "one of {names:?} is unknown");
+        Self {
+            changes,
+            strict: false,
+            noisy: false,
         }
     }
 
@@ -101,6 +126,9 @@ impl Conversion {
             for fields in places.into_iter().filter_map(Value::as_object_mut) {
                 (if to == "v2" { change.up } else { change.down })(fields, &mut annotations)?;
             }
+        }
+        if self.noisy {
+            annotations.insert(STAMP.to_owned(), json!(rand::random::<u64>().to_string()));
         }
         object["metadata"]["annotations"] = json!(annotations);
         Ok(())

@@ -34,7 +34,7 @@ fn a_webhook_that_refuses_the_subresource_key_is_named() {
         "a",
         |request| match with_subresource(request)[..] {
             [] => Admission::Allow,
-            _ => Admission::Deny("unknown field subresource in hunter2".into()),
+            _ => Admission::Deny("unknown field subresource in a red widget".into()),
         },
     );
     let untouched = widgets.stored("z");
@@ -44,7 +44,15 @@ fn a_webhook_that_refuses_the_subresource_key_is_named() {
     widgets.assert_held_in("v1", &["z"]);
     assert_eq!(widgets.stored("z"), untouched);
     assert_mentions(&blocker, &["guard.example.com", "default/z"]);
-    assert!(!blocker.to_string().contains("hunter2"));
+    assert_mentions(
+        &blocker["message"],
+        &["unknown field subresource in a * widget"],
+    );
+    let command = commands_in(&blocker["remedy"])[0];
+    assert_mentions(
+        restow(&widgets).script(command).stderr,
+        &["in a red widget"],
+    );
 }
 
 #[test]

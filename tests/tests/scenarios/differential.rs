@@ -4,14 +4,14 @@
 //! `RESTOW_SEEDS=100..400` chooses other seeds.
 
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::SliceRandom};
-use restow_tests::reshape::{Conversion, Section, catalog, merge};
+use restow_tests::reshape::{Conversion, Section, catalog, dependent_changes, merge};
 
 use crate::{
     prelude::*,
     webhook_ownership::{reshaped, with_old_keys_owned},
 };
 
-const OBJECTS: [&str; 3] = ["a", "b", "c"];
+const OBJECTS: [&str; 4] = ["a", "b", "c", "d"];
 const APPLIERS: [&str; 3] = ["alice", "bob", "carol"];
 
 fn conversion(random: &mut StdRng) -> Conversion {
@@ -22,9 +22,17 @@ fn conversion(random: &mut StdRng) -> Conversion {
         Section::Nested,
         Section::Items,
     ] {
-        let mut candidates = catalog();
+        let mut candidates = [catalog(), dependent_changes()].concat();
         candidates.retain(|change| section == Section::Spec || !change.uses_annotations());
         candidates.shuffle(random);
+        // They are few, and the hardest.
+        if random.random_bool(0.5) {
+            candidates.sort_by_key(|change| {
+                dependent_changes()
+                    .iter()
+                    .all(|other| other.name != change.name)
+            });
+        }
         changes.extend(
             candidates
                 .into_iter()
@@ -36,6 +44,7 @@ fn conversion(random: &mut StdRng) -> Conversion {
     Conversion {
         changes,
         strict: false,
+        noisy: random.random_bool(0.5),
     }
 }
 
@@ -111,6 +120,10 @@ fn values(value: &Value, path: String, found: &mut Vec<String>) {
         Value::Null => {}
         // The webhook makes these up. Nobody owns them, so they stay once it is gone.
         _ if path.ends_with(".heading") || path.ends_with(".origin") => {}
+        // A change of the direction conflicts with the owners of what it swaps, so they share it.
+        _ if [".direction", ".source", ".dest"]
+            .iter()
+            .any(|end| path.ends_with(end)) => {}
         // Merged from two fields, it is shared, and stays whole while either owner keeps it.
         _ if path.ends_with(".reference") => found.push(path),
         scalar => found.push(format!("{path}={scalar}")),

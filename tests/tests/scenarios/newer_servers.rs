@@ -99,11 +99,14 @@ fn a_probe_that_fails_is_not_taken_for_one_that_moved_no_path() {
             )
             .ok();
         widgets.store_as("v2");
+        // Served, v1 would show that the member can only be alice's.
+        widgets.serve("v1", false);
         let (before, server) = (widgets.snapshot(), NewerServer::for_kind(&widgets));
 
+        let flags = format!("--allow-loss '{part}.tags[]'");
         let outcome = restow(&widgets)
             .via(&server.proxy)
-            .run(&migration(&widgets, "--retire v1"));
+            .run(&migration(&widgets, &flags));
 
         assert_eq!(widgets.snapshot(), before, "{outcome:?}");
         outcome.blocked_by("UnmappedOwnership");

@@ -19,7 +19,7 @@ fn widgets_with(specs: Value) -> (Kind, Webhook) {
     (widgets, webhook)
 }
 
-fn lost_paths(report: &Value) -> Vec<&str> {
+pub fn lost_paths(report: &Value) -> Vec<&str> {
     report["blockers"]
         .as_array()
         .unwrap()
@@ -29,7 +29,7 @@ fn lost_paths(report: &Value) -> Vec<&str> {
 }
 
 #[test]
-fn each_object_is_rehearsed_and_a_moved_value_is_no_loss() {
+fn each_object_is_judged_on_its_own_and_a_moved_value_is_no_loss() {
     let (widgets, _webhook) = widgets_with(json!({
         "collapsed": {"tier": "bronze"},
         "dropped": {"legacy": "hunter2"},

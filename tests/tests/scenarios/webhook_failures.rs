@@ -122,7 +122,7 @@ fn a_flaky_and_slow_webhook_costs_no_entry_and_no_value() {
 
 fn refuse_w2(object: &Value) -> Result<(), String> {
     if object["metadata"]["name"] == "w2" {
-        Err("cannot parse hunter2".into())
+        Err("cannot parse the colour \"red\"".into())
     } else {
         Ok(())
     }
@@ -136,7 +136,16 @@ fn one_object_that_cannot_be_converted_is_named_and_the_others_migrate() {
 
     widgets.assert_held_in("v1", &["w2"]);
     assert_eq!(strings(&blocker["objects"]), ["default/w2"]);
-    assert!(!blocker.to_string().contains("hunter2"));
+    assert_mentions(
+        blocker["message"].as_str().unwrap(),
+        &[r#"cannot parse the colour "*""#],
+    );
+    let command = commands_in(&blocker["remedy"])[0];
+    assert_mentions(command, &["'w2' --namespace 'default'"]);
+    assert_mentions(
+        restow(&widgets).script(command).stderr,
+        &["cannot parse the colour", "red"],
+    );
 }
 
 #[test]
@@ -148,4 +157,8 @@ fn a_list_that_cannot_go_on_says_after_which_object_it_stops() {
 
     widgets.assert_held_in("v1", &["w2", "w3", "w4"]);
     assert_mentions(&blocker["message"], &["stops after default/w1"]);
+    assert!(
+        !blocker.to_string().contains("cannot parse"),
+        "no value can be masked"
+    );
 }

@@ -1,6 +1,6 @@
 //! Ownership across a conversion webhook.
 
-use restow_tests::reshape::{Conversion, Section, merge};
+use restow_tests::reshape::{Conversion, Section, merge, rename_in_spec};
 
 use crate::prelude::*;
 
@@ -39,21 +39,6 @@ pub fn fill(kind: &Kind, conversion: &Conversion, name: &str, number: u32) {
     kind.update("carol v1", name, carol).ok();
     kind.apply("controller v1 status", name, controller).ok();
     kind.update("prober v1 status", name, prober).ok();
-}
-
-/// Converts the object to version `to`, for a field of spec that has these names in v1 and v2.
-fn rename(object: &mut Value, to: &str, in_v1: &str, in_v2: &str) {
-    let (from, to) = if to == "v2" {
-        (in_v1, in_v2)
-    } else {
-        (in_v2, in_v1)
-    };
-    if let Some(value) = object["spec"]
-        .as_object_mut()
-        .and_then(|spec| spec.remove(from))
-    {
-        object["spec"][to] = value;
-    }
 }
 
 /// Changing what v1 uses as a list key removes one item and adds another, so it conflicts with
@@ -231,8 +216,8 @@ fn a_mapping_that_depends_on_a_value_is_not_reused_blindly() {
         } else {
             ["host", "socket"]
         };
-        rename(object, to, "target", first);
-        rename(object, to, "fallback", second);
+        rename_in_spec(object, to, "target", first);
+        rename_in_spec(object, to, "fallback", second);
         Ok(())
     });
     let widgets = Definition::empty()
@@ -270,7 +255,7 @@ fn a_mapping_that_depends_on_a_value_is_not_reused_blindly() {
 }
 
 #[test]
-fn a_mapping_is_learned_once_for_a_shape() {
+fn rules_are_learned_once_for_a_kind() {
     let probes_for = |count: usize| {
         let (widgets, _webhook) = reshaped(&Conversion::everything());
         let spec =
@@ -297,37 +282,6 @@ fn a_mapping_is_learned_once_for_a_shape() {
     };
 
     assert_eq!(probes_for(60), probes_for(3));
-}
-
-#[test]
-fn ownership_that_no_probe_can_settle_is_a_blocker() {
-    // It takes one value of `token` alone, so every probe of it fails.
-    let webhook = Webhook::conversion(|object, to| {
-        rename(object, to, "key", "token");
-        if object["spec"].to_string().contains(r#""the-one""#) {
-            Ok(())
-        } else {
-            Err("bad token".into())
-        }
-    });
-    let widgets = Definition::between(json!({"key": text()}), json!({"token": text()}))
-        .converted_by(&webhook)
-        .install();
-    widgets
-        .apply(
-            "alice v1",
-            "a",
-            json!({"spec": {"key": "the-one", "color": "red"}}),
-        )
-        .ok();
-    widgets.store_as("v2");
-
-    let blocker = migrate(&widgets, "--retire v1").blocked_by("UnmappedOwnership");
-
-    widgets.assert_held_in("v1", &["a"]);
-    assert_mentions(blocker, &["spec.token", "alice", "--managed-fields prune"]);
-    migrate(&widgets, "--retire v1 --managed-fields prune").done();
-    assert_eq!(widgets.stored("a")["spec"]["token"], "the-one");
 }
 
 #[test]

@@ -191,6 +191,50 @@ impl Finding {
                     ))
                     .paths(paths)
             }
+            Self::WouldChangeData { storage, paths } => is(Reason::WouldLoseData, Blocker, ObjectOwner)
+                .message(format!(
+                    "Storing as {storage} would change these values: they come back different \
+                     through the conversion webhook. Any other write to these objects changes \
+                     them too."
+                ))
+                .remedy(format!(
+                    "Set values that the webhook keeps, or {}.",
+                    wording.accept_loss(paths)
+                ))
+                .paths(paths),
+            Self::MayLoseDataOnTheWay { through, storage, paths } => is(Reason::WouldLoseData, Blocker, Administrator)
+                .message(format!(
+                    "{storage} is not served, so the rewrite goes through {through}, where these \
+                     values are not found. Any other write through {through} may drop them too."
+                ))
+                .remedy(format!(
+                    "Serve {storage} during the migration, or {}.",
+                    wording.accept_loss(paths)
+                ))
+                .paths(paths),
+            Self::RehearsalRefused { version, paths, cause } => {
+                let cause = cause.explain(wording);
+                is(cause.reason, Blocker, cause.actor)
+                    .message(format!(
+                        "Only a dry run through {version} can show that the conversion webhook \
+                         keeps these values, and it was refused. {}",
+                        cause.message
+                    ))
+                    .remedy(format!("{} Otherwise, {}.", cause.remedy, wording.accept_loss(paths)))
+                    .paths(paths)
+            }
+            Self::ListsReordered { paths } => is(Reason::ChangedByConversion, Notice, ObjectOwner)
+                .message("The conversion webhook changes the order of these lists. It keeps all their items.")
+                .paths(paths),
+            Self::ValuesNotCompared { unserved } => is(Reason::ValuesNotCompared, Notice, Administrator)
+                .message(format!(
+                    "The values that these objects hold in {unserved} cannot be read while it is \
+                     not served. If the conversion webhook changes one, or drops one that no \
+                     managedFields entry names, that cannot be seen."
+                ))
+                .remedy(format!(
+                    "To have that checked, serve {unserved} during the migration."
+                )),
             Self::MayLoseUnreadableData {
                 storage,
                 unserved,
@@ -245,8 +289,8 @@ impl Finding {
             }
             Self::DefaultsDropped { version, paths } => is(Reason::DefaultsDropped, Notice, Nobody)
                 .message(format!(
-                    "If these objects are still stored as {version}, they lose the defaults that \
-                     {version} fills in at these paths. No manager has set them."
+                    "These fields only hold the defaults that {version} fills in, and the \
+                     storage version does not keep them as they are."
                 ))
                 .paths(paths),
             Self::UnownedValuesDropped { unserved, paths } => {
@@ -322,8 +366,10 @@ impl Finding {
                 managers,
             } => is(Reason::UnmappedOwnership, Blocker, ObjectOwner)
                 .message(format!(
-                    "The server answered no probe of these paths, so which {version} managers \
-                     own them is unknown."
+                    "Which {version} managers own these paths is unknown. restow tried other \
+                     values, values of other objects, changing siblings along with them, and \
+                     removing them. The server refused each dry run, and more than one owner is \
+                     possible."
                 ))
                 .remedy(format!(
                     "Have the managers write the target version, or drop their stale entries \
@@ -402,24 +448,26 @@ impl Finding {
                     ))
                     .paths(&rules.iter().map(|(path, _)| path.clone()).collect())
             }
-            Self::Denied { by } => is(Reason::Denied, Blocker, ObjectOwner)
-                .message(format!("The rewrite was refused by {by}."))
+            Self::Denied { by, refusal } => is(Reason::Denied, Blocker, ObjectOwner)
+                .message(format!("The rewrite was refused by {by}.{}", refusal.quoted()))
                 .remedy(format!(
-                    "Correct the object, or exempt restow's user from that check. For its own \
-                     words, send the object an empty patch with {}.",
-                    wording.command("kubectl patch --dry-run=server --type merge -p '{}'")
+                    "Correct the object, or exempt restow's user from that check. To see its \
+                     whole message, run {}.",
+                    refusal.command(wording)
                 )),
             Self::AdmissionUnreachable { webhook } => is(Reason::WebhookFailed, Blocker, Nobody)
                 .message(format!("The server could not call {webhook}."))
                 .remedy("Bring the webhook back, or exempt restow's user from it."),
-            Self::ConversionFailed { webhook } => is(Reason::WebhookFailed, Blocker, Nobody)
+            Self::ConversionFailed { webhook, refusal } => is(Reason::WebhookFailed, Blocker, Nobody)
                 .message(format!(
-                    "The conversion webhook ({webhook}) failed to convert."
+                    "The conversion webhook ({webhook}) failed to convert.{}",
+                    refusal.quoted()
                 ))
-                .remedy(
-                    "The webhook's log says why. Correct the object through the version it is \
-                     stored in, or the webhook.",
-                ),
+                .remedy(format!(
+                    "Correct the object through the version it is stored in, or the webhook. To \
+                     see its whole message, run {}.",
+                    refusal.command(wording)
+                )),
             Self::ConversionUnreachable { webhook, severity } => {
                 is(Reason::WebhookFailed, *severity, Nobody)
                     .message(format!(

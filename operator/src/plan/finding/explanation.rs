@@ -47,6 +47,8 @@ pub enum Reason {
     UnownedValuesDropped,
     PathsDropped,
     ChangedByAdmission,
+    ChangedByConversion,
+    ValuesNotCompared,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -114,6 +114,9 @@ impl FindingGroups {
             if let Some(managers) = finding.managers_mut() {
                 managers.clone_from(&tally.managers);
             }
+            if let Some(refusal) = finding.refusal_mut() {
+                refusal.object = tally.objects.first().cloned();
+            }
             let objects = tally.objects.iter().map(ObjectName::to_string).collect();
             FindingGroup {
                 finding,

@@ -6,6 +6,7 @@ mod explain;
 mod explanation;
 mod groups;
 mod paths;
+mod refusal;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -13,6 +14,7 @@ use std::collections::BTreeSet;
 pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use groups::{FindingGroup, FindingGroups};
 pub use paths::PathList;
+pub use refusal::{Refusal, WebhookMessage};
 pub use wording::{FrontEnd, Wording, allow_flags, shell_quoted};
 
 use super::ObjectName;
@@ -86,6 +88,27 @@ pub enum Finding {
         storage: String,
         paths: PathList,
     },
+    WouldChangeData {
+        storage: String,
+        paths: PathList,
+    },
+    /// The rewrite cannot go through the storage version, and these are not found on its way.
+    MayLoseDataOnTheWay {
+        through: String,
+        storage: String,
+        paths: PathList,
+    },
+    RehearsalRefused {
+        version: String,
+        paths: PathList,
+        cause: Box<Finding>,
+    },
+    ListsReordered {
+        paths: PathList,
+    },
+    ValuesNotCompared {
+        unserved: String,
+    },
     MayLoseUnreadableData {
         storage: String,
         unserved: String,
@@ -158,12 +181,14 @@ pub enum Finding {
     },
     Denied {
         by: String,
+        refusal: Refusal,
     },
     AdmissionUnreachable {
         webhook: String,
     },
     ConversionFailed {
         webhook: String,
+        refusal: Refusal,
     },
     ConversionUnreachable {
         webhook: String,
@@ -282,6 +307,14 @@ impl Finding {
     /// Whether it forbids the trim.
     pub fn blocks(&self) -> bool {
         self.severity() != Severity::Notice
+    }
+
+    pub fn refusal_mut(&mut self) -> Option<&mut Refusal> {
+        match self {
+            Self::Denied { refusal, .. } | Self::ConversionFailed { refusal, .. } => Some(refusal),
+            Self::RehearsalRefused { cause, .. } => cause.refusal_mut(),
+            _ => None,
+        }
     }
 
     /// Findings that differ only in their managers are reported as one.

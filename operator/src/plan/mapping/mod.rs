@@ -4,25 +4,63 @@
 //! target version conflicts on the old paths which that value feeds: its *sources*.
 //! `docs/webhooks.md` has the method.
 
-mod cache;
-mod learn;
+mod contexts;
+mod doubts;
+mod elimination;
+mod grant;
+mod mapper;
 mod paths;
 mod probe;
+mod prober;
+mod removal;
 mod rules;
+mod search;
+mod stashes;
+mod template;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use cache::{RuleCache, UnreliableWebhook};
+pub use mapper::{Learner, MappingError};
 pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
 
 use super::Entry;
-use crate::fields::{FieldSet, Path, ValuePath};
+use crate::fields::{FieldSet, Path, ValuePath, Variation};
 
 /// The sources of each site, by the site's index.
 type Sources = BTreeMap<usize, BTreeSet<Path>>;
+
+/// What is known of one site's sources.
+#[derive(Clone, Debug)]
+struct Placement {
+    /// Those from a rule include paths that nobody owns.
+    sources: BTreeSet<Path>,
+    /// A change of the site alone that the server answers with exactly these.
+    variation: Option<Variation>,
+    basis: Basis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Basis {
+    Rule,
+    /// The answer to an apply.
+    Conflicts,
+    /// The answer to a patch, or what is left when all else has a place.
+    Inference,
+    NoAnswer,
+}
+
+impl Placement {
+    fn new(sources: BTreeSet<Path>, basis: Basis) -> Self {
+        Self {
+            sources,
+            variation: None,
+            basis,
+        }
+    }
+}
 
 /// From each old path to the paths in the target, as users see them.
 pub type PathMoves = BTreeMap<String, BTreeSet<String>>;
@@ -33,7 +71,7 @@ pub struct Mapping {
     entries: Vec<(Entry, MappedEntry)>,
     /// Old paths that hold a value and that no probe could place.
     pub unplaced: BTreeSet<ValuePath>,
-    /// Target paths whose probes mattered and got no answer.
+    /// Target paths whose probes got no answer, and whose owner is in doubt.
     pub unanswered: BTreeSet<String>,
 }
 

@@ -1,18 +1,28 @@
 //! One object, laid out for mapping: the sites of its target version, and the old paths that need a
 //! place.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
+use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 
-use super::{MappedEntry, Mapping, Sources};
+use super::Sources;
 use crate::{
-    fields::{FieldSet, Path, Schema, Site, Step, ValuePath, display_path, locate, sites},
-    plan::{Endpoint, Entry, Version, VersionPlan, entry::owned_by},
+    fields::{FieldSet, Path, Pattern, Schema, Site, SiteKind, Step, is_metadata, locate, sites},
+    plan::{
+        Endpoint, Entry, VersionPlan,
+        entry::{have_same_fields, owned_by},
+    },
 };
 
+pub(super) type SitePattern = (Pattern, SiteKind);
+
+/// For each of the old version's entries, whether it is one of the owners.
+pub(super) type Owners = Vec<bool>;
+
 pub struct ObjectPaths<'a> {
-    pub(super) version: &'a str,
+    pub(super) plan: &'a VersionPlan,
+    version: &'a str,
     pub(super) old: &'a Schema,
     pub(super) target: &'a Schema,
     /// As read through the target version.
@@ -24,9 +34,12 @@ pub struct ObjectPaths<'a> {
     pub(super) owned: FieldSet,
     pub(super) owned_in_target: FieldSet,
     pub(super) sites: Vec<Site<'a>>,
+    /// The pattern of each site.
+    pub(super) patterns: Vec<SitePattern>,
+    /// How many sites have each pattern.
+    instances: HashMap<SitePattern, usize>,
     /// The old paths whose ownership does not follow from that of others.
     pub(super) needed: BTreeSet<Path>,
-    target_version: Option<&'a Version>,
 }
 
 impl<'a> ObjectPaths<'a> {
@@ -49,8 +62,17 @@ impl<'a> ObjectPaths<'a> {
         let mut sites = sites(content, target);
         // A label or annotation that both versions have stands for itself.
         sites.retain(|site| !(is_metadata(&site.path) && owned.contains(&site.path)));
+        let pattern_of = |site: &Site| (Pattern::of(&site.path, target), site.kind);
+        let patterns = Vec::from_iter(sites.iter().map(pattern_of));
+        let mut instances = HashMap::new();
+        for pattern in &patterns {
+            *instances.entry(*pattern).or_default() += 1;
+        }
         let mut object = Self {
+            plan,
             version,
+            patterns,
+            instances,
             old: plan.resource.schema(version),
             target,
             content,
@@ -60,7 +82,6 @@ impl<'a> ObjectPaths<'a> {
             owned,
             sites,
             needed: BTreeSet::new(),
-            target_version: plan.resource.version(&plan.target),
         };
         object.needed = object
             .entries
@@ -71,8 +92,67 @@ impl<'a> ObjectPaths<'a> {
     }
 
     pub(super) fn endpoint_for(&self, site: &Site) -> Endpoint {
-        self.target_version
-            .map_or(Endpoint::Main, |version| version.endpoint_for(&site.path))
+        let target = self.plan.resource.version(&self.plan.target);
+        target.map_or(Endpoint::Main, |version| version.endpoint_for(&site.path))
+    }
+
+    pub(super) fn is_only_instance(&self, index: usize) -> bool {
+        self.instances[&self.patterns[index]] == 1
+    }
+
+    pub(super) fn owners_of<'p>(&self, paths: impl IntoIterator<Item = &'p Path> + Copy) -> Owners {
+        let owns = |entry: &Entry| paths.into_iter().any(|path| entry.fields.contains(path));
+        self.entries.iter().map(owns).collect()
+    }
+
+    /// `None` also if the old version is not served.
+    pub(super) fn old_value(&self, path: &[Step]) -> Option<&'a Value> {
+        locate(self.old_content?, self.old, path)
+    }
+
+    /// Whether the old version holds the site's very value at `source`, or in the atomic list or map
+    /// there.
+    pub(super) fn is_copy(&self, site: &Site, source: &[Step]) -> bool {
+        fn contains(whole: &Value, value: &Value) -> bool {
+            match whole {
+                Value::Object(fields) => fields.values().any(|field| contains(field, value)),
+                Value::Array(items) => items.iter().any(|item| contains(item, value)),
+                scalar => scalar == value,
+            }
+        }
+        self.old_value(source).is_some_and(|old| {
+            old == site.value || (site.kind == SiteKind::Scalar && contains(old, site.value))
+        })
+    }
+
+    /// Whether an old path is a list or map that has one set of owners.
+    pub(super) fn is_atomic(&self, source: &[Step]) -> bool {
+        self.old.at(source).is_atomic() || self.old_value(source).is_some_and(Value::is_array)
+    }
+
+    /// Whether an old path is a key field, set member or map key with this value.
+    pub(super) fn names(&self, path: &[Step], value: &Value) -> bool {
+        match path {
+            [.., item, Step::Field(name)] if item.key_fields().get(name) == Some(value) => true,
+            [.., Step::Field(name)] => value == name && is_variable(self.old, path),
+            [.., member] => *member == Step::member(value.clone()),
+            [] => false,
+        }
+    }
+
+    /// Whether the server would answer any probe of the object as it is now in the same way. That is
+    /// so if someone has written other texts and numbers, but no other path, owner, flag or enum.
+    pub(super) fn is_like(&self, entries: &[Entry], content: &Value) -> bool {
+        let now = ObjectPaths::new(self.plan, self.version, entries, content, None);
+        have_same_fields(&self.entries, &now.entries) && self.outline() == now.outline()
+    }
+
+    fn outline(&self) -> Vec<(&Path, &PointerBuf, Option<&Value>)> {
+        let named = self.sites.iter().filter(|site| site.unit() == site.path);
+        let switch = |site: &Site<'a>| site.is_switch().then_some(site.value);
+        named
+            .map(|site| (&site.path, &site.pointer, switch(site)))
+            .collect()
     }
 
     /// Whether an old path is a map or list, which holds no value of its own unless it is empty.
@@ -82,7 +162,7 @@ impl<'a> ObjectPaths<'a> {
             && (self.old.at(path).is_granular() || has_parts())
     }
 
-    fn in_target(&self, path: &[Step]) -> Option<&Value> {
+    pub(super) fn in_target(&self, path: &[Step]) -> Option<&Value> {
         locate(self.content, self.target, path)
     }
 
@@ -122,7 +202,7 @@ impl<'a> ObjectPaths<'a> {
             .collect()
     }
 
-    fn is_filled_in_target(&self, path: &[Step]) -> bool {
+    pub(super) fn is_filled_in_target(&self, path: &[Step]) -> bool {
         !self.target.at(path).is_atomic()
             && self.in_target(path).is_some_and(|value| match value {
                 Value::Object(fields) => !fields.is_empty(),
@@ -139,78 +219,9 @@ impl<'a> ObjectPaths<'a> {
             .cloned()
             .collect()
     }
-
-    /// Gives each site to the entries that own its sources. `stashes` are old annotations made from
-    /// other values.
-    pub(super) fn mapping(&self, sources: &Sources, stashes: &BTreeSet<Path>) -> Mapping {
-        let unplaced = self.unplaced(sources);
-        let entries = self.entries.iter().map(|entry| {
-            let mut mapped = MappedEntry::default();
-            let stays = |path: &Path| match is_metadata(path) {
-                true => !self.needed.contains(path),
-                false => self.is_container(path) && self.is_filled_in_target(path),
-            };
-            mapped.fields = entry.fields.members().into_iter().filter(stays).collect();
-            for (index, paths) in sources {
-                for source in paths.iter().filter(|source| entry.fields.contains(source)) {
-                    let unit = self.sites[*index].unit();
-                    self.grant(entry, source, unit, &mut mapped.fields);
-                    mapped
-                        .moves
-                        .entry(display_path(source, self.old))
-                        .or_default()
-                        .insert(display_path(unit, self.target));
-                }
-            }
-            let dropped = unplaced.iter().filter(|path| entry.fields.contains(path));
-            mapped.dropped = dropped.map(|path| display_path(path, self.old)).collect();
-            for path in &mapped.dropped {
-                mapped.moves.entry(path.clone()).or_default();
-            }
-            (entry.clone(), mapped)
-        });
-        let holds_value = |path: &&Path| {
-            !stashes.contains(*path) && !self.owned.at(path).is_some_and(FieldSet::has_children)
-        };
-        Mapping {
-            entries: entries.collect(),
-            unplaced: unplaced
-                .iter()
-                .filter(holds_value)
-                .map(|path| ValuePath::new(path, self.old, self.old))
-                .collect(),
-            unanswered: BTreeSet::new(),
-        }
-    }
-
-    /// An applier owns every list item and map value around its fields. An updater owns only those
-    /// it made.
-    fn grant(&self, entry: &Entry, source: &[Step], unit: &[Step], fields: &mut FieldSet) {
-        let old_item = (1..=source.len())
-            .rev()
-            .find(|length| is_variable(self.old, &source[..*length]));
-        let made_it = entry.is_apply()
-            || old_item.is_none_or(|length| entry.fields.contains(&source[..length]));
-        for length in 1..=unit.len() {
-            let path = &unit[..length];
-            if length == unit.len() || (made_it && is_variable(self.target, path)) {
-                fields.insert(path);
-                let keys = keys_of(path)
-                    .into_iter()
-                    .map(|key| [path, &[Step::Field(key)]].concat());
-                let is_divided = !self.target.at(path).is_atomic();
-                keys.filter(|key| is_divided && self.in_target(key).is_some())
-                    .for_each(|key| fields.insert(&key));
-            }
-        }
-    }
 }
 
-pub(super) fn is_metadata(path: &[Step]) -> bool {
-    path.first().is_some_and(|step| step.is_field("metadata"))
-}
-
-fn keys_of(item: &[Step]) -> Vec<String> {
+pub(super) fn keys_of(item: &[Step]) -> Vec<String> {
     item.last()
         .into_iter()
         .flat_map(Step::key_fields)
@@ -220,18 +231,13 @@ fn keys_of(item: &[Step]) -> Vec<String> {
 
 /// Whether the last step is a list item or a map key, which differs from object to object.
 pub(super) fn is_variable(schema: &Schema, path: &[Step]) -> bool {
-    match path {
-        [parent @ .., Step::Field(name)] => !is_metadata(path) && !schema.at(parent).declares(name),
-        _ => true,
-    }
+    path.split_last()
+        .is_some_and(|(step, parent)| schema.at(parent).is_variable(parent, step))
 }
 
-/// The path with every variable step blanked.
-pub(super) fn pattern(schema: &Schema, path: &[Step]) -> Path {
-    let blank = |(index, step): (usize, &Step)| match step {
-        _ if !is_variable(schema, &path[..=index]) => step.clone(),
-        Step::Field(_) => Step::field("*"),
-        _ => Step::Index(0),
-    };
-    path.iter().enumerate().map(blank).collect()
+/// The start of a path, up to its last list item or map key.
+pub(super) fn innermost_item<'p>(schema: &Schema, path: &'p [Step]) -> &'p [Step] {
+    let mut lengths = (1..=path.len()).rev();
+    let length = lengths.find(|length| is_variable(schema, &path[..*length]));
+    &path[..length.unwrap_or(0)]
 }

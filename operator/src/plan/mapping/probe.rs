@@ -7,8 +7,11 @@ use serde_json::{Value, json};
 
 use super::ObjectPaths;
 use crate::{
-    fields::{Path, Site, find_printed, patch, unquote},
-    plan::{Endpoint, Entry, entry::owned_by},
+    fields::{FieldSet, Path, Site, extract, find_printed, patch, unquote},
+    plan::{
+        Endpoint, Entry,
+        entry::{have_same_fields, owned_by},
+    },
 };
 
 /// Added to the entries of a patch probe. It owns only the name.
@@ -48,7 +51,7 @@ impl Answer {
         let has_witness = reply.iter().any(|entry| entry.manager == WITNESS_MANAGER);
         match endpoint {
             Endpoint::Main if has_witness => Self::Entries(reply),
-            Endpoint::Status if reply == before => Self::Unchanged,
+            Endpoint::Status if have_same_fields(&reply, before) => Self::Unchanged,
             Endpoint::Status if !reply.is_empty() => Self::Entries(reply),
             Endpoint::Main | Endpoint::Status => Self::Unconvertible,
         }
@@ -56,21 +59,25 @@ impl Answer {
 }
 
 impl ObjectPaths<'_> {
-    /// An apply of the object with these sites, all on one side of `/status`, changed.
+    /// An apply of these changed sites, all on one side of `/status`. It holds nothing else, so what
+    /// others write meanwhile causes no conflict.
     pub(super) fn apply_probe(&self, changes: &[(&Site, Value)]) -> Probe {
-        let mut content = self.content.clone();
-        if let Some(metadata) = content.get_mut("metadata").and_then(Value::as_object_mut) {
-            // With the uid, an apply to a deleted object is refused instead of rehearsing its
-            // creation.
-            metadata.retain(|key, _| {
-                ["name", "namespace", "uid", "labels", "annotations"].contains(&key.as_str())
-            });
+        let mut changed = self.content.clone();
+        for (site, value) in changes {
+            if let Some(place) = changed.pointer_mut(site.pointer.as_str()) {
+                value.clone_into(place);
+            }
         }
-        for (site, changed) in changes {
-            content
-                .pointer_mut(site.pointer.as_str())
-                .into_iter()
-                .for_each(|value| *value = changed.clone());
+        let units = FieldSet::from_iter(changes.iter().map(|(site, _)| site.unit()));
+        let mut content = extract(&changed, self.target, &units);
+        for key in ["apiVersion", "kind"] {
+            content[key] = self.content[key].clone();
+        }
+        // With the uid, an apply to a deleted object is refused instead of rehearsing its creation.
+        for key in ["name", "namespace", "uid"] {
+            if let Some(value) = self.content["metadata"].get(key) {
+                content["metadata"][key] = value.clone();
+            }
         }
         Probe::Apply {
             content,

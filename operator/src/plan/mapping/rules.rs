@@ -1,286 +1,235 @@
-//! What one object's probes say about objects of the same shape, with other values and list keys.
+//! Which old paths each path of the target version feeds, learned once for a kind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, num::NonZeroUsize};
 
-use serde_json::Value;
+use lru::LruCache;
 
 use super::{
-    ObjectPaths, Sources,
-    learn::Prober,
-    paths::{is_variable, pattern},
+    Basis, ObjectPaths, Placement,
+    paths::{SitePattern, innermost_item},
+    template::{Slots, Template},
 };
-use crate::fields::{Path, Site, SiteKind, Step, Variation, locate};
+use crate::fields::{Path, Step, Variation, is_metadata};
 
-pub(super) type SitePattern = (Path, SiteKind);
+const MAX_PATHS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const MAX_RULES_A_PATH: usize = 8;
+const MAX_SOURCES: usize = 16;
 
-pub(super) fn site_pattern(object: &ObjectPaths, site: &Site) -> SitePattern {
-    (pattern(object.target, &site.path), site.kind)
-}
+/// A pattern has several rules if its sources depend on a sibling, or on the key of a map.
+pub struct PathRules(LruCache<SitePattern, Vec<PathRule>>);
 
-#[derive(Debug)]
-pub(super) struct PathRules {
-    rules: BTreeMap<SitePattern, PathRule>,
-    /// Patterns of the old paths that have no place.
-    dropped: BTreeSet<Path>,
-    pub stashes: BTreeSet<Path>,
-}
-
-#[derive(Debug, Default)]
-struct PathRule {
-    sources: Vec<Template>,
-    /// How a spot check changes such a site. `None` where an apply does not show the sources.
+/// What one probe says about all sites of a pattern.
+#[derive(Clone, Debug)]
+pub struct PathRule {
+    /// Empty if the site feeds nothing that has an owner.
+    sources: Vec<Source>,
     variation: Option<Variation>,
-    patched: bool,
-    /// Learned from a single item, for a source that does not say which item it means.
-    lone: bool,
+    /// It has no sources where another rule would have given it some.
+    is_exception: bool,
+    /// It holds whatever else was written to the object during the probe.
+    is_certain: bool,
 }
 
-/// An old path whose list keys and map keys are taken from around the site.
-#[derive(Debug)]
-struct Template {
-    steps: Vec<StepTemplate>,
-    /// The source held the very value of the site, so it must in other objects too.
+#[derive(Clone, Debug)]
+struct Source {
+    template: Template,
+    /// It held the very value of the site, so it must in other objects too.
     is_copy: bool,
+    reach: Reach,
 }
 
-#[derive(Debug, PartialEq)]
-enum StepTemplate {
-    Fixed(Step),
-    MapKey(Atom),
-    Member(Atom),
-    Key(Vec<(String, Atom)>),
+/// Which sites of the pattern a source is true of.
+#[derive(Clone, Debug, PartialEq)]
+enum Reach {
+    All,
+    /// It does not follow from the site's map key, so it is about this key alone.
+    MapKey(Step),
+    /// It does not say which item of a list it means, so there must be only one.
+    OnlyItem,
 }
 
-#[derive(Debug, PartialEq)]
-enum Atom {
-    Fixed(Value),
-    /// Every slot that held the value. Which of them it came from is unknown, so they must all
-    /// agree.
-    Slots(BTreeSet<Slot>),
+pub enum Prediction {
+    Placed(Placement),
+    /// No rule fits.
+    Unknown,
+    /// The rules that fit disagree.
+    Ambiguous,
 }
 
-/// A value around a site, at some depth of its path.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Slot {
-    MapKey(usize),
-    Item(usize),
-    ItemField(usize, String),
+/// A rule's sources for one site.
+struct Fit {
+    sources: BTreeSet<Path>,
+    is_sure: bool,
 }
 
-fn slots(object: &ObjectPaths, site: &Site) -> BTreeMap<Slot, Value> {
-    let mut slots = BTreeMap::new();
-    for depth in
-        (1..=site.path.len()).filter(|depth| is_variable(object.target, &site.path[..*depth]))
-    {
-        if let Step::Field(name) = &site.path[depth - 1] {
-            slots.insert(Slot::MapKey(depth), Value::from(name.as_str()));
-        }
-        let Some(item) = locate(object.content, object.target, &site.path[..depth]) else {
-            continue;
-        };
-        let fields = item
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(_, field)| !field.is_object() && !field.is_array());
-        slots.extend(
-            fields.map(|(name, field)| (Slot::ItemField(depth, name.clone()), field.clone())),
-        );
-        if !item.is_object() || matches!(site.path[depth - 1], Step::Member(_)) {
-            slots.insert(Slot::Item(depth), item.clone());
-        }
+impl Default for PathRules {
+    fn default() -> Self {
+        Self(LruCache::new(MAX_PATHS))
     }
-    slots
-}
-
-impl Atom {
-    fn of(value: Value, slots: &BTreeMap<Slot, Value>) -> Self {
-        let holders: BTreeSet<_> = slots
-            .iter()
-            .filter(|(_, held)| **held == value)
-            .map(|(slot, _)| slot.clone())
-            .collect();
-        if holders.is_empty() {
-            Self::Fixed(value)
-        } else {
-            Self::Slots(holders)
-        }
-    }
-
-    fn fill(&self, slots: &BTreeMap<Slot, Value>) -> Option<Value> {
-        match self {
-            Self::Fixed(value) => Some(value.clone()),
-            Self::Slots(holders) => {
-                let first = slots.get(holders.first()?)?;
-                holders
-                    .iter()
-                    .all(|slot| slots.get(slot) == Some(first))
-                    .then(|| first.clone())
-            }
-        }
-    }
-}
-
-impl Template {
-    fn of(object: &ObjectPaths, site: &Site, source: &[Step]) -> Self {
-        let slots = slots(object, site);
-        let steps = source.iter().enumerate().map(|(index, step)| match step {
-            Step::Field(name) if is_variable(object.old, &source[..=index]) => {
-                StepTemplate::MapKey(Atom::of(name.as_str().into(), &slots))
-            }
-            Step::Member(json) => StepTemplate::Member(Atom::of(
-                serde_json::from_str(json).unwrap_or_default(),
-                &slots,
-            )),
-            Step::Key(_) => StepTemplate::Key(
-                step.key_fields()
-                    .into_iter()
-                    .map(|(name, key)| (name, Atom::of(key, &slots)))
-                    .collect(),
-            ),
-            _ => StepTemplate::Fixed(step.clone()),
-        });
-        Self {
-            steps: steps.collect(),
-            is_copy: holds_same(object, site, source) == Some(true),
-        }
-    }
-
-    fn fill(&self, slots: &BTreeMap<Slot, Value>) -> Option<Path> {
-        let fill = |step: &StepTemplate| match step {
-            StepTemplate::Fixed(step) => Some(step.clone()),
-            StepTemplate::MapKey(atom) => Some(Step::field(atom.fill(slots)?.as_str()?)),
-            StepTemplate::Member(atom) => atom.fill(slots).map(Step::member),
-            StepTemplate::Key(keys) => keys
-                .iter()
-                .map(|(name, atom)| Some((name.clone(), atom.fill(slots)?)))
-                .collect::<Option<_>>()
-                .map(Step::key),
-        };
-        self.steps.iter().map(fill).collect()
-    }
-
-    fn names_an_item(&self) -> bool {
-        self.steps.iter().any(|step| match step {
-            StepTemplate::Fixed(_) => false,
-            StepTemplate::MapKey(atom) | StepTemplate::Member(atom) => {
-                matches!(atom, Atom::Slots(_))
-            }
-            StepTemplate::Key(keys) => keys.iter().any(|(_, atom)| matches!(atom, Atom::Slots(_))),
-        })
-    }
-}
-
-/// `None` if the old version cannot be read.
-fn holds_same(object: &ObjectPaths, site: &Site, source: &[Step]) -> Option<bool> {
-    Some(
-        site.kind == SiteKind::Scalar
-            && locate(object.old_content?, object.old, source) == Some(site.value),
-    )
-}
-
-/// The indexes of the sites of each pattern.
-pub(super) fn instances(object: &ObjectPaths) -> BTreeMap<SitePattern, Vec<usize>> {
-    let mut instances: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (index, site) in object.sites.iter().enumerate() {
-        instances
-            .entry(site_pattern(object, site))
-            .or_default()
-            .push(index);
-    }
-    instances
 }
 
 impl PathRules {
-    /// `None` if no rules by pattern reproduce what the probes found.
-    pub fn of<A>(
-        object: &ObjectPaths,
-        prober: &Prober<A>,
-        dropped: &BTreeSet<Path>,
-    ) -> Option<Self> {
-        let mut rules = BTreeMap::new();
-        for (site_pattern, indexes) in instances(object) {
-            let mut rule = PathRule::default();
-            for index in &indexes {
-                let sources = prober.sources.get(index).into_iter().flatten();
-                if rule.sources.is_empty() {
-                    rule.variation = prober.variations.get(index).copied().or(rule.variation);
-                }
-                rule.patched |= prober.patched.contains(index);
-                for source in sources {
-                    let template = Template::of(object, &object.sites[*index], source);
-                    rule.lone |= indexes.len() == 1
-                        && !template.names_an_item()
-                        && !object.old.at(source).is_atomic();
-                    match rule
-                        .sources
-                        .iter_mut()
-                        .find(|known| known.steps == template.steps)
-                    {
-                        Some(known) => known.is_copy &= template.is_copy,
-                        None => rule.sources.push(template),
-                    }
-                }
-            }
-            rules.insert(site_pattern, rule);
+    pub fn get(&mut self, pattern: &SitePattern) -> Vec<PathRule> {
+        self.0.get(pattern).cloned().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, pattern: SitePattern, rule: PathRule) {
+        add(self.0.get_or_insert_mut(pattern, Vec::new), rule);
+    }
+}
+
+/// A rule takes the place of one with fewer sources, which were all that had an owner then.
+pub fn add(rules: &mut Vec<PathRule>, mut rule: PathRule) {
+    rules.retain(|known| {
+        if known.sources.is_empty() != rule.sources.is_empty() {
+            return true;
         }
-        let dropped = dropped
-            .iter()
-            .map(|path| pattern(object.old, path))
-            .collect();
-        let learned = Self {
-            rules,
-            dropped,
-            stashes: prober.stashes.clone(),
+        let is_covered = known.sources.iter().all(|source| rule.has(source));
+        if is_covered && known.sources.len() == rule.sources.len() {
+            rule.is_exception |= known.is_exception;
+            for source in &mut rule.sources {
+                let mut same = known.sources.iter().filter(|old| old.is_same_path(source));
+                source.is_copy &= same.all(|old| old.is_copy);
+            }
+        }
+        !is_covered || (known.is_exception && known.sources.len() < rule.sources.len())
+    });
+    rules.insert(0, rule);
+    rules.truncate(MAX_RULES_A_PATH);
+}
+
+impl Source {
+    fn is_same_path(&self, other: &Self) -> bool {
+        self.template == other.template && self.reach == other.reach
+    }
+}
+
+impl PathRule {
+    /// From the placement of a site that was asked about. `known` are the rules of its pattern.
+    pub fn of(
+        object: &ObjectPaths,
+        index: usize,
+        placement: &Placement,
+        known: &[Self],
+    ) -> Option<Self> {
+        if placement.basis == Basis::NoAnswer || placement.sources.len() > MAX_SOURCES {
+            return None;
+        }
+        let site = &object.sites[index];
+        let slots = Slots::around(object, site);
+        let item = innermost_item(object.target, site.unit());
+        let source = |path: &Path| {
+            let template = Template::of(object, &slots, path);
+            let is_general =
+                template.takes_key_from(item.len()) || object.is_atomic(path) || is_metadata(path);
+            let reach = match item.last().filter(|_| !is_general) {
+                None => Reach::All,
+                Some(key @ Step::Field(_)) => Reach::MapKey(key.clone()),
+                Some(_) => Reach::OnlyItem,
+            };
+            Source {
+                template,
+                is_copy: object.is_copy(site, path),
+                reach,
+            }
         };
-        let predicted = learned.apply(object)?;
-        prober
+        let claims_more = |fit: Fit| {
+            let mut owned = fit
+                .sources
+                .iter()
+                .filter(|path| object.owned.contains(path));
+            fit.is_sure
+                && placement.sources.is_subset(&fit.sources)
+                && owned.any(|path| !placement.sources.contains(path))
+        };
+        let mut fits = known
+            .iter()
+            .filter_map(|rule| rule.fit(object, index, &slots));
+        Some(Self {
+            sources: placement.sources.iter().map(source).collect(),
+            variation: placement.variation,
+            is_exception: fits.any(claims_more),
+            is_certain: placement.basis == Basis::Conflicts && !placement.sources.is_empty(),
+        })
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.is_certain
+    }
+
+    fn has(&self, source: &Source) -> bool {
+        self.sources.iter().any(|own| own.is_same_path(source))
+    }
+
+    /// `None` if the object does not bear the rule out.
+    fn fit(&self, object: &ObjectPaths, index: usize, slots: &Slots) -> Option<Fit> {
+        let site = &object.sites[index];
+        let mut fit = Fit {
+            sources: BTreeSet::new(),
+            is_sure: true,
+        };
+        for source in &self.sources {
+            let path = source.template.fill(slots)?;
+            let is_held = object.old_value(&path).is_some();
+            if is_held && source.is_copy && !object.is_copy(site, &path) {
+                return None;
+            }
+            if !is_held && !object.owned.contains(&path) {
+                continue;
+            }
+            match &source.reach {
+                Reach::All => {}
+                Reach::MapKey(key)
+                    if innermost_item(object.target, site.unit()).last() == Some(key) => {}
+                Reach::MapKey(_) => return None,
+                Reach::OnlyItem => fit.is_sure &= object.is_only_instance(index),
+            }
+            fit.sources.insert(path);
+        }
+        (!fit.sources.is_empty() || (self.sources.is_empty() && self.is_exception)).then_some(fit)
+    }
+}
+
+/// What the rules of a site's pattern say of it.
+pub fn predict(object: &ObjectPaths, index: usize, rules: &[PathRule]) -> Prediction {
+    let site = &object.sites[index];
+    let placed = |sources, variation| {
+        Prediction::Placed(Placement {
+            sources,
+            variation,
+            basis: Basis::Rule,
+        })
+    };
+    let slots = Slots::around(object, site);
+    let fit_of = |rule: &PathRule| Some((rule.fit(object, index, &slots)?, rule.variation));
+    let mut fits = Vec::from_iter(rules.iter().filter_map(fit_of));
+    let owned = |fit: &Fit| {
+        let sources = fit
             .sources
             .iter()
-            .all(|(index, found)| predicted.get(index) == Some(found))
-            .then_some(learned)
-    }
-
-    /// `None` if the object does not bear the rules out.
-    pub fn apply(&self, object: &ObjectPaths) -> Option<Sources> {
-        let mut sources = Sources::new();
-        for (site_pattern, indexes) in instances(object) {
-            let rule = self
-                .rules
-                .get(&site_pattern)
-                .filter(|rule| !rule.lone || indexes.len() == 1)?;
-            for index in indexes {
-                let (site, found) = (&object.sites[index], sources.entry(index).or_default());
-                let slots = if rule.sources.is_empty() {
-                    BTreeMap::new()
-                } else {
-                    slots(object, site)
-                };
-                for template in &rule.sources {
-                    let source = template.fill(&slots)?;
-                    if object.owned.contains(&source) {
-                        if template.is_copy && holds_same(object, site, &source) == Some(false) {
-                            return None;
-                        }
-                        found.insert(source);
-                    }
-                }
-            }
-        }
-        let is_known = |path: &Path| {
-            self.stashes.contains(path) || self.dropped.contains(&pattern(object.old, path))
+            .filter(|path| object.owned.contains(path));
+        Vec::from_iter(sources.cloned())
+    };
+    if let Some((first, variation)) = fits.pop() {
+        let agrees = |(fit, _): &(Fit, _)| fit.is_sure && owned(fit) == owned(&first);
+        return if first.is_sure && fits.iter().all(agrees) {
+            placed(first.sources, variation)
+        } else {
+            Prediction::Ambiguous
         };
-        object
-            .unplaced(&sources)
-            .iter()
-            .all(is_known)
-            .then_some(sources)
     }
 
-    pub fn variation(&self, site_pattern: &SitePattern) -> Option<Variation> {
-        self.rules
-            .get(site_pattern)
-            .filter(|rule| !rule.patched)?
-            .variation
+    let variation = rules.iter().find_map(|rule| rule.variation);
+    let is_unowned_copy =
+        object.old_value(&site.path) == Some(site.value) && !object.owned.may_own(&site.path);
+    // Where the old version cannot be read, a source that nobody owns leaves no trace.
+    let may_feed_nothing =
+        |rule: &PathRule| rule.sources.is_empty() || object.old_content.is_none();
+    if is_unowned_copy {
+        placed([site.path.clone()].into(), variation)
+    } else if rules.iter().any(may_feed_nothing) {
+        placed(BTreeSet::new(), variation)
+    } else {
+        Prediction::Unknown
     }
 }

@@ -15,8 +15,9 @@ use crate::{
 #[derive(Debug, PartialEq)]
 struct Unreliable;
 
-impl From<UnreliableWebhook> for Unreliable {
-    fn from(_: UnreliableWebhook) -> Self {
+impl From<MappingError> for Unreliable {
+    fn from(error: MappingError) -> Self {
+        assert!(matches!(error, MappingError::UnreliableWebhook));
         Self
     }
 }
@@ -26,7 +27,7 @@ type Renames = fn(&Value) -> Vec<(&'static str, &'static str)>;
 
 struct Server {
     plan: VersionPlan,
-    cache: RuleCache,
+    learner: Learner,
     renames: Renames,
     /// The webhook fails on any change to these v2 fields. `*` fails on every call.
     refused: RefCell<Vec<&'static str>>,
@@ -41,7 +42,7 @@ impl Server {
         };
         Self {
             plan: version_plan(&["v1 stored unserved", "v2 storage"], fields),
-            cache: RuleCache::default(),
+            learner: Learner::default(),
             renames,
             refused: RefCell::default(),
             probes: Cell::new(0),
@@ -60,13 +61,15 @@ impl Server {
         let content = json!({"apiVersion": "g/v2", "spec": spec});
         let object = ObjectPaths::new(&self.plan, "v1", &Self::entries(), &content, None);
         let ask = async |probe| Ok(self.answer(&content["spec"], probe));
-        block_on(self.cache.map(&object, ask, async || Ok(())))
+        block_on(self.learner.map(&object, ask, async || Ok(None)))
     }
 
     fn answer(&self, spec: &Value, probe: Probe) -> Answer {
         self.probes.set(self.probes.get() + 1);
         let is_changed = |field: &str| match &probe {
-            Probe::Apply { content, .. } => content["spec"][field] != spec[field],
+            Probe::Apply { content, .. } => content["spec"]
+                .get(field)
+                .is_some_and(|new| *new != spec[field]),
             Probe::Patch { operations, .. } => {
                 let touches = |operation: &PatchOperation| {
                     format!("/spec/{field}").starts_with(operation.path().as_str())
@@ -144,20 +147,18 @@ fn a_renamed_field_keeps_its_owner_and_one_that_feeds_nothing_is_dropped() {
 }
 
 #[test]
-fn rules_are_checked_on_the_second_object_and_cost_nothing_on_the_third() {
+fn an_object_like_the_last_one_costs_no_probe() {
     let server = Server::new(straight);
-    let probes_for = |color| {
-        let mapping = server.map(json!({"color": color, "width": "5"})).unwrap();
+    let probes_for = |spec| {
+        let mapping = server.map(spec).unwrap();
         assert_eq!(fields_of_alice(&mapping), fields("spec.color"));
         server.probes.take()
     };
 
-    let [first, second, third] = ["red", "green", "blue"].map(probes_for);
+    let first = probes_for(json!({"color": "red", "width": "5"}));
+    let second = probes_for(json!({"color": "red", "width": "5"}));
 
-    assert!(
-        first > 0 && second > 0 && third == 0,
-        "{first} {second} {third}"
-    );
+    assert!(first > 0 && second == 0, "{first} {second}");
 }
 
 #[test]

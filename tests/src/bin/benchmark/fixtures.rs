@@ -3,7 +3,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use restow_tests::{ControlPlane, Definition, Kind, Webhook, reshape::Conversion, until};
+use restow_tests::{
+    ControlPlane, Definition, Kind, Webhook,
+    reshape::{Conversion, varied},
+    until,
+};
 use serde_json::{Value, json};
 
 pub struct Fixture {
@@ -20,6 +24,10 @@ fn multiply(widgets: Kind, count: usize, webhook: Option<Webhook>) -> Fixture {
         (1..count).map(|number| format!("w{number}")),
         |n, json| json.replace('@', &n.to_string()),
     );
+    due(widgets, webhook)
+}
+
+fn due(widgets: Kind, webhook: Option<Webhook>) -> Fixture {
     widgets.store_as("v2");
     Fixture {
         seed: widgets.snapshot(),
@@ -77,6 +85,20 @@ impl Fixture {
             ],
         );
         multiply(widgets, count, Some(webhook))
+    }
+
+    /// The webhook renames and moves fields, and few objects have the same ones.
+    pub fn varied(plane: &Arc<ControlPlane>, count: usize) -> Self {
+        let (widgets, webhook) = varied::install(plane);
+        varied::fill_with_optional_fields(&widgets, count);
+        due(widgets, Some(webhook))
+    }
+
+    /// The webhook renames a keyed list, and a field in its items.
+    pub fn with_lists(plane: &Arc<ControlPlane>, count: usize, items: usize) -> Self {
+        let (widgets, webhook) = varied::install(plane);
+        varied::fill_with_lists(&widgets, count, items);
+        due(widgets, Some(webhook))
     }
 
     /// Puts the seed back, and returns once the server's watch cache has it.

@@ -11,9 +11,11 @@ use std::{env, fs, process::ExitCode, sync::Arc};
 use restow_tests::{ControlPlane, Restow, Setup};
 
 const ROUNDS: usize = 3;
-const WORKS: [(&str, fn()); 6] = [
+const WORKS: [(&str, fn()); 8] = [
     ("plain", sweeps::plain),
+    ("varied", sweeps::varied),
     ("webhook", sweeps::webhook),
+    ("lists", sweeps::lists),
     ("scale", sweeps::scale),
     ("large", sweeps::large),
     ("crds", operator::crds),

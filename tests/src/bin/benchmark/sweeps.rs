@@ -2,12 +2,15 @@
 
 use std::time::Instant;
 
+use restow_tests::Request;
+
 use crate::{ROUNDS, baselines, fixtures::Fixture, median, plane, restow};
 
 struct Run {
     seconds: f64,
     requests: usize,
     probes: usize,
+    rehearsals: usize,
     peak_memory: f64,
     processor_time: f64,
 }
@@ -25,16 +28,17 @@ fn migrate(fixture: &Fixture) -> Run {
     widgets.assert_migrated_to("v2");
     let requests = restow.requests();
     // Rehearsals go through the old version.
-    let probes = requests
-        .iter()
-        .filter(|r| r.uri.contains("restow-probe") && r.uri.contains("/v2/"))
-        .count();
+    let dry_runs = |version: &str| {
+        let is_through = |r: &&Request| r.uri.contains("restow-probe") && r.uri.contains(version);
+        requests.iter().filter(is_through).count()
+    };
     let usage = log.lines().last().unwrap().split_once(' ').unwrap();
     let (peak_memory, processor_time) = (usage.0.parse().unwrap(), usage.1.parse().unwrap());
     Run {
         seconds,
         requests: requests.len(),
-        probes,
+        probes: dry_runs("/v2/"),
+        rehearsals: dry_runs("/v1/"),
         peak_memory,
         processor_time,
     }
@@ -48,11 +52,11 @@ fn print(fixture: &Fixture, runs: &[Run]) -> f64 {
     );
     println!(
         "  {count} objects: {seconds:.1} s, {:.0} a second, {:.3} requests each, {:.0} probes, \
-         {:.1} MiB at peak, \
-         {:.2} s of processor",
+         {:.0} rehearsals, {:.1} MiB at peak, {:.2} s of processor",
         count / seconds,
         median(runs.iter().map(|run| run.requests as f64)) / count,
         median(runs.iter().map(|run| run.probes as f64)),
+        median(runs.iter().map(|run| run.rehearsals as f64)),
         runs.iter().map(|run| run.peak_memory).fold(0.0, f64::max),
         median(runs.iter().map(|run| run.processor_time)),
     );
@@ -89,6 +93,17 @@ fn measure(fixture: &Fixture, baselines: &[Baseline]) {
 
 pub fn plain() {
     measure(&Fixture::plain(&plane(), 5000, 0), &[SERIAL, CEILING]);
+}
+
+pub fn varied() {
+    measure(&Fixture::varied(&plane(), 1000), &[SERIAL, CEILING]);
+}
+
+pub fn lists() {
+    for items in [3, 30] {
+        println!("  {items} items");
+        measure(&Fixture::with_lists(&plane(), 1000, items), &[]);
+    }
 }
 
 pub fn webhook() {

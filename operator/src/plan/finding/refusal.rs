@@ -1,0 +1,145 @@
+//! What a webhook or policy said when it refused an object.
+
+use std::{collections::HashSet, fmt};
+
+use serde_json::Value;
+
+use super::{Wording, shell_quoted};
+use crate::{
+    fields::{Schema, leaves_not_in},
+    plan::ObjectName,
+};
+
+const MAX_CHARS: usize = 300;
+
+/// It can quote the object's values, so it is shown only once those are taken out.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WebhookMessage {
+    #[default]
+    None,
+    Raw(String),
+    Masked(String),
+}
+
+impl fmt::Debug for WebhookMessage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("WebhookMessage")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Refusal {
+    pub message: WebhookMessage,
+    /// As kubectl takes it, with the version that the request went through.
+    pub resource: String,
+    /// The first of the objects that were refused in this way.
+    pub object: Option<ObjectName>,
+}
+
+impl WebhookMessage {
+    /// What follows the server's own words.
+    pub fn after(server_words: &str, message: &str) -> Self {
+        let own = message.split_once(server_words).map(|(_, own)| own.trim());
+        own.filter(|own| !own.is_empty())
+            .map_or(Self::None, |own| Self::Raw(own.to_owned()))
+    }
+
+    /// Puts `*` for each word that is part of a value in one of these views of the object. Without a
+    /// view, nothing is known to be safe.
+    pub fn mask(&mut self, views: &[(Value, &Schema)]) {
+        let Self::Raw(text) = self else { return };
+        if views.is_empty() {
+            *self = Self::None;
+            return;
+        }
+        let mut secret = HashSet::new();
+        for (content, schema) in views {
+            let leaves = leaves_not_in(content, &Value::Null, schema);
+            for (index, leaf) in leaves.iter().enumerate() {
+                // The field names in an annotation's JSON are no secret, and its values follow.
+                let next = leaves.get(index + 1).map(|next| &next.path);
+                let is_stash =
+                    leaf.is_in_metadata() && next.is_some_and(|next| next.starts_with(&leaf.path));
+                let text = leaf
+                    .value
+                    .as_str()
+                    .map_or_else(|| leaf.value.to_string(), str::to_owned);
+                if !is_stash {
+                    secret.extend(pieces(&text).into_iter().map(|piece| piece.to_lowercase()));
+                }
+            }
+        }
+        let shown = pieces(text).into_iter().map(|piece| {
+            let is_secret =
+                piece.starts_with(char::is_alphanumeric) && secret.contains(&piece.to_lowercase());
+            if is_secret { "*".to_owned() } else { piece }
+        });
+        let shown = String::from_iter(shown).replace(char::is_control, " ");
+        *self = Self::Masked(shown.chars().take(MAX_CHARS).collect());
+    }
+}
+
+/// The words of a text, and what lies between them.
+fn pieces(text: &str) -> Vec<String> {
+    let chars = Vec::from_iter(text.chars());
+    let runs = chars.chunk_by(|a, b| a.is_alphanumeric() == b.is_alphanumeric());
+    runs.map(String::from_iter).collect()
+}
+
+impl Refusal {
+    /// A sentence to add to a message, if there is anything to show.
+    pub(super) fn quoted(&self) -> String {
+        match &self.message {
+            WebhookMessage::Masked(text) => format!(" It said: {text}"),
+            WebhookMessage::None | WebhookMessage::Raw(_) => String::new(),
+        }
+    }
+
+    /// A command that gets the same refusal, and writes nothing.
+    pub(super) fn command(&self, wording: &Wording) -> String {
+        let resource = &self.resource;
+        let Some(ObjectName { namespace, name }) = &self.object else {
+            return wording.command(&format!("kubectl get {resource} --all-namespaces"));
+        };
+        let mut command = format!("kubectl patch {resource} {}", shell_quoted(name));
+        if !namespace.is_empty() {
+            command += &format!(" --namespace {}", shell_quoted(namespace));
+        }
+        wording.command(&format!(
+            "{command} --dry-run=server --type merge -p '{{}}'"
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{spec, text};
+
+    fn masked(message: &str, views: &[Value]) -> WebhookMessage {
+        let schema = spec(json!({"url": text()}));
+        let mut message = WebhookMessage::after("said:", message);
+        message.mask(&Vec::from_iter(
+            views.iter().map(|view| (view.clone(), &schema)),
+        ));
+        message
+    }
+
+    #[test]
+    fn any_word_of_a_value_is_masked_and_field_names_are_not() {
+        let applied = json!({"spec": {"url": "earlier"}}).to_string();
+        let object =
+            json!({"metadata": {"annotations": {"a": applied}}, "spec": {"url": "bob:Hunter2@db"}});
+
+        let message = masked("x said: spec.url:\n\"hunter2\" was earlier", &[object]);
+
+        assert!(message == WebhookMessage::Masked(r#"spec.url: "*" was *"#.into()));
+    }
+
+    #[test]
+    fn without_a_view_of_the_object_nothing_is_shown() {
+        assert!(masked("x said: hunter2", &[]) == WebhookMessage::None);
+    }
+}

@@ -1,0 +1,45 @@
+//! The values that the new version holds where the old one does not.
+
+use std::collections::HashMap;
+
+use crate::fields::Leaf;
+
+pub struct Arrivals {
+    leaves: Vec<Leaf>,
+    /// Indexes into `leaves`, by [`Leaf::later_items`].
+    by_position: HashMap<Vec<usize>, Vec<usize>>,
+}
+
+impl Arrivals {
+    pub fn new(leaves: Vec<Leaf>) -> Self {
+        let mut by_position: HashMap<_, Vec<_>> = HashMap::new();
+        for (index, leaf) in leaves.iter().enumerate() {
+            let alike = by_position.entry(leaf.later_items()).or_default();
+            alike.push(index);
+        }
+        Self {
+            leaves,
+            by_position,
+        }
+    }
+
+    /// Those in the same item or map entry as `leaf`, each with a number of its own.
+    pub fn beside<'s>(&'s self, leaf: &'s Leaf) -> impl Iterator<Item = (usize, &'s Leaf)> {
+        let indexes = self.by_position.get(&leaf.later_items());
+        let candidates = indexes.into_iter().flatten();
+        candidates
+            .map(|index| (*index, &self.leaves[*index]))
+            .filter(|(_, arrival)| arrival.is_at_position_of(leaf))
+    }
+
+    /// Whether a value has arrived that can have come from `leaf` alone, among `all` the old
+    /// values. Flags, enums and numbers are too often equal by chance.
+    pub fn has_unmistakably(&self, leaf: &Leaf, all: &[Leaf]) -> bool {
+        let is_free_text =
+            !leaf.is_switch && leaf.value.as_str().is_some_and(|text| text.len() > 2);
+        let is_arrival = |arrival: &Leaf| arrival.value == leaf.value && !arrival.is_default;
+        is_free_text
+            && self.leaves.iter().any(is_arrival)
+            && all.iter().filter(|old| old.value == leaf.value).count() == 1
+    }
+}

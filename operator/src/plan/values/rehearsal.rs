@@ -1,0 +1,214 @@
+//! A dry run through the old version, which shows the object after a trip to storage and back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use json_patch::{PatchOperation, jsonptr::Pointer};
+use serde_json::Value;
+
+use super::{Arrivals, Conversion, DryRunReply, ValueCheck, one_way::OneWayMoves, rules::Followed};
+use crate::{
+    fields::{Change, ChangeKind, Leaf, changes, locate, same_meaning},
+    plan::Endpoint,
+};
+
+pub struct Rehearsal<'a> {
+    conversion: &'a Conversion<'a>,
+    reply: Value,
+    /// What vanished or came back different, by JSON pointer.
+    suspects: BTreeMap<String, Change>,
+    reordered: Vec<Change>,
+}
+
+/// What the two views of the object say of its values.
+pub struct Views<'a> {
+    /// Not at the same path in the new version.
+    pub moved: &'a [Leaf],
+    pub followed: &'a Followed<'a>,
+    pub arrivals: &'a Arrivals,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(conversion: &'a Conversion<'a>, reply: Value) -> Self {
+        let (content, schema) = (conversion.content, &conversion.from.schema);
+        let is_respelled = |change: &Change| {
+            let [old, new] = [content, &reply].map(|view| view.pointer(change.pointer.as_str()));
+            let values = old.zip(new);
+            values.is_some_and(|(old, new)| same_meaning(old, new, schema.at(&change.path)))
+        };
+        let (mut suspects, mut reordered) = (BTreeMap::new(), Vec::new());
+        for change in changes(content, &reply, schema) {
+            match change.kind {
+                ChangeKind::Added => {}
+                ChangeKind::Reordered => reordered.push(change),
+                ChangeKind::Altered if change.is_in_metadata() || is_respelled(&change) => {}
+                ChangeKind::Altered | ChangeKind::Vanished => {
+                    suspects.insert(change.pointer.to_string(), change);
+                }
+            }
+        }
+        Self {
+            conversion,
+            reply,
+            suspects,
+            reordered,
+        }
+    }
+
+    /// Whether the value came back, which it can only have done from what is stored.
+    pub fn returns(&self, leaf: &Leaf) -> bool {
+        self.suspect_around(leaf).is_none()
+    }
+
+    fn suspect_around(&self, leaf: &Leaf) -> Option<&Change> {
+        std::iter::successors(Some(&*leaf.pointer), |pointer| Pointer::parent(pointer))
+            .find_map(|pointer| self.suspects.get(pointer.as_str()))
+    }
+
+    /// Adds what is lost or changed to `check`. Gives the values that did not come back, and are
+    /// kept all the same.
+    pub async fn judge<E>(
+        &self,
+        views: &Views<'_>,
+        dry_run: &impl AsyncFn(Option<PatchOperation>, Endpoint) -> Result<DryRunReply, E>,
+        check: &mut ValueCheck,
+    ) -> Result<Vec<Leaf>, E> {
+        let conversion = self.conversion;
+        let reordered = self.reordered.iter();
+        check
+            .reordered
+            .extend(reordered.map(|change| conversion.path_of(&change.path)));
+        if self.suspects.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let all = conversion.all_leaves();
+        let in_new_version = InNewVersion::new(self, views);
+        let mut one_way = OneWayMoves::new(conversion, &self.reply);
+        let (mut verdicts, mut moved_one_way) = (Vec::new(), Vec::new());
+        for leaf in &all {
+            let Some(suspect) = self.suspect_around(leaf) else {
+                continue;
+            };
+            let mut is_kept = in_new_version.has(leaf);
+            if !is_kept
+                && (views.arrivals.has_unmistakably(leaf, &all)
+                    || (conversion.to.storage && one_way.carries(leaf, dry_run).await?))
+            {
+                is_kept = true;
+                moved_one_way.push(leaf.clone());
+            }
+            verdicts.push((suspect, Verdict { leaf, is_kept }));
+        }
+
+        let mut altered = Vec::new();
+        for group in verdicts.chunk_by(|(a, _), (b, _)| a.pointer == b.pointer) {
+            let suspect = group[0].0;
+            let leaves = Vec::from_iter(group.iter().map(|(_, verdict)| *verdict));
+            if suspect.kind == ChangeKind::Vanished {
+                self.note_vanished(&leaves, suspect.path.len(), check);
+            } else if leaves.iter().any(|verdict| !verdict.is_kept) {
+                altered.push(suspect);
+            }
+        }
+        self.note_altered(altered, dry_run, check).await?;
+        Ok(moved_one_way)
+    }
+
+    /// Names the outermost paths of which nothing is kept. The leaves share `depth` steps.
+    fn note_vanished(&self, leaves: &[Verdict], depth: usize, check: &mut ValueCheck) {
+        let Conversion {
+            content,
+            from,
+            converted,
+            ..
+        } = self.conversion;
+        let path = &leaves[0].leaf.path[..depth];
+        let is_here = |verdict: &&Verdict| verdict.leaf.path.len() == depth;
+        let is_gone = leaves.iter().all(|verdict| !verdict.is_kept)
+            || leaves
+                .iter()
+                .filter(is_here)
+                .any(|verdict| !verdict.is_kept);
+        if is_gone {
+            let is_default = locate(content, &from.schema, path)
+                .is_some_and(|value| from.schema.at(path).is_default(value));
+            let is_replaced =
+                converted.is_some_and(|new| locate(new, &from.schema, path).is_some());
+            let paths = match (is_default, is_replaced) {
+                (true, false) => &mut check.defaults,
+                (true, true) => &mut check.changed,
+                (false, _) => &mut check.lost,
+            };
+            paths.insert(self.conversion.path_of(path));
+            return;
+        }
+        let below = &leaves[leaves.iter().take_while(is_here).count()..];
+        for part in below.chunk_by(|a, b| a.leaf.path[depth] == b.leaf.path[depth]) {
+            self.note_vanished(part, depth + 1, check);
+        }
+    }
+
+    /// A field that nobody has set, and that differs between two equal dry runs, is the webhook's
+    /// own stamp.
+    async fn note_altered<E>(
+        &self,
+        altered: Vec<&Change>,
+        dry_run: &impl AsyncFn(Option<PatchOperation>, Endpoint) -> Result<DryRunReply, E>,
+        check: &mut ValueCheck,
+    ) -> Result<(), E> {
+        let is_unowned = |change: &&Change| !self.conversion.owned.may_own(&change.path);
+        let again = if altered.iter().any(is_unowned) {
+            dry_run(None, Endpoint::Main).await?.ok()
+        } else {
+            None
+        };
+        for change in altered {
+            let pointer = change.pointer.as_str();
+            let differs = |again: &Value| again.pointer(pointer) != self.reply.pointer(pointer);
+            if !(is_unowned(&change) && again.as_ref().is_some_and(differs)) {
+                check.changed.insert(self.conversion.path_of(&change.path));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Verdict<'l> {
+    leaf: &'l Leaf,
+    is_kept: bool,
+}
+
+/// Tells whether a value that did not come back is in the new version all the same. The way back
+/// can lose values too, and a mutator can touch a rehearsal.
+struct InNewVersion<'a> {
+    moved: BTreeSet<&'a Pointer>,
+    absent: BTreeSet<&'a Pointer>,
+    /// Values that came back from no place that is known.
+    unplaced: Vec<&'a Value>,
+}
+
+impl<'a> InNewVersion<'a> {
+    fn new(rehearsal: &Rehearsal, views: &Views<'a>) -> Self {
+        let Followed {
+            missing,
+            dropped_defaults,
+        } = views.followed;
+        let came_back = missing.iter().filter(|leaf| rehearsal.returns(leaf));
+        let absent = missing.iter().chain(dropped_defaults);
+        Self {
+            moved: views.moved.iter().map(|leaf| &*leaf.pointer).collect(),
+            absent: absent.map(|leaf| &*leaf.pointer).collect(),
+            unplaced: came_back.map(|leaf| &leaf.value).collect(),
+        }
+    }
+
+    fn has(&self, leaf: &Leaf) -> bool {
+        if self.moved.contains(&*leaf.pointer) {
+            !self.absent.contains(&*leaf.pointer)
+        } else {
+            // The new version may use this path for another value, which is equal by chance.
+            !self.unplaced.contains(&&leaf.value)
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! A value that only equals the old schema's default may go.
+
+use crate::{
+    prelude::*,
+    webhook_evidence::{converted_one_way, take},
+};
+
+fn source_with_default(default: &str) -> Value {
+    json!({"source": with(text(), json!({"default": default}))})
+}
+
+fn specs() -> Value {
+    json!({"unset": {"color": "red"}, "empty": {"source": ""}, "set": {"source": "queue"}})
+}
+
+fn leave_out_empty_source(object: &mut Value) {
+    if object["spec"]["source"] == "" {
+        take(object, "source");
+    }
+}
+
+#[test]
+fn a_default_that_the_webhook_leaves_out_goes_with_a_notice() {
+    let schemas = [source_with_default(""), json!({"source": text()})];
+    let (widgets, _webhook) = converted_one_way(schemas, specs(), leave_out_empty_source);
+
+    let notice = migrate(&widgets, "--retire v1")
+        .exits(0)
+        .cause("DefaultsDropped");
+
+    widgets.assert_migrated_to("v2");
+    assert_eq!(
+        strings(&notice["objects"]),
+        ["default/empty", "default/unset"]
+    );
+    assert_eq!(widgets.stored("set")["spec"]["source"], "queue");
+}
+
+#[test]
+fn a_default_that_another_default_would_replace_is_held() {
+    let schemas = [source_with_default(""), source_with_default("pod")];
+    let (widgets, _webhook) = converted_one_way(schemas, specs(), leave_out_empty_source);
+
+    let blocker = migrate(&widgets, "--retire v1").blocked_by("WouldLoseData");
+
+    widgets.assert_held_in("v1", &["empty", "unset"]);
+    assert_mentions(&blocker["message"], &["would change"]);
+}
+
+#[test]
+fn without_a_webhook_a_default_goes_and_any_other_value_is_held() {
+    for is_served in [true, false] {
+        let widgets = Definition::between(source_with_default(""), json!({})).install();
+        for name in ["unset", "set"] {
+            widgets
+                .apply("alice v1", name, json!({"spec": specs()[name]}))
+                .ok();
+        }
+        widgets.store_as("v2");
+        widgets.serve("v1", is_served);
+
+        let notice = migrate(&widgets, "--retire v1")
+            .exits(1)
+            .cause("DefaultsDropped");
+
+        widgets.assert_held_in("v1", &["set"]);
+        assert_eq!(strings(&notice["objects"]), ["default/unset"]);
+    }
+}
