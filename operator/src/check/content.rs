@@ -108,7 +108,15 @@ async fn compare(
 fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Finding> {
     let version = || comparison.to.name.clone();
     let (accepted, lost) = ValuePath::partition(comparison.lost(&view.content), allow_loss);
+    let defaults = comparison
+        .dropped_defaults(&view.content)
+        .into_iter()
+        .map(ValuePath::into_shown);
     let findings = [
+        PathList::unless_empty(defaults).map(|paths| Finding::DefaultsDropped {
+            version: comparison.from.name.clone(),
+            paths,
+        }),
         PathList::unless_empty(lost).map(|paths| Finding::ReleaseDropsValues {
             version: version(),
             paths,

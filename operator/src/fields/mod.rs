@@ -33,5 +33,5 @@ pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};
 pub use spelling::{encodes, same_meaning};
-pub use values::{is_zero, misses_defaults, missing_required, mistyped};
+pub use values::{holds_default, is_zero, misses_defaults, missing_required, mistyped};
 pub use variation::Variation;

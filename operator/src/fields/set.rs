@@ -44,12 +44,14 @@ impl FieldSet {
     }
 
     /// Whether the set names the path or something that is owned as a whole around it. A list item
-    /// that the path gives by its index can be any item.
+    /// in the path stands for any item, since versions can name items in different ways.
     pub fn may_own(&self, path: &[Step]) -> bool {
         match path {
             [] => self.member,
             _ if self.member && !self.has_children() => true,
-            [Step::Index(_), rest @ ..] => self.children.values().any(|item| item.may_own(rest)),
+            [step, rest @ ..] if step.is_item() => {
+                self.children.values().any(|item| item.may_own(rest))
+            }
             [step, rest @ ..] => self
                 .children
                 .get(step)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Path, Schema, Step, display_path, schema::Shape};
+use super::{Path, Schema, Step, display_path, locate, schema::Shape};
 
 /// Null and `[]` say nothing that their absence does not. `{}`, `0`, `false` and `""` can.
 pub(super) fn is_value(value: &Value) -> bool {
@@ -100,6 +100,11 @@ pub fn mistyped(content: &Value, root: &Schema) -> BTreeSet<String> {
 
 pub(super) fn is_well_typed(value: &Value, schema: &Schema) -> bool {
     mistyped(value, schema).is_empty()
+}
+
+/// Whether the value at `path` is only what `schema` fills in.
+pub fn holds_default(content: &Value, schema: &Schema, path: &[Step]) -> bool {
+    locate(content, schema, path).is_some_and(|value| schema.at(path).is_default(value))
 }
 
 /// `value` with the defaults of `schema` filled in, at every depth.

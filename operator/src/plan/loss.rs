@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Entry, Evidence, Finding, ObjectMetadata, PathList, Question, VersionPlan};
-use crate::fields::{Hiding, Path, Schema, Step, ValuePath, display_path_between, locate, pruned};
+use crate::fields::{
+    Hiding, Path, Schema, Step, ValuePath, display_path_between, holds_default, pruned,
+};
 
 pub struct Loss<'a> {
     pub plan: &'a VersionPlan,
@@ -184,9 +186,7 @@ impl Loss<'_> {
             let (from, to) = (resource.schema(stored), resource.schema(pruning));
             let content = &self.evidence.view(stored)?.content;
             for path in pruned(content, to) {
-                let value = locate(content, from, &path);
-                let is_default = value.is_some_and(|value| from.at(&path).is_default(value));
-                let paths = if is_default {
+                let paths = if holds_default(content, from, &path) {
                     &mut defaults
                 } else {
                     &mut seen.lost

@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Crd, Version};
-use crate::fields::{Difference, Path, Schema, ValuePath, missing_required, mistyped, pruned};
+use crate::fields::{
+    Difference, Path, Schema, ValuePath, holds_default, missing_required, mistyped, pruned,
+};
 
 type Paths = BTreeSet<String>;
 
@@ -124,12 +126,26 @@ impl<'a> Upgrade<'a> {
 }
 
 impl Comparison<'_> {
-    pub fn lost(&self, content: &Value) -> impl Iterator<Item = ValuePath> {
+    pub fn lost(&self, content: &Value) -> Vec<ValuePath> {
+        self.newly_pruned(content, |path| {
+            !holds_default(content, &self.from.schema, path)
+        })
+    }
+
+    /// The values that may go, since they only equal the old schema's defaults.
+    pub fn dropped_defaults(&self, content: &Value) -> Vec<ValuePath> {
+        self.newly_pruned(content, |path| {
+            holds_default(content, &self.from.schema, path)
+        })
+    }
+
+    fn newly_pruned(&self, content: &Value, is_wanted: impl Fn(&Path) -> bool) -> Vec<ValuePath> {
         let already: BTreeSet<Path> = pruned(content, self.today).into_iter().collect();
         let paths = pruned(content, &self.to.schema).into_iter();
         paths
-            .filter(move |path| !already.contains(path))
+            .filter(|path| !already.contains(path) && is_wanted(path))
             .map(|path| ValuePath::new(&path, &self.from.schema, &self.to.schema))
+            .collect()
     }
 
     pub fn missing(&self, content: &Value) -> Paths {
@@ -203,7 +219,7 @@ mod tests {
             .find(|comparison| comparison.from.name == "v1")
             .unwrap();
         assert_eq!(
-            Vec::from_iter(old.lost(&content).map(ValuePath::into_shown)),
+            Vec::from_iter(old.lost(&content).into_iter().map(ValuePath::into_shown)),
             ["spec.b"]
         );
         assert!(

@@ -206,7 +206,12 @@ fn agrees_with_the_server(seed: u64, is_served: bool) -> [usize; 2] {
     for (name, before) in names.iter().zip(before) {
         let about = format!("seed {seed}, {name}, after {outcome:?}");
         assert_same(stored_values(&widgets, name), before.clone(), &about);
-        widgets.update("anyone v2", name, json!({})).ok();
+        let forced = widgets.update("anyone v2", name, json!({}));
+        // v2 can be too strict for the object, which then has nothing to be compared with.
+        if forced.code == 422 {
+            continue;
+        }
+        forced.ok();
         let loses = stored_values(&widgets, name) != before;
         // An unserved version leaves room for doubt, and a served one does not.
         assert!(

@@ -289,8 +289,8 @@ impl Finding {
             }
             Self::DefaultsDropped { version, paths } => is(Reason::DefaultsDropped, Notice, Nobody)
                 .message(format!(
-                    "These fields only hold the defaults that {version} fills in, and the \
-                     storage version does not keep them as they are."
+                    "These fields only hold the defaults that {version} fills in, and are not \
+                     kept as they are."
                 ))
                 .paths(paths),
             Self::UnownedValuesDropped { unserved, paths } => {

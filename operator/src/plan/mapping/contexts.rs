@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::{ObjectPaths, paths::SitePattern};
+use super::{ObjectPaths, Sources, paths::SitePattern};
 use crate::fields::{Pattern, Site, SiteKind, Step, digest, is_metadata, is_zero};
 
 /// A text or number with more values than this is data. With fewer it may be an undeclared enum.
@@ -119,9 +119,21 @@ pub fn context_without_sources(object: &ObjectPaths) -> Context {
     }
 }
 
-/// A switch that swaps two of the `moved` sites shows that only while they differ.
-pub fn context_of_steering(object: &ObjectPaths, switch: usize, moved: &[usize]) -> Context {
-    let look = |index: &usize| (object.patterns[*index], object.sites[*index].value);
+/// A switch that swaps two of the `moved` sites shows that only while they differ, and only
+/// for those that have an owner.
+pub fn context_of_steering(
+    object: &ObjectPaths,
+    sources: &Sources,
+    switch: usize,
+    moved: &[usize],
+) -> Context {
+    let look = |index: &usize| {
+        let has_owner = !sources[index].is_empty();
+        (
+            (object.patterns[*index], has_owner),
+            object.sites[*index].value,
+        )
+    };
     let moved = Vec::from_iter(moved.iter().take(MAX_STEERED).map(look));
     let mut facts = BTreeSet::from([digest(look(&switch))]);
     for (index, (pattern, value)) in moved.iter().enumerate() {

@@ -1,8 +1,4 @@
 //! Confirms by probe the rules that an object's two views cannot vouch for.
-//!
-//! A value that is equal in both views shows where it comes from, unless another manager owns an
-//! equal one: its *rival*. A flag or an enum may have made the webhook swap the two. A change of
-//! that flag then conflicts with the owners of both.
 
 use std::{
     cell::LazyCell,
@@ -11,31 +7,13 @@ use std::{
 
 use super::{
     Answer, MappingError, Probe, Sources,
-    contexts::{Care, Context, context_of_steering, context_without_sources},
+    contexts::{Context, context_of_steering, context_without_sources},
     mapper::Mapper,
-    paths::{Owners, innermost_item, is_variable},
+    paths::{Owners, innermost_item},
     prober::Changes,
+    rivals::sites_with_rivals,
 };
-use crate::{
-    fields::{Path, Pattern, SiteKind, Step, digest},
-    plan::Endpoint,
-};
-
-/// The values that could be taken for one another.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Lookalikes<'o> {
-    among: Among<'o>,
-    /// The digest of the value, or only of its type where the old version shows no copy of it.
-    look: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Among<'o> {
-    /// The fields of this parent.
-    Siblings(&'o [Step]),
-    /// All that the webhook moves within spec, or within status.
-    Moved(&'o Step),
-}
+use crate::{fields::SiteKind, plan::Endpoint};
 
 impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A> {
     /// Gives whether any site had to be asked about on its own.
@@ -118,7 +96,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         let facts = LazyCell::new(|| self.knowledge.borrow().values.facts_by_item(object));
         let without_sources = LazyCell::new(|| context_without_sources(object));
         let mut doubts = BTreeMap::new();
-        for (index, care) in self.sites_with_rivals(sources) {
+        for (index, care) in sites_with_rivals(object, &self.placements, sources) {
             let path = &object.sites[index].path;
             let around = (0..=path.len()).filter_map(|length| facts.get(&path[..length]));
             let facts = around.flatten().copied().collect();
@@ -137,11 +115,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
     }
 
     fn has_moved(&self, index: usize) -> bool {
-        let (path, sources) = (
-            &self.object.sites[index].path,
-            &self.placements[&index].sources,
-        );
-        !sources.is_empty() && !sources.iter().any(|source| path.starts_with(source))
+        self.placements[&index].has_moved(&self.object.sites[index])
     }
 
     /// The flags and enums beside which the webhook moves values of other managers.
@@ -153,7 +127,9 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
                 .copied()
                 .filter(|index| sites[*index].kind == SiteKind::Scalar)
         };
-        let moved = Vec::from_iter(scalars().filter(|index| self.has_moved(*index)));
+        // Where the old version is unserved, a moved value that has no owner shows no source.
+        let may_have_moved = |index: &usize| self.has_moved(*index) || !self.has_sources(*index);
+        let moved = Vec::from_iter(scalars().filter(may_have_moved));
         let mut found = Vec::new();
         for index in scalars().filter(|index| sites[*index].is_switch()) {
             let path = &sites[index].path;
@@ -162,63 +138,11 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
                 |other: &usize| *other != index && sites[*other].path.starts_with(&path[..reach]);
             let near = Vec::from_iter(moved.iter().copied().filter(is_near));
             let owners = object.owners_of(&sources[&index]);
-            if near.len() > 1
-                && near
-                    .iter()
-                    .any(|other| object.owners_of(&sources[other]) != owners)
-            {
-                found.push((index, context_of_steering(object, index, &near)));
-            }
-        }
-        found
-    }
-
-    fn sites_with_rivals(&self, sources: &Sources) -> BTreeMap<usize, Care> {
-        let object = self.object;
-        let mut lookalikes: BTreeMap<Lookalikes, BTreeSet<(Pattern, Owners)>> = BTreeMap::new();
-        let (mut memberships, mut found) = (Vec::new(), BTreeMap::new());
-        for (index, placement) in &self.placements {
-            let site = &object.sites[*index];
-            if placement.sources.is_empty()
-                || !matches!(site.kind, SiteKind::Scalar | SiteKind::Bare)
-            {
-                continue;
-            }
-            let member = (object.patterns[*index].0, object.owners_of(&sources[index]));
-            let is_copy = |source: &Path| object.is_copy(site, source);
-            let look = if site.kind == SiteKind::Bare || placement.sources.iter().any(is_copy) {
-                digest(site.value)
-            } else {
-                digest(std::mem::discriminant(site.value))
+            let is_of_others = |other: &usize| {
+                !sources[other].is_empty() && object.owners_of(&sources[other]) != owners
             };
-            let unit = site.unit();
-            let has_moved = self.has_moved(*index);
-            let is_field = !is_variable(object.target, unit);
-            let siblings = is_field.then(|| Among::Siblings(&unit[..unit.len() - 1]));
-            for among in siblings
-                .into_iter()
-                .chain(has_moved.then(|| Among::Moved(&unit[0])))
-            {
-                memberships.push((*index, Lookalikes { among, look }, member.clone()));
-            }
-            // Merged from the fields of several managers, it may not be so in every object.
-            let mut owners = sources[index].iter().map(|path| object.owners_of([path]));
-            if owners.any(|of_one| of_one != member.1) {
-                found.insert(*index, Care::Combination);
-            }
-        }
-        for (_, key, member) in &memberships {
-            lookalikes.entry(*key).or_default().insert(member.clone());
-        }
-        for (index, key, (pattern, owners)) in memberships {
-            let is_rival = |other: &(Pattern, Owners)| other.0 != pattern && other.1 != owners;
-            if lookalikes[&key].iter().any(is_rival) {
-                let care = match key.among {
-                    Among::Siblings(_) => Care::EachFact,
-                    Among::Moved(_) => Care::Combination,
-                };
-                let known = found.entry(index).or_insert(care);
-                *known = care.max(*known);
+            if near.len() > 1 && near.iter().any(is_of_others) {
+                found.push((index, context_of_steering(object, sources, index, &near)));
             }
         }
         found

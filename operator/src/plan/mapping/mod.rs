@@ -13,6 +13,7 @@ mod paths;
 mod probe;
 mod prober;
 mod removal;
+mod rivals;
 mod rules;
 mod search;
 mod stashes;
@@ -27,7 +28,7 @@ pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
 
 use super::Entry;
-use crate::fields::{FieldSet, Path, ValuePath, Variation};
+use crate::fields::{FieldSet, Path, Site, ValuePath, Variation};
 
 /// The sources of each site, by the site's index.
 type Sources = BTreeMap<usize, BTreeSet<Path>>;
@@ -59,6 +60,11 @@ impl Placement {
             variation: None,
             basis,
         }
+    }
+
+    fn has_moved(&self, site: &Site) -> bool {
+        let is_in_place = |source: &Path| site.path.starts_with(source);
+        !self.sources.is_empty() && !self.sources.iter().any(is_in_place)
     }
 }
 

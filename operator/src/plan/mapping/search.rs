@@ -163,25 +163,28 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
     ) -> Result<Vec<usize>, E> {
         let object = self.object;
         let mut by_endpoint: BTreeMap<Endpoint, Changes> = BTreeMap::new();
+        let mut found = Vec::new();
         for index in scalars {
             let site = &object.sites[index];
-            let known = self
-                .placements
-                .get(&index)
-                .and_then(|placement| placement.variation);
-            let changed = known.and_then(|variation| variation.apply(site.value, site.schema));
-            let first = || {
-                Some(
-                    Variation::all(site.value, site.schema)
-                        .into_iter()
-                        .next()?
-                        .1,
-                )
+            let variation = match self.placements.get(&index) {
+                Some(placement) => placement.variation,
+                None => Variation::all(site.value, site.schema)
+                    .first()
+                    .map(|(first, _)| *first),
             };
-            let changes = by_endpoint.entry(object.endpoint_for(site)).or_default();
-            changes.extend(changed.or_else(first).map(|changed| (index, changed)));
+            // A switch, or an old key, can undo the effect of another change.
+            let changed = variation
+                .filter(|_| !site.is_switch())
+                .and_then(|variation| variation.apply(site.value, site.schema));
+            match changed {
+                Some(changed) => by_endpoint
+                    .entry(object.endpoint_for(site))
+                    .or_default()
+                    .push((index, changed)),
+                None => found.push(index),
+            }
         }
-        let (mut groups, mut found) = (Vec::from_iter(by_endpoint.into_values()), Vec::new());
+        let mut groups = Vec::from_iter(by_endpoint.into_values());
         while let Some(mut group) = groups.pop() {
             if group.len() <= 1 {
                 found.extend(group.first().map(|(index, _)| *index));

@@ -82,12 +82,11 @@ impl Conversion<'_> {
         let came_back = moved.iter().filter(|leaf| rehearsal.returns(leaf));
         came_back.for_each(|leaf| rules.learn(leaf, &arrivals));
         let mut followed = rules.follow(&moved, &arrivals);
-        let views = rehearsal::Views {
-            moved: &moved,
-            followed: &followed,
-            arrivals: &arrivals,
-        };
-        for leaf in rehearsal.judge(&views, &dry_run, &mut check).await? {
+
+        for leaf in rehearsal
+            .judge(&followed, &arrivals, &dry_run, &mut check)
+            .await?
+        {
             rules.learn(&leaf, &arrivals);
         }
         if check.lost.is_empty() && check.changed.is_empty() {

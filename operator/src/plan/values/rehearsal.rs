@@ -1,13 +1,13 @@
 //! A dry run through the old version, which shows the object after a trip to storage and back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashSet};
 
 use json_patch::{PatchOperation, jsonptr::Pointer};
 use serde_json::Value;
 
 use super::{Arrivals, Conversion, DryRunReply, ValueCheck, one_way::OneWayMoves, rules::Followed};
 use crate::{
-    fields::{Change, ChangeKind, Leaf, changes, locate, same_meaning},
+    fields::{Change, ChangeKind, Leaf, changes, holds_default, locate, same_meaning},
     plan::Endpoint,
 };
 
@@ -17,14 +17,6 @@ pub struct Rehearsal<'a> {
     /// What vanished or came back different, by JSON pointer.
     suspects: BTreeMap<String, Change>,
     reordered: Vec<Change>,
-}
-
-/// What the two views of the object say of its values.
-pub struct Views<'a> {
-    /// Not at the same path in the new version.
-    pub moved: &'a [Leaf],
-    pub followed: &'a Followed<'a>,
-    pub arrivals: &'a Arrivals,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -68,7 +60,8 @@ impl<'a> Rehearsal<'a> {
     /// kept all the same.
     pub async fn judge<E>(
         &self,
-        views: &Views<'_>,
+        followed: &Followed<'_>,
+        arrivals: &Arrivals,
         dry_run: &impl AsyncFn(Option<PatchOperation>, Endpoint) -> Result<DryRunReply, E>,
         check: &mut ValueCheck,
     ) -> Result<Vec<Leaf>, E> {
@@ -82,16 +75,19 @@ impl<'a> Rehearsal<'a> {
         }
 
         let all = conversion.all_leaves();
-        let in_new_version = InNewVersion::new(self, views);
+        // The way back can lose values too, and a mutator can touch a rehearsal. So a value that
+        // the new version has is kept, unless that may be another one, which is equal by chance.
+        let unfound = followed.missing.iter().chain(&followed.dropped_defaults);
+        let unfound = HashSet::<_>::from_iter(unfound.map(|leaf| &leaf.value));
         let mut one_way = OneWayMoves::new(conversion, &self.reply);
         let (mut verdicts, mut moved_one_way) = (Vec::new(), Vec::new());
         for leaf in &all {
             let Some(suspect) = self.suspect_around(leaf) else {
                 continue;
             };
-            let mut is_kept = in_new_version.has(leaf);
+            let mut is_kept = !unfound.contains(&leaf.value);
             if !is_kept
-                && (views.arrivals.has_unmistakably(leaf, &all)
+                && (arrivals.has_unmistakably(leaf, &all)
                     || (conversion.to.storage && one_way.carries(leaf, dry_run).await?))
             {
                 is_kept = true;
@@ -130,8 +126,7 @@ impl<'a> Rehearsal<'a> {
                 .filter(is_here)
                 .any(|verdict| !verdict.is_kept);
         if is_gone {
-            let is_default = locate(content, &from.schema, path)
-                .is_some_and(|value| from.schema.at(path).is_default(value));
+            let is_default = holds_default(content, &from.schema, path);
             let is_replaced =
                 converted.is_some_and(|new| locate(new, &from.schema, path).is_some());
             let paths = match (is_default, is_replaced) {
@@ -177,38 +172,4 @@ impl<'a> Rehearsal<'a> {
 struct Verdict<'l> {
     leaf: &'l Leaf,
     is_kept: bool,
-}
-
-/// Tells whether a value that did not come back is in the new version all the same. The way back
-/// can lose values too, and a mutator can touch a rehearsal.
-struct InNewVersion<'a> {
-    moved: BTreeSet<&'a Pointer>,
-    absent: BTreeSet<&'a Pointer>,
-    /// Values that came back from no place that is known.
-    unplaced: Vec<&'a Value>,
-}
-
-impl<'a> InNewVersion<'a> {
-    fn new(rehearsal: &Rehearsal, views: &Views<'a>) -> Self {
-        let Followed {
-            missing,
-            dropped_defaults,
-        } = views.followed;
-        let came_back = missing.iter().filter(|leaf| rehearsal.returns(leaf));
-        let absent = missing.iter().chain(dropped_defaults);
-        Self {
-            moved: views.moved.iter().map(|leaf| &*leaf.pointer).collect(),
-            absent: absent.map(|leaf| &*leaf.pointer).collect(),
-            unplaced: came_back.map(|leaf| &leaf.value).collect(),
-        }
-    }
-
-    fn has(&self, leaf: &Leaf) -> bool {
-        if self.moved.contains(&*leaf.pointer) {
-            !self.absent.contains(&*leaf.pointer)
-        } else {
-            // The new version may use this path for another value, which is equal by chance.
-            !self.unplaced.contains(&&leaf.value)
-        }
-    }
 }

@@ -67,3 +67,26 @@ fn without_a_webhook_a_default_goes_and_any_other_value_is_held() {
         assert_eq!(strings(&notice["objects"]), ["default/unset"]);
     }
 }
+
+#[test]
+fn a_release_that_drops_only_a_default_is_safe() {
+    let widgets = Definition::between(source_with_default(""), json!({})).install();
+    widgets
+        .apply("alice v1", "a", json!({"spec": specs()["unset"]}))
+        .ok();
+    let restow = restow(&widgets);
+    restow.write("next.json", widgets.released(&["v1", "v2"]));
+
+    assert_mentions(
+        restow.run(&checking("-f next.json")).ok(),
+        &["DefaultsDropped"],
+    );
+
+    widgets
+        .apply("alice v1", "a", json!({"spec": specs()["set"]}))
+        .ok();
+    assert_mentions(
+        restow.run(&checking("-f next.json")).exits(1).stdout,
+        &["WouldLoseData", "spec.source"],
+    );
+}
