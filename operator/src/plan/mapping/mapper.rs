@@ -9,49 +9,14 @@ use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 
 use super::{
-    Answer, Basis, Mapping, ObjectPaths, Placement, Probe, Sources,
-    contexts::{Confirmations, Context, SeenValues},
+    Answer, Basis, Mapping, MappingError, ObjectPaths, Placement, Probe, Sources,
+    learner::{Knowledge, Lessons},
     paths::SitePattern,
-    prober::{Effort, Prober},
-    rules::{self, PathRule, PathRules, Prediction},
-    search::DroppedPaths,
+    prober::Prober,
+    rules::{self, PathRule, Prediction},
     stashes::set_stashes_aside,
 };
-use crate::{
-    fields::{Path, SiteKind},
-    plan::Entry,
-};
-
-pub enum MappingError {
-    /// The webhook fails on the unchanged object too.
-    UnreliableWebhook,
-    /// The object has changed during the probes.
-    Stale,
-}
-
-/// What has been learned about the entries of one old version.
-#[derive(Default)]
-pub struct Learner {
-    knowledge: RefCell<Knowledge>,
-    /// Held by the object that is learning new paths, so that the others need not learn them too.
-    turn: Mutex<()>,
-}
-
-#[derive(Default)]
-pub(super) struct Knowledge {
-    rules: PathRules,
-    pub dropped: DroppedPaths,
-    pub confirmations: Confirmations,
-    pub values: SeenValues,
-}
-
-/// What one object teaches. It is shared once it is clear that the answers were about that object.
-#[derive(Default)]
-pub(super) struct Lessons {
-    rules: Vec<(SitePattern, PathRule)>,
-    pub dropped: Vec<u64>,
-    pub confirmed: Vec<(SitePattern, Context)>,
-}
+use crate::fields::{Path, SiteKind};
 
 pub(super) struct Mapper<'s, A> {
     pub object: &'s ObjectPaths<'s>,
@@ -66,67 +31,26 @@ pub(super) struct Mapper<'s, A> {
     own_turn: Option<MutexGuard<'s, ()>>,
 }
 
-impl Learner {
-    /// `read_if_changed` gives the object's entries and content, if someone has written it since.
-    pub async fn map<E: From<MappingError>>(
-        &self,
-        object: &ObjectPaths<'_>,
-        ask: impl AsyncFn(Probe) -> Result<Answer, E>,
-        read_if_changed: impl AsyncFn() -> Result<Option<(Vec<Entry>, Value)>, E>,
-    ) -> Result<Mapping, E> {
-        if object.needed.is_empty() {
-            return Ok(object.mapping(&Sources::new(), &BTreeSet::new()));
-        }
-        self.knowledge.borrow_mut().values.add(object);
-        let mut mapper = Mapper {
+impl<'s, E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'s, A> {
+    pub fn new(
+        object: &'s ObjectPaths<'s>,
+        ask: A,
+        knowledge: &'s RefCell<Knowledge>,
+        turn: &'s Mutex<()>,
+    ) -> Self {
+        Self {
             object,
             prober: Prober::new(object, ask),
-            knowledge: &self.knowledge,
+            knowledge,
             lessons: Lessons::default(),
             placements: BTreeMap::new(),
             rules: HashMap::new(),
-            turn: &self.turn,
+            turn,
             own_turn: None,
-        };
-        let mapping = mapper.run().await;
-        let is_probed = mapper.prober.has_probed();
-        let mut knowledge = self.knowledge.borrow_mut();
-        let rules = mapper.lessons.rules.iter();
-        for (pattern, rule) in rules.filter(|(_, rule)| rule.is_certain()) {
-            knowledge.rules.add(*pattern, rule.clone());
-        }
-        drop(knowledge);
-        let mapping = mapping?;
-        if !is_probed {
-            return Ok(mapping);
-        }
-
-        let changed = read_if_changed().await?;
-        let is_like = |(entries, content): &(Vec<Entry>, Value)| object.is_like(entries, content);
-        if changed.as_ref().is_none_or(is_like) {
-            self.knowledge.borrow_mut().add(mapper.lessons);
-        }
-        match changed {
-            Some(_) => Err(MappingError::Stale.into()),
-            None => Ok(mapping),
         }
     }
-}
 
-impl Knowledge {
-    fn add(&mut self, lessons: Lessons) {
-        for (pattern, rule) in lessons.rules {
-            self.rules.add(pattern, rule);
-        }
-        self.dropped.add(lessons.dropped);
-        for (pattern, context) in lessons.confirmed {
-            self.confirmations.add(pattern, context);
-        }
-    }
-}
-
-impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A> {
-    async fn run(&mut self) -> Result<Mapping, E> {
+    pub async fn run(&mut self) -> Result<Mapping, E> {
         self.place_all().await?;
         self.search().await?;
         if self.probe_doubts().await? {
@@ -203,7 +127,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         })
     }
 
-    fn predict(&mut self, index: usize) -> Prediction {
+    pub(super) fn predict(&mut self, index: usize) -> Prediction {
         rules::predict(self.object, index, self.rules_of(index))
     }
 
@@ -263,110 +187,5 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
             _ => drop(self.placements.remove(&index)),
         }
         Ok(())
-    }
-
-    /// Probes one site, in ever more roundabout ways.
-    pub(super) async fn ask(&mut self, index: usize) -> Result<(), E> {
-        let (object, site) = (self.object, &self.object.sites[index]);
-        let mut placement = match site.kind {
-            SiteKind::Scalar => self.change_or_borrow(index).await?,
-            _ => Placement::new(BTreeSet::new(), Basis::NoAnswer),
-        };
-        if placement.sources.is_empty()
-            && site.kind == SiteKind::Scalar
-            && let Some(sources) = self.change_with_siblings(index, placement.basis).await?
-        {
-            placement = Placement::new(sources, Basis::Conflicts);
-        }
-        // Changing what the old version uses as a key removes one item and adds another, with no
-        // conflict.
-        let is_old_key = || {
-            let owned = object.owned.members();
-            owned.iter().any(|path| object.names(path, site.value))
-        };
-        let claimable = match placement.basis {
-            Basis::NoAnswer => Some(object.needed.clone()),
-            _ => (placement.sources.is_empty() && is_old_key()).then(BTreeSet::new),
-        };
-        if let Some(claimable) = claimable
-            && let Some(sources) = self.prober.remove(index, &claimable).await?
-            && (!sources.is_empty() || placement.basis == Basis::NoAnswer)
-        {
-            placement = Placement::new(sources, Basis::Inference);
-        }
-        self.learn(index, placement);
-        Ok(())
-    }
-
-    /// A webhook that refuses every value made up for a site may take one that another object has.
-    async fn change_or_borrow(&mut self, index: usize) -> Result<Placement, E> {
-        let placement = self.prober.change(index, Effort::UntilConflict).await?;
-        if placement.basis == Basis::NoAnswer && !self.object.sites[index].is_switch() {
-            for value in self.alternatives(index) {
-                if let Some(sources) = self.prober.apply(&vec![(index, value)]).await? {
-                    return Ok(Placement::new(sources, Basis::Conflicts));
-                }
-            }
-        }
-        Ok(placement)
-    }
-
-    /// Other valid values for a site: the members of its enum, or those of other objects.
-    fn alternatives(&self, index: usize) -> Vec<Value> {
-        let site = &self.object.sites[index];
-        let mut values = match (site.value, &site.schema.choices[..]) {
-            (Value::Bool(flag), _) => vec![Value::Bool(!flag)],
-            (_, []) => self
-                .knowledge
-                .borrow()
-                .values
-                .of(self.object.patterns[index]),
-            (_, choices) => choices.to_vec(),
-        };
-        values.retain(|value| value != site.value);
-        values
-    }
-
-    /// Changes a site that shows no source together with the siblings that show none either.
-    async fn change_with_siblings(
-        &mut self,
-        index: usize,
-        basis: Basis,
-    ) -> Result<Option<BTreeSet<Path>>, E> {
-        let sites = &self.object.sites;
-        let may_be_paired = |index: usize, basis| {
-            basis == Basis::NoAnswer || !sites[index].schema.choices.is_empty()
-        };
-        if !may_be_paired(index, basis) {
-            return Ok(None);
-        }
-        let parent = |index: usize| sites[index].pointer.parent();
-        let is_sibling = |other: &usize| {
-            *other != index
-                && sites[*other].kind == SiteKind::Scalar
-                && parent(*other) == parent(index)
-        };
-        let mut group = vec![(index, self.alternatives(index))];
-        for sibling in (0..sites.len()).filter(is_sibling) {
-            let changes_alone = match self.predict(sibling) {
-                Prediction::Placed(placed) => {
-                    !placed.sources.is_empty() && placed.variation.is_some()
-                }
-                Prediction::Unknown | Prediction::Ambiguous => false,
-            };
-            if changes_alone || !may_be_paired(sibling, basis) {
-                continue;
-            }
-            let alone = self.prober.change(sibling, Effort::UntilConflict).await?;
-            if alone.sources.is_empty() && may_be_paired(sibling, alone.basis) {
-                group.push((sibling, self.alternatives(sibling)));
-            }
-        }
-        let mut found = self.prober.change_together(&group).await?;
-        let own = found.remove(&index);
-        for (sibling, sources) in found {
-            self.learn(sibling, Placement::new(sources, Basis::Conflicts));
-        }
-        Ok(own)
     }
 }

@@ -4,10 +4,12 @@
 //! target version conflicts on the old paths which that value feeds: its *sources*.
 //! `docs/webhooks.md` has the method.
 
+mod asking;
 mod contexts;
 mod doubts;
 mod elimination;
 mod grant;
+mod learner;
 mod mapper;
 mod paths;
 mod probe;
@@ -23,7 +25,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use mapper::{Learner, MappingError};
+pub use learner::{Learner, MappingError};
 pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
 
