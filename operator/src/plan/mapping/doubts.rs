@@ -9,11 +9,21 @@ use super::{
     Answer, MappingError, Probe, Sources,
     contexts::{Context, context_of_steering, context_without_sources},
     mapper::Mapper,
-    paths::{Owners, innermost_item},
+    paths::{Owners, SitePattern, innermost_item},
     prober::Changes,
     rivals::sites_with_rivals,
 };
 use crate::{fields::SiteKind, plan::Endpoint};
+
+/// The sites that one probe confirms. A switch could hide its effect if it were changed together
+/// with the values that it steers, which are moved ones.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    endpoint: Endpoint,
+    owners: Owners,
+    has_moved: bool,
+    moved_enum: Option<SitePattern>,
+}
 
 impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A> {
     /// Gives whether any site had to be asked about on its own.
@@ -27,16 +37,20 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
             doubts = self.doubts(&sources);
         }
 
-        let mut groups: BTreeMap<(Endpoint, Owners, bool), Changes> = BTreeMap::new();
+        let mut groups: BTreeMap<Group, Changes> = BTreeMap::new();
         let mut alone = Vec::new();
         for index in self.unconfirmed(&doubts) {
             let site = &object.sites[index];
             let variation = self.placements[&index].variation;
             match variation.and_then(|variation| variation.apply(site.value, site.schema)) {
                 Some(changed) => {
-                    // Changed together with the values that it steers, a flag could hide its effect.
-                    let owners = object.owners_of(&sources[&index]);
-                    let key = (object.endpoint_for(site), owners, self.has_moved(index));
+                    let key = Group {
+                        endpoint: object.endpoint_for(site),
+                        owners: object.owners_of(&sources[&index]),
+                        has_moved: self.has_moved(index),
+                        moved_enum: (self.has_moved(index) && !site.schema.choices.is_empty())
+                            .then_some(object.patterns[index]),
+                    };
                     groups.entry(key).or_default().push((index, changed));
                 }
                 None => alone.push(index),
