@@ -3,7 +3,7 @@
 use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 
-use super::{Path, Pattern, Schema, Step, same_meaning, values::children};
+use super::{Path, Pattern, Schema, Step, is_empty, is_respelled, same_meaning, values::children};
 
 /// A scalar, an empty object, or the key of a map.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub enum LeafKind {
     MapKey,
     /// The name of a field in free-form content. It can be data, or a field's name like any other.
     FreeFormKey,
+    /// A null, or an empty list or map. It is no value, but keeps a default out.
+    Empty,
     /// Part of the JSON in an annotation.
     Stashed,
 }
@@ -101,13 +103,16 @@ impl Walk {
         }
         node.is_default |= node.schema.is_default(node.value);
         match node.value {
-            Value::Null => {}
             // An empty map says no more than an empty list. An empty struct can switch a thing on.
-            Value::Object(fields) if fields.is_empty() => {
-                if !node.schema.is_map() && !node.other.is_some_and(Value::is_object) {
+            Value::Object(fields) if fields.is_empty() && !node.schema.is_map() => {
+                if !node.other.is_some_and(Value::is_object) {
                     self.note(node);
                 }
             }
+            empty if is_empty(empty) => self.note(Node {
+                kind: LeafKind::Empty,
+                ..node
+            }),
             Value::Object(_) | Value::Array(_) => {
                 for (index, (step, child)) in children(node.value).enumerate() {
                     if self.can_be_converted(&step) {
@@ -116,8 +121,10 @@ impl Walk {
                 }
             }
             scalar => {
-                let is_respelled = |other| same_meaning(scalar, other, node.schema);
-                if !node.other.is_some_and(is_respelled) {
+                if !node
+                    .other
+                    .is_some_and(|other| is_respelled(scalar, other, node.schema))
+                {
                     self.note(node);
                     self.visit_stash(node);
                 }
@@ -141,9 +148,13 @@ impl Walk {
         let is_variable = parent.schema.is_variable(&self.path, &step);
         let node = Node {
             value,
-            other: parent
-                .other
-                .and_then(|other| counterpart.find(other, parent.schema)),
+            other: parent.other.and_then(|other| {
+                // Most items stay where they were, which spares a scan of the list.
+                let in_place = other
+                    .get(index)
+                    .filter(|item| parent.schema.item_step(item) == identity);
+                in_place.or_else(|| counterpart.find(other, parent.schema))
+            }),
             schema: parent.schema.child_or_any(&step),
             pattern: parent.pattern.child(parent.schema, &self.path, &step),
             ..parent
@@ -233,6 +244,7 @@ mod tests {
         }));
         let leaves = leaves_not_in(&content, &other, &schema).into_iter();
         leaves
+            .filter(|leaf| leaf.kind != LeafKind::Empty)
             .map(|leaf| (leaf.pointer.to_string(), leaf.value))
             .collect()
     }

@@ -5,6 +5,7 @@ mod changes;
 mod difference;
 mod display;
 mod extract;
+mod indexed;
 mod leaf;
 mod object_meta;
 pub mod patch;
@@ -24,6 +25,7 @@ pub use changes::{Change, ChangeKind, changes};
 pub use difference::{Difference, Hiding};
 pub use display::{ValuePath, display_path, display_path_between};
 pub use extract::extract;
+pub use indexed::Indexed;
 pub use leaf::{Leaf, LeafKind, is_metadata, leaves_not_in};
 pub use path::{Path, Step, locate};
 pub use pattern::{Pattern, digest};
@@ -32,6 +34,8 @@ pub use schema::{RawSchema, Schema};
 pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};
-pub use spelling::{encodes, same_meaning};
-pub use values::{holds_default, is_zero, misses_defaults, missing_required, mistyped};
+pub use spelling::{encodes, is_respelled, same_meaning};
+pub use values::{
+    holds_default, is_empty, is_zero, misses_defaults, missing_required, mistyped, with_defaults,
+};
 pub use variation::Variation;

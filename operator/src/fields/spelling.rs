@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Schema;
+use super::{Schema, schema::Shape};
 
 /// Go's types print durations, times and quantities in one canonical way, whatever was written.
 pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
@@ -24,6 +24,13 @@ pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
         || (has_unit && equal(&old, &new, thousandths))
 }
 
+/// Whether `new` is `old` in another spelling. In free-form content, a text that has become a number
+/// or a flag is another value.
+pub fn is_respelled(old: &Value, new: &Value, schema: &Schema) -> bool {
+    let is_retyped = old.is_string() && !new.is_string() && schema.shape == Shape::Any;
+    !is_retyped && same_meaning(old, new, schema)
+}
+
 /// Whether all of `value` can be read from `holder`: in another spelling, as a number of seconds or
 /// milliseconds, or as whole words of a longer text.
 pub fn encodes(holder: &Value, value: &Value) -> bool {
@@ -37,15 +44,16 @@ pub fn encodes(holder: &Value, value: &Value) -> bool {
     same_meaning(holder, value, Schema::any())
         || is_count_of(holder, value)
         || is_count_of(value, holder)
-        || holder
-            .as_str()
-            .is_some_and(|whole| has_words(whole, &text(value)))
+        || holder.as_str().is_some_and(|whole| has_words(whole, value))
 }
 
-fn has_words(whole: &str, words: &str) -> bool {
+/// A number can have a unit after it.
+fn has_words(whole: &str, value: &Value) -> bool {
+    let words = &text(value);
+    let goes_on = |c: char| c.is_numeric() || (c.is_alphabetic() && !value.is_number());
     let is_bounded = |(start, _): (usize, &str)| {
         !whole[..start].ends_with(char::is_alphanumeric)
-            && !whole[start + words.len()..].starts_with(char::is_alphanumeric)
+            && !whole[start + words.len()..].starts_with(goes_on)
     };
     !words.is_empty() && whole.match_indices(words).any(is_bounded)
 }
@@ -104,6 +112,7 @@ mod tests {
         assert!(encodes(&json!(90), &json!("1m30s")) && encodes(&json!("2s"), &json!(2000)));
         assert!(encodes(&json!("app:v1"), &json!("v1")) && encodes(&json!("port=80"), &json!(80)));
         assert!(!encodes(&json!("9fa0"), &json!("a")) && !encodes(&json!("x"), &json!("")));
+        assert!(encodes(&json!("10Gi"), &json!(10)) && !encodes(&json!("100"), &json!(10)));
         assert!(!encodes(&json!("host"), &json!("http://host")));
     }
 

@@ -11,7 +11,11 @@ pub(super) fn is_value(value: &Value) -> bool {
     !value.is_null() && !value.as_array().is_some_and(Vec::is_empty)
 }
 
-/// What Go's `omitempty` leaves out.
+pub fn is_empty(value: &Value) -> bool {
+    !is_value(value) || value.as_object().is_some_and(|fields| fields.is_empty())
+}
+
+/// The scalars that Go's `omitempty` leaves out.
 pub fn is_zero(value: &Value) -> bool {
     *value == false || *value == 0 || *value == ""
 }
@@ -108,20 +112,27 @@ pub fn holds_default(content: &Value, schema: &Schema, path: &[Step]) -> bool {
 }
 
 /// `value` with the defaults of `schema` filled in, at every depth.
-pub(super) fn with_defaults(mut value: Value, schema: &Schema) -> Value {
-    match (&schema.shape, &mut value) {
-        (Shape::Object { fields, .. }, Value::Object(held)) => {
-            for (name, field) in fields {
-                if let Some(part) = held.remove(name).or_else(|| field.default.clone()) {
-                    held.insert(name.clone(), with_defaults(part, field));
-                }
+pub fn with_defaults(mut value: Value, schema: &Schema) -> Value {
+    if let (Shape::Object { fields, .. }, Value::Object(held)) = (&schema.shape, &mut value) {
+        for (name, field) in fields {
+            let is_missing = held
+                .get(name)
+                .is_none_or(|held| held.is_null() && !field.is_nullable);
+            if let Some(default) = field.default.as_ref().filter(|_| is_missing) {
+                held.insert(name.clone(), default.clone());
             }
         }
-        (Shape::List { items, .. }, Value::Array(held)) => {
-            for item in held {
-                *item = with_defaults(item.take(), items);
-            }
+    }
+    let fill = |part: &mut Value, below: Option<&Schema>| {
+        if let Some(below) = below {
+            *part = with_defaults(part.take(), below);
         }
+    };
+    match &mut value {
+        Value::Object(held) => held
+            .iter_mut()
+            .for_each(|(name, part)| fill(part, schema.field(name))),
+        Value::Array(held) => held.iter_mut().for_each(|part| fill(part, schema.items())),
         _ => {}
     }
     value

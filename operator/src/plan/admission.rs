@@ -7,7 +7,7 @@ use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use super::{
     Finding, ObjectMetadata, PathList, Resource, VersionPlan, View, temporary::is_temporary,
 };
-use crate::fields::{Change, ChangeKind, ValuePath, changes, same_meaning};
+use crate::fields::{self, Change, ChangeKind, ValuePath, changes};
 
 /// Whether a rule of a mutating webhook or policy can match a rewrite.
 ///
@@ -51,7 +51,7 @@ impl Mutation {
             let [old, new] =
                 [before, after].map(|view| view.content.pointer(change.pointer.as_str()));
             let values = old.zip(new).filter(|_| change.kind == ChangeKind::Altered);
-            values.is_some_and(|(old, new)| same_meaning(old, new, schema.at(&change.path)))
+            values.is_some_and(|(old, new)| fields::is_respelled(old, new, schema.at(&change.path)))
         };
         // A webhook can move values on their way to storage and back. The generation is set before
         // that, and after admission.

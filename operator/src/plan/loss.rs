@@ -223,6 +223,9 @@ impl Loss<'_> {
             seen.lost.extend(check.lost.iter().cloned());
             seen.changed.extend(check.changed.iter().cloned());
             seen.reordered.extend(check.reordered.iter().cloned());
+            report.note(check.shrunken_stashes.clone(), |paths| {
+                Finding::StashesShrink { paths }
+            });
             let version = from.to_owned();
             report.note(check.defaults.clone(), |paths| Finding::DefaultsDropped {
                 version,

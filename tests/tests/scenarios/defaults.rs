@@ -1,5 +1,7 @@
 //! A value that only equals the old schema's default may go.
 
+use restow_tests::reshape::rename_in_spec;
+
 use crate::{
     prelude::*,
     webhook_evidence::{converted_one_way, take},
@@ -89,4 +91,50 @@ fn a_release_that_drops_only_a_default_is_safe() {
         restow.run(&checking("-f next.json")).exits(1).stdout,
         &["WouldLoseData", "spec.source"],
     );
+}
+
+#[test]
+fn an_empty_list_that_a_default_would_replace_is_held() {
+    let allow = json!({"allow": with(list(text()), json!({"default": ["*"]}))});
+    let specs = json!({"nobody": {"allow": []}, "some": {"allow": ["a"]}});
+    let (widgets, _webhook) = converted_one_way([allow.clone(), allow], specs, |object| {
+        if object["spec"]["allow"] == json!([]) {
+            take(object, "allow");
+        }
+    });
+
+    let blocker = migrate(&widgets, "--retire v1").blocked_by("WouldLoseData");
+
+    widgets.assert_held_in("v1", &["nobody"]);
+    assert_eq!(strings(&blocker["paths"]), ["spec.allow"]);
+}
+
+#[test]
+fn a_default_that_may_go_in_most_objects_is_held_where_another_would_replace_it() {
+    let flag = |default: bool| with(boolean(), json!({"default": default}));
+    let webhook = Webhook::conversion(|object, to| {
+        if to == "v2" && object["spec"]["verify"] == false {
+            take(object, "verify");
+        }
+        rename_in_spec(object, to, "verify", "tls.verify");
+        rename_in_spec(object, to, "ca", "tls.ca");
+        Ok(())
+    });
+    let new = json!({"tls": object(json!({"verify": flag(true), "ca": text()}))});
+    let widgets = Definition::between(json!({"verify": flag(false), "ca": text()}), new)
+        .converted_by(&webhook)
+        .install();
+    let specs = [
+        json!({"verify": true, "ca": "x"}),
+        json!({"color": "red"}),
+        json!({"ca": "x"}),
+    ];
+    for (name, spec) in ["a", "b", "c"].into_iter().zip(specs) {
+        widgets.apply("alice v1", name, json!({"spec": spec})).ok();
+    }
+    widgets.store_as("v2");
+
+    migrate(&widgets, "--retire v1 --concurrency 1").blocked_by("WouldLoseData");
+
+    widgets.assert_held_in("v1", &["c"]);
 }

@@ -238,3 +238,44 @@ fn a_value_of_another_object_gets_an_answer_where_no_other_does() {
         assert_eq!(owned(&widgets, name, "bob"), json!({"f:code": {}}));
     }
 }
+
+#[test]
+fn equal_flags_that_a_label_swaps_keep_their_owners() {
+    let webhook = Webhook::conversion(|object, to| {
+        let is_swapped = object["metadata"]["labels"]["direction"] == "In";
+        let [first, second] = if is_swapped {
+            ["dest", "source"]
+        } else {
+            ["source", "dest"]
+        };
+        rename_in_spec(object, to, "local", first);
+        rename_in_spec(object, to, "remote", second);
+        Ok(())
+    });
+    let [old, new] =
+        [["local", "remote"], ["source", "dest"]].map(|[a, b]| json!({a: boolean(), b: boolean()}));
+    let widgets = Definition::between(old, new)
+        .converted_by(&webhook)
+        .install();
+    for number in 0..9 {
+        let (name, labels) = (
+            format!("w{number}"),
+            json!({"direction": only_the_ninth(number)}),
+        );
+        widgets
+            .apply(
+                "alice v1",
+                &name,
+                json!({"metadata": {"labels": labels}, "spec": {"local": true}}),
+            )
+            .ok();
+        widgets
+            .apply("bob v1", &name, json!({"spec": {"remote": true}}))
+            .ok();
+    }
+    widgets.store_as("v2");
+
+    migrate(&widgets, "--retire v1 --concurrency 1").done();
+
+    assert_eq!(owned(&widgets, "w8", "alice"), json!({"f:dest": {}}));
+}

@@ -261,3 +261,58 @@ fn values_that_cannot_be_compared_get_a_notice() {
     assert_eq!(widgets.stored("a")["spec"]["color"], "crimson");
     assert_mentions(&notice["remedy"], &["serve v1"]);
 }
+
+#[test]
+fn values_that_only_seem_to_be_kept_are_held() {
+    let fields = json!({"account": text(), "home": text(), "user": text(), "group": text(), "tier": text(), "values": anything()});
+    let specs = json!({
+        "labelled": {"tier": "gold"},
+        "like-the-namespace": {"account": "default"},
+        "retyped": {"values": {"tag": "123"}},
+        "swapped": {"user": "alice", "group": "staff"},
+    });
+    let (widgets, _webhook) = converted_one_way([fields.clone(), fields], specs, |object| {
+        let spec = object["spec"].clone();
+        match object["metadata"]["name"].as_str().unwrap() {
+            "labelled" => object["metadata"]["labels"]["tier"] = spec["tier"].clone(),
+            "retyped" => object["spec"]["values"]["tag"] = json!(123),
+            "swapped" => object["spec"] = json!({"user": spec["group"], "group": spec["user"]}),
+            _ => object["spec"] = json!({"home": object["metadata"]["namespace"]}),
+        }
+    });
+    widgets.tamper("labelled", |object| {
+        object["metadata"]["labels"] = json!({"tier": "frontend"});
+        object["metadata"]["managedFields"][0]["fieldsV1"]["f:metadata"] =
+            json!({"f:labels": {"f:tier": {}}});
+    });
+
+    let report = migrate(&widgets, "--retire v1").exits(1).report();
+
+    widgets.assert_held_in(
+        "v1",
+        &["labelled", "like-the-namespace", "retyped", "swapped"],
+    );
+    assert_eq!(reasons(&report["blockers"]), ["WouldLoseData"; 4]);
+}
+
+#[test]
+fn a_value_that_gets_a_unit_or_is_split_on_its_way_is_kept() {
+    let fields =
+        json!({"sizeGi": integer(), "volume": text(), "hosts": text(), "hostList": list(text())});
+    let specs = json!({"a": {"sizeGi": 10, "hosts": "one,two"}});
+    let (widgets, _webhook) = converted_one_way([fields.clone(), fields], specs, |object| {
+        if let Some(size) = take(object, "sizeGi") {
+            object["spec"]["volume"] = json!(format!("{size}Gi"));
+        }
+        if let Some(Value::String(hosts)) = take(object, "hosts") {
+            object["spec"]["hostList"] = hosts.split(',').collect();
+        }
+    });
+
+    migrate(&widgets, "--retire v1").done();
+
+    assert_eq!(
+        widgets.stored("a")["spec"],
+        json!({"volume": "10Gi", "hostList": ["one", "two"]})
+    );
+}

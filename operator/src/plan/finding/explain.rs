@@ -226,6 +226,9 @@ impl Finding {
             Self::ListsReordered { paths } => is(Reason::ChangedByConversion, Notice, ObjectOwner)
                 .message("The conversion webhook changes the order of these lists. It keeps all their items.")
                 .paths(paths),
+            Self::StashesShrink { paths } => is(Reason::ChangedByConversion, Notice, ObjectOwner)
+                .message("The conversion webhook keeps JSON in these annotations, and does not keep all the values that are in it now.")
+                .paths(paths),
             Self::ValuesNotCompared { unserved } => is(Reason::ValuesNotCompared, Notice, Administrator)
                 .message(format!(
                     "The values that these objects hold in {unserved} cannot be read while it is \

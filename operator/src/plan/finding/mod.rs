@@ -106,6 +106,9 @@ pub enum Finding {
     ListsReordered {
         paths: PathList,
     },
+    StashesShrink {
+        paths: PathList,
+    },
     ValuesNotCompared {
         unserved: String,
     },

@@ -11,6 +11,7 @@ use crate::{
 };
 
 const MAX_CHARS: usize = 300;
+const MAX_ESCAPE_CHARS: usize = 10;
 
 /// It can quote the object's values, so it is shown only once those are taken out.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,9 +70,17 @@ impl WebhookMessage {
                 }
             }
         }
+        let mut follows_escape = false;
         let shown = pieces(text).into_iter().map(|piece| {
+            // An escape, such as `\n` or `%40`, runs into the word after it.
+            let word = piece.to_lowercase();
+            let starts =
+                word.char_indices()
+                    .take(if follows_escape { MAX_ESCAPE_CHARS } else { 1 });
+            let mut endings = starts.map(|(start, _)| &word[start..]);
             let is_secret =
-                piece.starts_with(char::is_alphanumeric) && secret.contains(&piece.to_lowercase());
+                word.starts_with(char::is_alphanumeric) && endings.any(|end| secret.contains(end));
+            follows_escape = piece.ends_with(['\\', '%']);
             if is_secret { "*".to_owned() } else { piece }
         });
         let shown = String::from_iter(shown).replace(char::is_control, " ");
@@ -136,6 +145,15 @@ mod tests {
         let message = masked("x said: spec.url:\n\"hunter2\" was earlier", &[object]);
 
         assert!(message == WebhookMessage::Masked(r#"spec.url: "*" was *"#.into()));
+    }
+
+    #[test]
+    fn a_value_is_masked_where_it_is_quoted_with_escapes() {
+        let object = json!({"spec": {"url": "user\nhunter2<key@db"}});
+
+        let message = masked(r"x said: user\nhunter2\u003ckey%40db", &[object]);
+
+        assert!(message == WebhookMessage::Masked(r"*\*\*%*".into()));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde_json::Value;
 
 use super::{ObjectPaths, Sources, paths::SitePattern};
-use crate::fields::{Pattern, Site, SiteKind, Step, digest, is_metadata, is_zero};
+use crate::fields::{Pattern, Site, SiteKind, Step, digest, is_zero};
 
 /// A text or number with more values than this is data. With fewer it may be an undeclared enum.
 const FEW_VALUES: usize = 6;
@@ -14,8 +14,13 @@ const MAX_STEERED: usize = 32;
 const MAX_PATTERNS: usize = 4096;
 const MAX_CONFIRMED_FACTS: usize = 200_000;
 
-/// The digest of a path, and of its value where that can matter.
-type Fact = u64;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Fact {
+    /// The digest of a path and of its value, which is one of a few.
+    Choice(u64),
+    /// The digest of anything else, such as a path that is set.
+    Other(u64),
+}
 
 /// The facts around one site.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +34,7 @@ pub struct Context {
 pub enum Care {
     /// Each fact, and the absence of each, in some object.
     EachFact,
-    /// All of them in one object.
+    /// That, and all the choices in one object.
     Combination,
 }
 
@@ -49,18 +54,39 @@ impl SeenValues {
             self.0.clear();
         }
         for (site, pattern) in object.sites.iter().zip(&object.patterns) {
-            let Some(value) = own_value(site) else {
-                continue;
-            };
-            let seen = self.0.entry(*pattern).or_default();
-            if !seen.has_more && !seen.first.contains(&value) {
-                let is_long = value
-                    .as_str()
-                    .is_some_and(|text| text.len() > MAX_VALUE_BYTES);
-                seen.has_more = is_long || seen.first.len() == FEW_VALUES;
-                seen.first.extend((!seen.has_more).then_some(value));
+            if let Some(value) = own_value(site) {
+                self.add_value(*pattern, value);
             }
         }
+        for (pattern, value) in labels_and_annotations(object) {
+            self.add_value(pattern, value.clone());
+        }
+    }
+
+    fn add_value(&mut self, pattern: SitePattern, value: Value) {
+        let seen = self.0.entry(pattern).or_default();
+        if !seen.has_more && !seen.first.contains(&value) {
+            let is_long = value
+                .as_str()
+                .is_some_and(|text| text.len() > MAX_VALUE_BYTES);
+            seen.has_more = is_long || seen.first.len() == FEW_VALUES;
+            seen.first.extend((!seen.has_more).then_some(value));
+        }
+    }
+
+    fn fact(&self, pattern: SitePattern, value: Option<Value>, is_switch: bool) -> Fact {
+        let few = self
+            .0
+            .get(&pattern)
+            .filter(|seen| !seen.has_more)
+            .map(|seen| seen.first.len());
+        let value = value.filter(|value| few.is_some() || is_switch || is_zero(value));
+        let fact = if is_switch || few > Some(1) {
+            Fact::Choice
+        } else {
+            Fact::Other
+        };
+        fact(digest((pattern, value)))
     }
 
     pub fn of(&self, pattern: SitePattern) -> Vec<Value> {
@@ -73,23 +99,38 @@ impl SeenValues {
     pub fn facts_by_item<'o>(&self, object: &'o ObjectPaths) -> BTreeMap<&'o [Step], Vec<Fact>> {
         let mut facts: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (site, pattern) in object.sites.iter().zip(&object.patterns) {
-            let has_few = self.0.get(pattern).is_some_and(|seen| !seen.has_more);
-            let value =
-                own_value(site).filter(|value| has_few || site.is_switch() || is_zero(value));
+            let fact = self.fact(*pattern, own_value(site), site.is_switch());
             let item = site
                 .path
                 .iter()
                 .rposition(Step::is_item)
                 .map_or(0, |last| last + 1);
-            if !is_metadata(&site.path) {
-                facts
-                    .entry(&site.path[..item])
-                    .or_default()
-                    .push(digest((pattern, value)));
-            }
+            facts.entry(&site.path[..item]).or_default().push(fact);
+        }
+        for (pattern, value) in labels_and_annotations(object) {
+            facts
+                .entry(&[])
+                .or_default()
+                .push(self.fact(pattern, Some(value.clone()), false));
         }
         facts
     }
+}
+
+/// Most of them are no sites, since they stand for themselves.
+fn labels_and_annotations<'o>(
+    object: &'o ObjectPaths,
+) -> impl Iterator<Item = (SitePattern, &'o Value)> {
+    ["labels", "annotations"].into_iter().flat_map(move |map| {
+        let entries = object.content["metadata"][map]
+            .as_object()
+            .into_iter()
+            .flatten();
+        entries.map(move |(key, value)| {
+            let pattern = Pattern::of(&["metadata", map, key].map(Step::field), object.target);
+            ((pattern, SiteKind::Scalar), value)
+        })
+    })
 }
 
 /// That of a scalar, or the keys of an item.
@@ -114,7 +155,7 @@ pub fn context_without_sources(object: &ObjectPaths) -> Context {
         .map(|(site, pattern)| digest((pattern, site.value)))
         .chain(owned);
     Context {
-        facts: facts.collect(),
+        facts: facts.map(Fact::Other).collect(),
         care: Care::EachFact,
     }
 }
@@ -141,7 +182,7 @@ pub fn context_of_steering(
         facts.extend(others.map(|(other, _)| digest((pattern, other))));
     }
     Context {
-        facts,
+        facts: facts.into_iter().map(Fact::Other).collect(),
         care: Care::EachFact,
     }
 }
@@ -154,22 +195,21 @@ pub struct Confirmations {
 }
 
 struct Confirmed {
-    /// Facts, and the digests of whole combinations.
-    seen: BTreeSet<u64>,
+    seen: BTreeSet<Fact>,
+    combinations: BTreeSet<u64>,
     in_all: BTreeSet<Fact>,
 }
 
 impl Confirmations {
     pub fn covers(&self, pattern: SitePattern, context: &Context) -> bool {
-        self.by_pattern
-            .get(&pattern)
-            .is_some_and(|confirmed| match context.care {
-                Care::Combination => confirmed.seen.contains(&digest(&context.facts)),
-                Care::EachFact => {
-                    context.facts.is_subset(&confirmed.seen)
-                        && confirmed.in_all.is_subset(&context.facts)
-                }
-            })
+        self.by_pattern.get(&pattern).is_some_and(|confirmed| {
+            context.facts.is_subset(&confirmed.seen)
+                && confirmed.in_all.is_subset(&context.facts)
+                && (context.care == Care::EachFact
+                    || confirmed
+                        .combinations
+                        .contains(&combination(&context.facts)))
+        })
     }
 
     pub fn add(&mut self, pattern: SitePattern, Context { facts, .. }: Context) {
@@ -178,12 +218,18 @@ impl Confirmations {
         }
         let confirmed = self.by_pattern.entry(pattern).or_insert_with(|| Confirmed {
             seen: BTreeSet::new(),
+            combinations: BTreeSet::new(),
             in_all: facts.clone(),
         });
         let before = confirmed.seen.len();
         confirmed.in_all.retain(|fact| facts.contains(fact));
-        confirmed.seen.insert(digest(&facts));
+        self.size += usize::from(confirmed.combinations.insert(combination(&facts)));
         confirmed.seen.extend(facts);
         self.size += confirmed.seen.len() - before;
     }
+}
+
+fn combination(facts: &BTreeSet<Fact>) -> u64 {
+    let choices = facts.iter().filter(|fact| matches!(fact, Fact::Choice(_)));
+    digest(Vec::from_iter(choices))
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Sources;
 use crate::{
-    fields::{FieldSet, Path, Pattern, Schema, Site, SiteKind, Step, is_metadata, locate, sites},
+    fields::{FieldSet, Indexed, Path, Pattern, Schema, Site, SiteKind, Step, is_metadata, sites},
     plan::{
         Endpoint, Entry, VersionPlan,
         entry::{have_same_fields, owned_by},
@@ -28,7 +28,8 @@ pub struct ObjectPaths<'a> {
     /// As read through the target version.
     pub(super) content: &'a Value,
     /// As read through the old version, if that is served.
-    pub(super) old_content: Option<&'a Value>,
+    pub(super) old_content: Option<Indexed<'a>>,
+    indexed: Indexed<'a>,
     /// The entries in the old version.
     pub(super) entries: Vec<Entry>,
     pub(super) owned: FieldSet,
@@ -76,7 +77,9 @@ impl<'a> ObjectPaths<'a> {
             old: plan.resource.schema(version),
             target,
             content,
-            old_content,
+            old_content: old_content
+                .map(|content| Indexed::new(content, plan.resource.schema(version))),
+            indexed: Indexed::new(content, target),
             owned_in_target: owned_by(&in_version(&plan.target)),
             entries,
             owned,
@@ -107,7 +110,7 @@ impl<'a> ObjectPaths<'a> {
 
     /// `None` also if the old version is not served.
     pub(super) fn old_value(&self, path: &[Step]) -> Option<&'a Value> {
-        locate(self.old_content?, self.old, path)
+        self.old_content.as_ref()?.get(path)
     }
 
     /// Whether the old version holds the site's very value at `source`, or in the atomic list or map
@@ -163,7 +166,7 @@ impl<'a> ObjectPaths<'a> {
     }
 
     pub(super) fn in_target(&self, path: &[Step]) -> Option<&Value> {
-        locate(self.content, self.target, path)
+        self.indexed.get(path)
     }
 
     fn needed_by(&self, entry: &Entry) -> Vec<Path> {

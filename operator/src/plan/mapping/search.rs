@@ -112,7 +112,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
                     .get(site.unit())
                     .into_iter()
                     .flatten()
-                    .any(|source| match object.old_content {
+                    .any(|source| match &object.old_content {
                         _ if is_part => object.is_atomic(source),
                         Some(_) => object.is_copy(site, source),
                         None => site.path.starts_with(source),
@@ -131,7 +131,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
                 self.those_that_may_feed(sample, sought).await?
             }
             Suspects::Others => {
-                let pattern_of = |path: &Path| Pattern::of(path, object.old);
+                let pattern_of = |path: &Path| dropped_key(object, path);
                 let placed =
                     BTreeSet::from_iter(self.sources().0.values().flatten().map(pattern_of));
                 let is_in_a_list =

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use crate::fields::Leaf;
 
 pub struct Arrivals {
@@ -32,14 +34,10 @@ impl Arrivals {
             .filter(|(_, arrival)| arrival.is_at_position_of(leaf))
     }
 
-    /// Whether a value has arrived that can have come from `leaf` alone, among `all` the old
-    /// values. Flags, enums and numbers are too often equal by chance.
-    pub fn has_unmistakably(&self, leaf: &Leaf, all: &[Leaf]) -> bool {
-        let is_free_text =
-            !leaf.is_switch && leaf.value.as_str().is_some_and(|text| text.len() > 2);
-        let is_arrival = |arrival: &Leaf| arrival.value == leaf.value && !arrival.is_default;
-        is_free_text
-            && self.leaves.iter().any(is_arrival)
-            && all.iter().filter(|old| old.value == leaf.value).count() == 1
+    /// Whether this value is anywhere among them, other than as a default.
+    pub fn has(&self, value: &Value) -> bool {
+        self.leaves
+            .iter()
+            .any(|arrival| arrival.value == *value && !arrival.is_default)
     }
 }

@@ -1,6 +1,6 @@
 //! Values that a webhook moves on the way to storage, and does not put back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use json_patch::PatchOperation;
 use serde_json::Value;
@@ -23,6 +23,8 @@ pub struct OneWayMoves<'a> {
     taken: BTreeSet<usize>,
     /// Where the other items of a list have proved to go.
     known: BTreeMap<Pattern, Pattern>,
+    /// The same for each value of a flag or enum, with the new name that it has there.
+    renamed: HashMap<(Pattern, Value), (Pattern, Value)>,
 }
 
 /// What an arrival has to do with an old value.
@@ -41,6 +43,7 @@ impl<'a> OneWayMoves<'a> {
             arrivals: leaves_not_in(reply, conversion.content, &conversion.from.schema),
             taken: BTreeSet::new(),
             known: BTreeMap::new(),
+            renamed: HashMap::new(),
         }
     }
 
@@ -50,9 +53,18 @@ impl<'a> OneWayMoves<'a> {
         dry_run: &impl AsyncFn(Option<PatchOperation>, Endpoint) -> Result<DryRunReply, E>,
     ) -> Result<bool, E> {
         let candidates = self.candidates(leaf);
+        let key = (leaf.pattern, leaf.value.clone());
         let is_known = |(index, likeness): &&(usize, Likeness)| {
-            *likeness == Likeness::Encodes
-                && self.known.get(&leaf.pattern) == Some(&self.arrivals[*index].pattern)
+            let arrival = &self.arrivals[*index];
+            match likeness {
+                Likeness::Encodes => self.known.get(&leaf.pattern) == Some(&arrival.pattern),
+                Likeness::Switch => {
+                    arrival.position == leaf.position
+                        && self.renamed.get(&key).is_some_and(|(pattern, name)| {
+                            *pattern == arrival.pattern && *name == arrival.value
+                        })
+                }
+            }
         };
         let found = match candidates.iter().find(is_known) {
             Some((index, _)) => Some(*index),
@@ -61,12 +73,39 @@ impl<'a> OneWayMoves<'a> {
         if let Some(index) = found {
             let arrival = &self.arrivals[index];
             self.known.insert(leaf.pattern, arrival.pattern);
+            self.renamed
+                .insert(key, (arrival.pattern, arrival.value.clone()));
             // A text can be merged from several values.
             if arrival.holds(&leaf.value) {
                 self.taken.insert(index);
             }
         }
-        Ok(found.is_some())
+        Ok(found.is_some() || self.is_split(leaf, dry_run).await?)
+    }
+
+    /// Whether each word of a text arrives in some part of it, and does so once they are all changed.
+    async fn is_split<E>(
+        &self,
+        leaf: &Leaf,
+        dry_run: &impl AsyncFn(Option<PatchOperation>, Endpoint) -> Result<DryRunReply, E>,
+    ) -> Result<bool, E> {
+        let Conversion { from, content, .. } = self.conversion;
+        if leaf.kind != LeafKind::Value || !has_all_words(&self.arrivals, &leaf.value) {
+            return Ok(false);
+        }
+        for variation in [Variation::AllRuns, Variation::DigitRuns] {
+            let Some(varied) = variation.apply(&leaf.value, from.schema.at(&leaf.path)) else {
+                continue;
+            };
+            let change = patch::replace(&leaf.pointer, varied.clone());
+            if let Ok(reply) = dry_run(Some(change), from.endpoint_for(&leaf.path)).await? {
+                return Ok(has_all_words(
+                    &leaves_not_in(&reply, content, &from.schema),
+                    &varied,
+                ));
+            }
+        }
+        Ok(false)
     }
 
     fn candidates(&self, leaf: &Leaf) -> Vec<(usize, Likeness)> {
@@ -147,4 +186,19 @@ impl<'a> OneWayMoves<'a> {
             .map(|(_, varied)| Some(varied))
             .collect()
     }
+}
+
+fn has_all_words(arrivals: &[Leaf], text: &Value) -> bool {
+    let is_part = |arrival: &&Leaf| arrival.value != *text && encodes(text, &arrival.value);
+    let parts = Vec::from_iter(arrivals.iter().filter(is_part));
+    let words = text
+        .as_str()
+        .unwrap_or_default()
+        .split(|c: char| !c.is_alphanumeric());
+    let has = |word: &str| {
+        parts
+            .iter()
+            .any(|part| encodes(&part.value, &Value::from(word)))
+    };
+    parts.len() > 1 && words.filter(|word| !word.is_empty()).all(has)
 }

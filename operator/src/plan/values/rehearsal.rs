@@ -5,9 +5,14 @@ use std::collections::{BTreeMap, HashSet};
 use json_patch::{PatchOperation, jsonptr::Pointer};
 use serde_json::Value;
 
-use super::{Arrivals, Conversion, DryRunReply, ValueCheck, one_way::OneWayMoves, rules::Followed};
+use super::{
+    Arrivals, Conversion, DryRunReply, Paths, ValueCheck, one_way::OneWayMoves, rules::Followed,
+};
 use crate::{
-    fields::{Change, ChangeKind, Leaf, changes, holds_default, locate, same_meaning},
+    fields::{
+        self, Change, ChangeKind, Leaf, LeafKind, changes, holds_default, is_empty, leaves_not_in,
+        locate,
+    },
     plan::Endpoint,
 };
 
@@ -25,14 +30,15 @@ impl<'a> Rehearsal<'a> {
         let is_respelled = |change: &Change| {
             let [old, new] = [content, &reply].map(|view| view.pointer(change.pointer.as_str()));
             let values = old.zip(new);
-            values.is_some_and(|(old, new)| same_meaning(old, new, schema.at(&change.path)))
+            values.is_some_and(|(old, new)| fields::is_respelled(old, new, schema.at(&change.path)))
         };
         let (mut suspects, mut reordered) = (BTreeMap::new(), Vec::new());
         for change in changes(content, &reply, schema) {
             match change.kind {
                 ChangeKind::Added => {}
                 ChangeKind::Reordered => reordered.push(change),
-                ChangeKind::Altered if change.is_in_metadata() || is_respelled(&change) => {}
+                ChangeKind::Altered
+                    if conversion.is_of_webhook(&change.path) || is_respelled(&change) => {}
                 ChangeKind::Altered | ChangeKind::Vanished => {
                     suspects.insert(change.pointer.to_string(), change);
                 }
@@ -49,6 +55,31 @@ impl<'a> Rehearsal<'a> {
     /// Whether the value came back, which it can only have done from what is stored.
     pub fn returns(&self, leaf: &Leaf) -> bool {
         self.suspect_around(leaf).is_none()
+    }
+
+    /// Whether something has taken the place of an empty value.
+    pub fn fills(&self, empty: &Leaf) -> bool {
+        let views = [Some(&self.reply), self.conversion.converted]
+            .into_iter()
+            .flatten();
+        views
+            .filter_map(|view| view.pointer(empty.pointer.as_str()))
+            .any(|now| !is_empty(now))
+    }
+
+    /// A stash can hold values that its owner has since removed, so this is no proof of a loss.
+    pub fn shrunken_stashes(&self, arrivals: &Arrivals) -> Paths {
+        let Conversion { content, from, .. } = self.conversion;
+        let is_gone = |leaf: &&Leaf| {
+            leaf.kind == LeafKind::Stashed
+                && !leaf.is_replaced
+                && self.returns(leaf)
+                && !arrivals.has(&leaf.value)
+        };
+        let not_in_reply = leaves_not_in(content, &self.reply, &from.schema);
+        let gone = not_in_reply.iter().filter(is_gone);
+        gone.map(|leaf| self.conversion.path_of(&leaf.path[..3]))
+            .collect()
     }
 
     fn suspect_around(&self, leaf: &Leaf) -> Option<&Change> {
@@ -86,8 +117,12 @@ impl<'a> Rehearsal<'a> {
                 continue;
             };
             let mut is_kept = !unfound.contains(&leaf.value);
+            // A value that another has replaced reads differently, wherever it has gone.
+            let is_replaced =
+                suspect.kind == ChangeKind::Altered && suspect.pointer == leaf.pointer;
             if !is_kept
-                && (arrivals.has_unmistakably(leaf, &all)
+                && !is_replaced
+                && (conversion.has_unmistakably(leaf, &all, arrivals)
                     || (conversion.to.storage && one_way.carries(leaf, dry_run).await?))
             {
                 is_kept = true;

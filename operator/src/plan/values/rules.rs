@@ -73,7 +73,15 @@ impl ValueRules {
         followed
     }
 
-    /// From a value that has proved to be kept, or a default that may go.
+    pub(super) fn learn_that_default_goes(&self, leaf: &Leaf) {
+        let mut all_rules = self.0.borrow_mut();
+        add(
+            all_rules.get_or_insert_mut(rule_key(leaf), Vec::new),
+            ValueRule::DefaultGoes,
+        );
+    }
+
+    /// From a value that has proved to be kept.
     pub(super) fn learn(&self, leaf: &Leaf, arrivals: &Arrivals) {
         let holders = arrivals
             .beside(leaf)
@@ -81,9 +89,7 @@ impl ValueRules {
         let found = BTreeSet::from_iter(holders.map(|(_, arrival)| arrival.pattern));
         let mut all_rules = self.0.borrow_mut();
         let rules = all_rules.get_or_insert_mut(rule_key(leaf), Vec::new);
-        if leaf.is_default && !leaf.is_replaced && found.is_empty() {
-            add(rules, ValueRule::DefaultGoes);
-        }
+
         for rule in rules.iter_mut() {
             if let ValueRule::ArrivesAt(known) = rule
                 && !known.is_disjoint(&found)

@@ -30,11 +30,19 @@ impl Server {
     fn new(up: Edit, down: Edit) -> Self {
         let flag = json!({"type": "boolean"});
         let fields = json!({
-            "a": text(), "b": text(), "c": text(), "list": list(text()), "on": flag, "off": flag,
-            "mode": {"type": "string", "default": "auto"},
+        "a": text(), "b": text(), "c": text(), "list": list(text()), "on": flag, "off": flag,
         });
+        let mut old = fields.clone();
+        old["mode"] = json!({"type": "string", "default": "auto"});
+        let of_version = |version: &str| {
+            if version == "v1" {
+                old.clone()
+            } else {
+                fields.clone()
+            }
+        };
         Self {
-            plan: version_plan(&["v1 stored", "v2 storage"], |_| fields.clone()),
+            plan: version_plan(&["v1 stored", "v2 storage"], of_version),
             rules: ValueRules::default(),
             conversions: [up, down],
             dry_runs: Cell::new(0),

@@ -74,8 +74,12 @@ const CEILING: Baseline = ("ceiling", baselines::ceiling);
 
 /// They take turns, so that a drift in the machine's speed hits all alike.
 fn measure(fixture: &Fixture, baselines: &[Baseline]) {
+    measure_rounds(ROUNDS, fixture, baselines);
+}
+
+fn measure_rounds(rounds: usize, fixture: &Fixture, baselines: &[Baseline]) {
     let (mut times, mut runs) = (vec![Vec::new(); baselines.len()], Vec::new());
-    for _ in 0..ROUNDS {
+    for _ in 0..rounds {
         for (times, (_, baseline)) in times.iter_mut().zip(baselines) {
             times.push(from_the_seed(fixture, *baseline));
         }
@@ -111,8 +115,8 @@ pub fn webhook() {
 }
 
 pub fn scale() {
-    for count in [10_000, 100_000] {
-        measure(&Fixture::plain(&plane(), count, 0), &[CEILING]);
+    for (count, rounds) in [(10_000, ROUNDS), (100_000, 1)] {
+        measure_rounds(rounds, &Fixture::plain(&plane(), count, 0), &[CEILING]);
     }
 }
 
