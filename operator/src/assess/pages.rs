@@ -19,8 +19,8 @@ const PAGE_BYTES: usize = 2 << 20;
 pub struct Pager<'a> {
     objects: Objects<'a>,
     plan: &'a VersionPlan,
-    /// The versions whose content is wanted. The first is listed, and the others only when a plan
-    /// asks.
+    /// The versions whose content is wanted. The first is listed. So are the others behind a
+    /// conversion webhook, and elsewhere only when a plan asks.
     views: Vec<&'a str>,
     /// `None` after the last page.
     token: Option<String>,
@@ -84,7 +84,17 @@ impl<'a> Pager<'a> {
         let mut expiries = 0;
         while let Some(token) = self.token.clone() {
             match self.fetch(token).await {
-                Ok(page) => return Ok(Some(page)),
+                Ok(page) => {
+                    // Listed now, they are ready by the time that the page's turn comes.
+                    for version in self
+                        .views_of_every_page()
+                        .iter()
+                        .filter(|version| page.view != Some(version))
+                    {
+                        page.list_through(&self.objects, version).await;
+                    }
+                    return Ok(Some(page));
+                }
                 // Whatever was created since the list began is stored in the storage version
                 // already.
                 Err(Failure::Expired(Some(replacement))) if expiries < MAX_EXPIRIES => {
@@ -107,6 +117,13 @@ impl<'a> Pager<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn views_of_every_page(&self) -> &[&'a str] {
+        match self.plan.resource.webhook {
+            Some(_) => &self.views,
+            None => &[],
+        }
     }
 
     /// One object that the webhook cannot convert fails its page, except through the version it is
@@ -142,6 +159,7 @@ impl<'a> Pager<'a> {
         );
         let items = named(listed)?;
         let bytes: usize = items.iter().map(|(_, item)| item.get().len()).sum();
+        let bytes = bytes * self.views_of_every_page().len().max(1);
         self.limit =
             (PAGE_BYTES * items.len() / bytes.max(1)).clamp(1, MAX_PAGE.min(self.limit * 10));
         self.token = next.filter(|token| !token.is_empty());
@@ -169,6 +187,15 @@ impl Page<'_> {
         version: &str,
         name: &ObjectName,
     ) -> Option<&RawValue> {
+        let items = self.list_through(objects, version).await?;
+        items.get(name).map(Box::as_ref)
+    }
+
+    async fn list_through(
+        &self,
+        objects: &Objects<'_>,
+        version: &str,
+    ) -> Option<&BTreeMap<ObjectName, Box<RawValue>>> {
         let list = async || {
             let listed = objects
                 .list(version, Detail::Content, &self.token, self.items.len())
@@ -180,11 +207,6 @@ impl Page<'_> {
                 .flatten()
                 .collect()
         };
-        self.other_views
-            .get(version)?
-            .get_or_init(list)
-            .await
-            .get(name)
-            .map(Box::as_ref)
+        Some(self.other_views.get(version)?.get_or_init(list).await)
     }
 }

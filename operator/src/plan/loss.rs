@@ -114,7 +114,13 @@ impl Loss<'_> {
             defaults,
             unnamed,
         } = self.infer(stored, through)?;
-        if self.plan.stored.lists(stored) && values.is_empty() {
+        let is_unseen = self.plan.stored.lists(stored) && values.is_empty();
+        if is_unseen && resource.converts_by_webhook_from(stored) {
+            // The webhook may well move the paths that the storage version lacks.
+            report.findings.push(Finding::ValuesNotCompared {
+                unserved: unserved(),
+            });
+        } else if is_unseen {
             let (_, unnamed) = ValuePath::partition(unnamed, report.allow_loss);
             let notice = |paths| Finding::UnownedValuesDropped {
                 unserved: unserved(),
@@ -123,11 +129,6 @@ impl Loss<'_> {
             report
                 .findings
                 .extend(PathList::unless_empty(unnamed).map(notice));
-            if resource.converts_by_webhook_from(stored) {
-                report.findings.push(Finding::ValuesNotCompared {
-                    unserved: unserved(),
-                });
-            }
         }
         report.note(defaults, |paths| Finding::DefaultsDropped {
             version: unserved(),

@@ -248,7 +248,7 @@ fn a_list_that_is_reordered_gets_a_notice_even_if_the_way_back_hides_it() {
 #[test]
 fn values_that_cannot_be_compared_get_a_notice() {
     let (widgets, _webhook) = converted_one_way(
-        [json!({}), json!({})],
+        [json!({"legacy": text()}), json!({})],
         json!({"a": {"color": "red"}}),
         |object| {
             object["spec"]["color"] = json!("crimson");
@@ -256,15 +256,23 @@ fn values_that_cannot_be_compared_get_a_notice() {
     );
     widgets.serve("v1", false);
 
-    let notice = migrate(&widgets, "").exits(0).cause("ValuesNotCompared");
+    let notices = migrate(&widgets, "").done()["notices"].take();
 
     assert_eq!(widgets.stored("a")["spec"]["color"], "crimson");
-    assert_mentions(&notice["remedy"], &["serve v1"]);
+    assert_eq!(reasons(&notices), ["ValuesNotCompared"]);
+    assert_mentions(&notices[0]["remedy"], &["serve v1"]);
 }
 
 #[test]
 fn values_that_only_seem_to_be_kept_are_held() {
-    let fields = json!({"account": text(), "home": text(), "user": text(), "group": text(), "tier": text(), "values": anything()});
+    let fields = json!({
+        "account": text(),
+        "home": text(),
+        "user": text(),
+        "group": text(),
+        "tier": text(),
+        "values": anything(),
+    });
     let specs = json!({
         "labelled": {"tier": "gold"},
         "like-the-namespace": {"account": "default"},
