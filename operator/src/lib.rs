@@ -11,10 +11,13 @@ mod controller;
 mod fields;
 mod migration;
 mod plan;
+mod references;
 mod release;
+mod repair;
 mod selection;
 mod sweep;
 #[cfg(test)]
 mod testing;
+mod validation;
 
 pub use cli::main;

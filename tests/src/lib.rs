@@ -3,6 +3,7 @@
 //! Helpers panic when their set-up fails, as a test would.
 
 pub mod generated;
+pub mod helm;
 mod kind;
 mod newer_server;
 mod operator;

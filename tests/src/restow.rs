@@ -63,7 +63,7 @@ impl Restow {
 
     /// Its scripts also find the programs in this folder, and the checkout as `repository`.
     pub fn with_tools(self, folder: &Path) -> Self {
-        for program in ["helm", "prometheus", "promtool"] {
+        for program in ["helm", "helm3", "prometheus", "promtool"] {
             std::os::unix::fs::symlink(folder.join(program), self.folder.join("bin").join(program))
                 .unwrap();
         }

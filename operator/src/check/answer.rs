@@ -3,7 +3,7 @@
 use restow_crds::{ManagerEntries, VersionReport};
 use serde::Serialize;
 
-use crate::plan::{FindingGroup, Reason};
+use crate::plan::{Finding, FindingGroup, Reason, Writer};
 
 /// The greatest of several is their sum: one certain problem outweighs any doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -21,6 +21,8 @@ pub struct Answer {
     pub versions: Vec<VersionReport>,
     /// Those with entries in the versions in question.
     pub managers: Vec<ManagerEntries>,
+    /// The same, with their objects and whether they have moved.
+    pub writers: Vec<Writer>,
     /// Why it is not safe.
     pub problems: Vec<FindingGroup>,
     /// What a migration would meet.
@@ -49,6 +51,16 @@ impl Answer {
         }
     }
 
+    pub fn accept(&mut self, reasons: &[Reason]) {
+        self.notices
+            .extend(take_accepted(&mut self.problems, reasons));
+        self.notices
+            .extend(take_accepted(&mut self.not_checked, reasons));
+        if self.problems.is_empty() {
+            self.steps.clear();
+        }
+    }
+
     /// As a problem if it blocks, and otherwise as a notice.
     pub(super) fn add(&mut self, group: FindingGroup) {
         if group.finding.blocks() {
@@ -63,4 +75,16 @@ impl Answer {
             .iter()
             .any(|group| group.finding.reason() == reason)
     }
+}
+
+/// Takes out the findings that the user accepts, and gives them as notices.
+pub fn take_accepted(groups: &mut Vec<FindingGroup>, reasons: &[Reason]) -> Vec<FindingGroup> {
+    let is_accepted = |group: &mut FindingGroup| {
+        group.finding.can_be_accepted() && reasons.contains(&group.finding.reason())
+    };
+    let as_notice = |group: FindingGroup| FindingGroup {
+        finding: Finding::Accepted(Box::new(group.finding)),
+        ..group
+    };
+    groups.extract_if(.., is_accepted).map(as_notice).collect()
 }

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::{Answer, Check, CheckedCrd};
+use super::{
+    Answer, Check, CheckedCrd,
+    rules::{self, VersionRules},
+};
 use crate::{
     assess::{Pager, list_finding},
     cluster::{Detail, Failure, Objects},
     fields::ValuePath,
     plan::{Comparison, Finding, FindingGroups, Managers, PathList, Upgrade, Version, View},
+    release::Upcoming,
 };
 
 type Paths = BTreeSet<String>;
@@ -22,6 +26,7 @@ pub async fn judge(
     check: &Check<'_>,
     checked: &CheckedCrd<'_>,
     upgrade: Upgrade<'_>,
+    upcoming: &Upcoming,
     answer: &mut Answer,
 ) {
     // A kind that cannot be listed is reported already.
@@ -30,17 +35,42 @@ pub async fn judge(
     }
     let comparisons = upgrade.comparisons();
     let mut findings = Findings::default();
+    let specs = async {
+        Ok::<_, Failure>((
+            check.cluster.crd_spec(&checked.crd.name).await?,
+            upcoming.spec()?,
+        ))
+    };
+    let rules = match specs.await {
+        Ok((now, next)) => rules::of_release(upgrade, &now, &next),
+        Err(failure) => {
+            findings.not_checked.add(None, [&failure.finding()]);
+            Vec::new()
+        }
+    };
     for version in &upgrade.now.resource.versions {
         let from_here: Vec<_> = comparisons
             .iter()
             .filter(|each| each.from.name == version.name)
             .collect();
+        let rules = Vec::from_iter(
+            rules
+                .iter()
+                .filter(|rules| rules.read_through == version.name),
+        );
         if !version.served {
             findings
                 .not_checked
                 .add(None, &unreadable(version, &from_here, &check.allow_loss));
-        } else if !from_here.is_empty()
-            && let Err(failure) = compare(check, checked, &from_here, &mut findings).await
+        } else if !(from_here.is_empty() && rules.is_empty())
+            && let Err(failure) = compare(
+                check,
+                checked,
+                &version.name,
+                (&from_here, &rules),
+                &mut findings,
+            )
+            .await
         {
             findings
                 .not_checked
@@ -64,14 +94,15 @@ pub async fn judge(
     answer.not_checked.extend(findings.not_checked.list());
 }
 
-/// All the comparisons are from one version.
+/// All the comparisons and rules are about objects as read through `version`.
 async fn compare(
     check: &Check<'_>,
     checked: &CheckedCrd<'_>,
-    comparisons: &[&Comparison<'_>],
+    version: &str,
+    (comparisons, rules): (&[&Comparison<'_>], &[&VersionRules]),
     findings: &mut Findings,
 ) -> Result<(), Failure> {
-    let (plan, version) = (&checked.plan, comparisons[0].from.name.as_str());
+    let plan = &checked.plan;
     let objects = Objects {
         cluster: check.cluster.clone(),
         resource: &plan.resource,
@@ -90,10 +121,13 @@ async fn compare(
                 Ok(view) => {
                     let about_view =
                         |comparison: &&Comparison| about(comparison, &view, &check.allow_loss);
-                    findings.found.add(
-                        Some(name),
-                        &Vec::from_iter(comparisons.iter().flat_map(about_view)),
-                    );
+                    let mut found = Vec::from_iter(comparisons.iter().flat_map(about_view));
+                    for rules in rules {
+                        let [broken, not_evaluated] = rules.judge(&view.content);
+                        found.extend(broken);
+                        findings.not_checked.add(Some(name), &not_evaluated);
+                    }
+                    findings.found.add(Some(name), &found);
                 }
                 Err(Failure::Deleted) => {}
                 Err(failure) => findings

@@ -2,7 +2,10 @@
 
 mod answer;
 mod content;
+mod input;
 mod references;
+mod refusals;
+mod rules;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -10,14 +13,17 @@ mod versions;
 
 use std::collections::BTreeSet;
 
-pub use answer::{Answer, Step, Verdict};
-pub use references::References;
+use restow_crds::ObjectCounts;
+
+pub use answer::{Answer, Step, Verdict, take_accepted};
+pub use input::unserved_in_cluster;
+pub use references::{Depth, ReferenceSearch};
 
 use crate::{
     cluster::{Cluster, Failure},
     migration::{Job, Migration, Snapshot},
-    plan::{Crd, Mode, Options, Upgrade, VersionPlan},
-    release::Release,
+    plan::{Crd, Finding, Mode, Options, Upgrade, VersionPlan},
+    release::{Release, Upcoming},
     sweep::SweepSettings,
 };
 
@@ -41,7 +47,7 @@ pub struct Check<'a> {
     pub concurrency: usize,
     /// Dry runs show what a migration would meet. Whatever needs one is not safe either way.
     pub may_dry_run: bool,
-    pub references: Option<&'a References>,
+    pub references: &'a ReferenceSearch<'a>,
 }
 
 /// One CRD, and what a sweep of its objects showed.
@@ -51,21 +57,22 @@ struct CheckedCrd<'a> {
     /// Has retired the versions that the question takes away.
     plan: VersionPlan,
     /// The CRD as the release has it.
-    next: Option<&'a Crd>,
+    next: Option<Crd>,
     snapshot: Snapshot,
 }
 
 impl<'a> CheckedCrd<'a> {
     /// Before the sweep.
-    fn new(question: CheckQuestion<'a>, crd: Crd, allow_loss: BTreeSet<String>) -> Self {
-        let (next, retire) = match question {
-            CheckQuestion::Overview => (None, BTreeSet::new()),
-            CheckQuestion::Remove(versions) => (None, versions.clone()),
-            CheckQuestion::Release(release) => {
-                let next = release.crds.get(&crd.name).map(|upcoming| &upcoming.crd);
-                let leaving = next.map(|next| Upgrade { now: &crd, next }.leaving());
-                (next, leaving.unwrap_or_default())
-            }
+    fn new(
+        question: CheckQuestion<'a>,
+        crd: Crd,
+        next: Option<Crd>,
+        allow_loss: BTreeSet<String>,
+    ) -> Self {
+        let retire = match (question, &next) {
+            (CheckQuestion::Remove(versions), _) => versions.clone(),
+            (_, Some(next)) => Upgrade { now: &crd, next }.leaving(),
+            (_, None) => BTreeSet::new(),
         };
         let plan = crd.version_plan(Options {
             retire,
@@ -82,7 +89,7 @@ impl<'a> CheckedCrd<'a> {
     }
 
     fn upgrade(&self) -> Option<Upgrade<'_>> {
-        self.next.map(|next| Upgrade {
+        self.next.as_ref().map(|next| Upgrade {
             now: &self.crd,
             next,
         })
@@ -99,7 +106,8 @@ impl<'a> CheckedCrd<'a> {
                 }
                 CheckQuestion::Remove(_) => false,
                 CheckQuestion::Release(_) => {
-                    self.stays_stored_unserved(version) || self.next.is_some_and(is_dropped)
+                    self.stays_stored_unserved(version)
+                        || self.next.as_ref().is_some_and(is_dropped)
                 }
             }
     }
@@ -119,37 +127,68 @@ impl Check<'_> {
         match self.sweep(name).await {
             Ok(checked) => {
                 versions::judge(&checked, &mut answer);
-                if let Some(upgrade) = checked.upgrade() {
-                    content::judge(self, &checked, upgrade, &mut answer).await;
+                if let Some((upgrade, upcoming)) = checked.upgrade().zip(self.upcoming(name)) {
+                    refusals::judge(self, upgrade, upcoming, &mut answer).await;
+                    content::judge(self, &checked, upgrade, upcoming, &mut answer).await;
                 }
-                if let Some(references) = self.references {
-                    answer.problems.extend(references.problems(&checked));
-                }
+                self.references.judge(&checked, &mut answer).await;
                 answer.steps = steps::steps(&checked, &answer);
             }
             // What is not installed has no objects.
             Err(Failure::Deleted) => {}
             Err(failure) => answer.not_checked.push(failure.finding().into()),
         }
-        if let CheckQuestion::Release(release) = self.question {
+        if let CheckQuestion::Release(release) = self.question
+            && let Some(Ok(next)) = self.upcoming(name).map(Upcoming::crd)
+        {
             answer
                 .problems
-                .extend(versions::used_in_input(release, name));
+                .extend(input::unserved(release, &next.resource));
         }
         answer
+    }
+
+    fn upcoming(&self, name: &str) -> Option<&Upcoming> {
+        match self.question {
+            CheckQuestion::Release(release) => release.crds.get(name),
+            CheckQuestion::Overview | CheckQuestion::Remove(_) => None,
+        }
     }
 
     async fn sweep(&self, name: &str) -> Result<CheckedCrd<'_>, Failure> {
         for _ in 0..READ_TRIES {
             let (crd, _) = self.cluster.crd(name).await?;
-            let mut checked = CheckedCrd::new(self.question, crd, self.allow_loss.clone());
-            checked.snapshot = Migration::once(self.job(&checked).await, self.cluster).await?;
+            let next = self.upcoming(name).map(Upcoming::crd).transpose()?;
+            let mut checked = CheckedCrd::new(self.question, crd, next, self.allow_loss.clone());
+            let job = self.job(&checked).await;
+            let is_blind = job.sweep.mode == Mode::Observe
+                && self.wants_dry_runs(&checked, &job.options.retire);
+            checked.snapshot = Migration::once(job, self.cluster).await?;
+            let ObjectCounts {
+                remaining, blocked, ..
+            } = checked.snapshot.objects;
+            // Behind a webhook the sweep says so itself.
+            if is_blind && remaining > blocked && checked.plan.resource.webhook.is_none() {
+                checked
+                    .snapshot
+                    .findings
+                    .push(Finding::RefusalsNotForeseen.into());
+            }
             let CheckedCrd { crd, snapshot, .. } = &checked;
             if snapshot.crd_uid == crd.uid && snapshot.crd_generation == crd.generation {
                 return Ok(checked);
             }
         }
         Err(Failure::Unavailable("the CRD kept changing".to_owned()))
+    }
+
+    /// An overview of all CRDs sends them only where nothing else shows what would be lost.
+    fn wants_dry_runs(&self, checked: &CheckedCrd, retire: &BTreeSet<String>) -> bool {
+        self.may_dry_run
+            && match self.question {
+                CheckQuestion::Overview => checked.plan.resource.webhook.is_some(),
+                CheckQuestion::Remove(_) | CheckQuestion::Release(_) => !retire.is_empty(),
+            }
     }
 
     /// The migration that would make the versions removable, without its writes.
@@ -164,11 +203,8 @@ impl Check<'_> {
             |name: &String| checked.leaves(name) && name != target && name != resource.storage();
         let names = resource.versions.iter().map(|version| version.name.clone());
         let retire: BTreeSet<_> = names.filter(can_retire).collect();
-        // Without a webhook, the schemas alone say what would be lost.
-        let wants_dry_runs = resource.webhook.is_some()
-            && (!retire.is_empty() || matches!(self.question, CheckQuestion::Overview));
         let sends_dry_runs =
-            wants_dry_runs && self.may_dry_run && self.cluster.may_sweep(resource).await.is_ok();
+            self.wants_dry_runs(checked, &retire) && self.cluster.may_sweep(resource).await.is_ok();
         Job {
             crd: checked.crd.name.clone(),
             options: Options {

@@ -1,150 +1,136 @@
-//! The versions that `ownerReferences` name, anywhere in the cluster.
+//! When a check searches for references, and what each one weighs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeSet, time::Duration};
 
-use serde::Deserialize;
+use tokio::sync::OnceCell;
 
-use super::CheckedCrd;
+use super::{Answer, CheckQuestion, CheckedCrd};
 use crate::{
-    cluster::{Cluster, Failure, Listable},
-    plan::{Finding, FindingGroup, ObjectName},
+    cluster::Cluster,
+    plan::{Finding, FindingGroup, ReferenceFinding, Severity},
+    references::{References, Removal, Search, Usage},
 };
 
-const PAGE: usize = 250;
-const MAX_NAMES: usize = 100;
+const NAMES_KEPT: usize = 100;
 
-#[derive(Default)]
-pub struct References {
-    /// The number of dependents and the first few, by their owner's type.
-    dependents: BTreeMap<OwnerType, (i64, Vec<String>)>,
-    pub not_checked: Vec<FindingGroup>,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Shallow,
+    AsRightsAllow,
+    /// What cannot be searched makes the verdict unknown.
+    Deep,
 }
 
-#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
-#[serde(rename_all = "camelCase")]
-struct OwnerType {
-    api_version: String,
-    kind: String,
+/// Searches once, when the first CRD turns out to need it.
+pub struct ReferenceSearch<'a> {
+    cluster: &'a Cluster,
+    search: Search<'a>,
+    depth: Depth,
+    is_observed: bool,
+    references: OnceCell<References>,
+    usage: OnceCell<Result<Usage, ReferenceFinding>>,
 }
 
-#[derive(Deserialize)]
-struct Dependent {
-    metadata: Metadata,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    #[serde(default)]
-    namespace: String,
-    name: String,
-    #[serde(default)]
-    owner_references: BTreeSet<OwnerType>,
-}
-
-impl References {
-    pub async fn find(cluster: &Cluster) -> Self {
-        // An extension server that is down must not cost a minute for each of its kinds.
-        let cluster = &cluster.first_contact();
-        let (mut found, mut listed, mut failed) = (Self::default(), BTreeSet::new(), Vec::new());
-        let api_versions = cluster.api_versions().await.unwrap_or_else(|failure| {
-            failed.push(("every kind".to_owned(), failure));
-            Vec::new()
-        });
-        for api_version in api_versions {
-            let kinds = cluster
-                .listable(&api_version)
-                .await
-                .unwrap_or_else(|failure| {
-                    failed.push((api_version, failure));
-                    Vec::new()
-                });
-            for kind in kinds
-                .into_iter()
-                .filter(|kind| listed.insert(kind.name.clone()))
-            {
-                failed.extend(
-                    found
-                        .scan(cluster, &kind)
-                        .await
-                        .err()
-                        .map(|failure| (kind.name, failure)),
-                );
-            }
-        }
-        let (forbidden, broken) = failed
-            .into_iter()
-            .partition(|(_, failure)| matches!(failure, Failure::Forbidden(_)));
-        found
-            .not_checked
-            .extend(unlisted(forbidden, Finding::OwnerReferencesForbidden));
-        found
-            .not_checked
-            .extend(unlisted(broken, Finding::OwnerReferencesUnlisted));
-        found
-    }
-
-    async fn scan(&mut self, cluster: &Cluster, kind: &Listable) -> Result<(), Failure> {
-        let (mut token, mut limit) = (String::new(), PAGE);
-        loop {
-            let page = match cluster.list_metadata(kind, &token, limit).await {
-                Err(Failure::ReplyTooLarge) if limit > 1 => {
-                    limit = limit.div_ceil(4);
-                    continue;
-                }
-                Err(Failure::Expired(Some(replacement))) => {
-                    token = replacement;
-                    continue;
-                }
-                page => page?,
-            };
-            for item in page.items.iter().flatten() {
-                let Metadata {
-                    namespace,
-                    name,
-                    owner_references,
-                } = serde_json::from_str::<Dependent>(item.get())?.metadata;
-                let name = ObjectName { namespace, name };
-                for owner in owner_references {
-                    let (count, names) = self.dependents.entry(owner).or_default();
-                    *count += 1;
-                    names
-                        .extend((names.len() < MAX_NAMES).then(|| format!("{} {name}", kind.name)));
-                }
-            }
-            token = page.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
-                return Ok(());
-            }
-        }
-    }
-
-    pub(super) fn problems(&self, checked: &CheckedCrd) -> Vec<FindingGroup> {
-        let resource = &checked.plan.resource;
-        let problem = |(owner, (count, names)): (&OwnerType, &(i64, Vec<String>))| {
-            let version = resource.version_in(&owner.api_version);
-            let is_of_kind = owner.kind == resource.kind && version != owner.api_version;
-            let stays_served = checked
-                .next
-                .is_some_and(|next| next.resource.serves(version));
-            (is_of_kind && checked.leaves(version) && !stays_served).then(|| FindingGroup {
-                finding: Finding::StillReferenced {
-                    version: version.to_owned(),
-                },
-                count: *count,
-                objects: names.clone(),
-            })
+impl<'a> ReferenceSearch<'a> {
+    /// Observes the server first, so that none of the check's own requests is counted.
+    pub async fn start(
+        cluster: &'a Cluster,
+        question: CheckQuestion<'a>,
+        crds: &BTreeSet<String>,
+        depth: Depth,
+        observe: Option<Duration>,
+    ) -> Self {
+        let usage = match observe {
+            Some(_) => Some(Usage::read(cluster, observe).await),
+            None => None,
         };
-        self.dependents.iter().filter_map(problem).collect()
+        let groups = crds
+            .iter()
+            .filter_map(|name| Some(name.split_once('.')?.1.to_owned()));
+        let search = Search {
+            groups: groups.collect(),
+            release: match question {
+                CheckQuestion::Release(release) => Some(release),
+                CheckQuestion::Overview | CheckQuestion::Remove(_) => None,
+            },
+            names_kept: NAMES_KEPT,
+        };
+        Self {
+            cluster,
+            search,
+            depth,
+            is_observed: observe.is_some(),
+            references: OnceCell::new(),
+            usage: OnceCell::new_with(usage),
+        }
     }
-}
 
-fn unlisted(kinds: Vec<(String, Failure)>, finding: Finding) -> Option<FindingGroup> {
-    let objects = Vec::from_iter(kinds.into_iter().map(|(name, _)| name));
-    let count = objects.len() as i64;
-    (count > 0).then_some(FindingGroup {
-        finding,
-        count,
-        objects,
-    })
+    pub(super) async fn judge(&self, checked: &CheckedCrd<'_>, answer: &mut Answer) {
+        let (asked, is_overview) = (
+            &checked.plan.options.retire,
+            matches!(checked.question, CheckQuestion::Overview),
+        );
+        let severity = |version: &str| {
+            // An overview takes no version away, so one that is still served breaks nothing yet.
+            let is_early =
+                is_overview && checked.plan.resource.serves(version) && self.depth != Depth::Deep;
+            let severity = if is_early {
+                Severity::Notice
+            } else {
+                Severity::Blocker
+            };
+            checked.leaves(version).then_some(severity)
+        };
+        let removal = Removal {
+            crd: &checked.crd,
+            next: checked.next.as_ref().map(|next| &*next.resource),
+            asked,
+            severity: &severity,
+        };
+        let needs_search = match self.depth {
+            Depth::Shallow => false,
+            Depth::AsRightsAllow => is_overview || !asked.is_empty(),
+            Depth::Deep => true,
+        };
+        let mut found = Vec::new();
+        if needs_search {
+            let references = self
+                .references
+                .get_or_init(|| self.search.run(self.cluster))
+                .await;
+            found = references.against(&removal);
+            self.usage
+                .get_or_init(|| Usage::read(self.cluster, None))
+                .await;
+        }
+        if let Some(Ok(usage)) = self.usage.get() {
+            found.extend(usage.against(&removal));
+        }
+        found.into_iter().for_each(|group| answer.add(group));
+    }
+
+    /// What was not looked at: that which leaves the verdict open, and that which is only a notice.
+    pub fn gaps(&self) -> (Vec<FindingGroup>, Vec<FindingGroup>) {
+        let (mut not_checked, mut notices) = (Vec::new(), Vec::new());
+        let mut add = |group: FindingGroup, counts: bool| {
+            if counts {
+                not_checked.push(group)
+            } else {
+                notices.push(group)
+            }
+        };
+        if let Some(references) = self.references.get() {
+            for group in references.unsearched() {
+                add(group, self.depth == Depth::Deep);
+            }
+            for group in references.helm.unreadable() {
+                let counts = group.finding.blocks();
+                add(group, counts);
+            }
+        }
+        if let Some(Err(finding)) = self.usage.get() {
+            add(Finding::Reference(finding.clone()).into(), self.is_observed);
+        }
+        (not_checked, notices)
+    }
 }

@@ -26,15 +26,37 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
         Reason::StillNamed,
         Reason::RemovedVersion,
     ];
-    if has(Reason::ListFailed)
-        || checked.stays_stored_unserved(checked.plan.resource.storage())
-        || !due.into_iter().any(has)
-    {
+    if has(Reason::ListFailed) || checked.stays_stored_unserved(checked.plan.resource.storage()) {
         return Vec::new();
     }
+    let mut steps = Vec::new();
+    if due.into_iter().any(has) {
+        steps = migration(checked, answer);
+    }
+    if has(Reason::StillReferenced) || has(Reason::InHelmRelease) {
+        let flags = checked
+            .plan
+            .options
+            .retire
+            .iter()
+            .map(|version| format!(" --retire {version}"));
+        let command = format!(
+            "restow repair {}{}",
+            checked.crd.name,
+            String::from_iter(flags)
+        );
+        steps.push(step("Repair the references.", Some(command)));
+    }
+    if !steps.is_empty() && matches!(checked.question, CheckQuestion::Release(_)) {
+        steps.push(step("Apply the release.", None));
+    }
+    steps
+}
+
+fn migration(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
     let (plan, mut steps) = (&checked.plan, Vec::new());
-    if has(Reason::RetiringTarget) {
-        steps.push(switch_storage(plan, checked.next));
+    if answer.has_problem(Reason::RetiringTarget) {
+        steps.push(switch_storage(plan, checked.next.as_ref()));
     }
     let mut retire = plan.options.retire.clone();
     retire.extend(
@@ -64,9 +86,6 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
         Vec::from_iter(flags).join(" ")
     );
     steps.push(step("Migrate.", Some(command.trim_end().to_owned())));
-    if matches!(checked.question, CheckQuestion::Release(_)) {
-        steps.push(step("Apply the release.", None));
-    }
     steps
 }
 

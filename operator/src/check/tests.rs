@@ -14,6 +14,7 @@ fn remove_v1(crd: Crd, entry_version: &str, findings: Vec<Finding>) -> Answer {
     let mut checked = CheckedCrd::new(
         CheckQuestion::Remove(&versions),
         crd.clone(),
+        None,
         BTreeSet::new(),
     );
     checked.snapshot = snapshot_after(crd, entry_version, findings);
@@ -106,7 +107,7 @@ fn without_a_whole_list_nothing_is_safe() {
     let mut answer = Answer::default();
 
     versions::judge(
-        &CheckedCrd::new(CheckQuestion::Remove(&versions), crd, BTreeSet::new()),
+        &CheckedCrd::new(CheckQuestion::Remove(&versions), crd, None, BTreeSet::new()),
         &mut answer,
     );
 

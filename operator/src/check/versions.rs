@@ -1,14 +1,9 @@
-//! What still stands on the versions in question: storage, entries and manifests.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What still stands on the versions in question: storage and entries.
 
 use restow_crds::{ManagerEntries, VersionReport};
 
 use super::{Answer, CheckQuestion, CheckedCrd};
-use crate::{
-    plan::{Finding, FindingGroup, Managers, Reason},
-    release::Release,
-};
+use crate::plan::{Finding, FindingGroup, Managers, Reason, Writer};
 
 const MANAGERS_NAMED: usize = 20;
 
@@ -24,11 +19,15 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         .cloned()
         .collect();
 
+    answer.writers = snapshot
+        .writers
+        .of_versions(|version| checked.leaves(version));
+
     let mut findings = Vec::from_iter(
         snapshot
             .versions
             .iter()
-            .flat_map(|version| about(checked, version)),
+            .flat_map(|version| about(checked, version, &answer.writers)),
     );
     findings.extend(checked.plan.unknown_versions());
     if matches!(checked.question, CheckQuestion::Release(_)) && checked.next.is_none() {
@@ -42,7 +41,7 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
     sort_sweep_findings(checked, answer);
 }
 
-fn about(checked: &CheckedCrd, report: &VersionReport) -> Vec<Finding> {
+fn about(checked: &CheckedCrd, report: &VersionReport, all_writers: &[Writer]) -> Vec<Finding> {
     let (plan, name) = (&checked.plan, report.name.as_str());
     let version = || name.to_owned();
     let is_storage = name == plan.resource.storage();
@@ -57,8 +56,11 @@ fn about(checked: &CheckedCrd, report: &VersionReport) -> Vec<Finding> {
 
     let mut findings = Vec::new();
     if !checked.leaves(name) {
-        let stays_unserved =
-            !report.served && checked.next.is_some_and(|next| !next.resource.serves(name));
+        let stays_unserved = !report.served
+            && checked
+                .next
+                .as_ref()
+                .is_some_and(|next| !next.resource.serves(name));
         if is_stored_as_old && matches!(checked.question, CheckQuestion::Overview) {
             findings.push(Finding::StillStored { version: version() });
         } else if stays_unserved && (is_stored_as_old || !rows.is_empty()) {
@@ -73,7 +75,7 @@ fn about(checked: &CheckedCrd, report: &VersionReport) -> Vec<Finding> {
         if !rows.is_empty() {
             findings.push(Finding::UnservedStorageNamed {
                 version: version(),
-                writers: writers(&rows),
+                writers: writers(&rows, all_writers),
                 managers,
             });
         }
@@ -90,18 +92,25 @@ fn about(checked: &CheckedCrd, report: &VersionReport) -> Vec<Finding> {
     if !rows.is_empty() && report.defined {
         findings.push(Finding::StillNamed {
             version: version(),
-            writers: writers(&rows),
+            writers: writers(&rows, all_writers),
             managers,
         });
     }
     findings
 }
 
-fn writers(rows: &[&ManagerEntries]) -> Vec<String> {
+fn writers(rows: &[&ManagerEntries], writers: &[Writer]) -> Vec<String> {
     let describe = |row: &&ManagerEntries| {
         let last_change = row.last_change.as_deref().unwrap_or("unknown");
+        let writer = writers
+            .iter()
+            .find(|writer| writer.manager == row.manager && writer.version == row.version);
+        let moved_to = writer.and_then(|writer| writer.moved_to.as_ref());
+        let since = moved_to
+            .map(|version| format!(", has written {version} since"))
+            .unwrap_or_default();
         format!(
-            "{} ({}, last change {last_change})",
+            "{} ({}, last change {last_change}{since})",
             row.manager, row.entries
         )
     };
@@ -152,31 +161,4 @@ fn sort_sweep_findings(checked: &CheckedCrd, answer: &mut Answer) {
     if !snapshot.is_counted && answer.not_checked.is_empty() {
         answer.not_checked.push(Finding::NotAllListed.into());
     }
-}
-
-/// Objects in the release that its own CRD would refuse.
-pub fn used_in_input(release: &Release, name: &str) -> Vec<FindingGroup> {
-    let Some(upcoming) = release.crds.get(name) else {
-        return Vec::new();
-    };
-    let resource = &upcoming.crd.resource;
-    let mut by_version: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
-    for (manifest, place) in &release.manifests {
-        let version = resource.version_in(&manifest.api_version);
-        let is_of_kind = manifest.kind == resource.kind && version != manifest.api_version;
-        if is_of_kind && !resource.serves(version) {
-            by_version
-                .entry(version)
-                .or_default()
-                .insert(format!("{} ({place})", manifest.name));
-        }
-    }
-    let group = |(version, objects): (&str, BTreeSet<String>)| FindingGroup {
-        finding: Finding::UsedInInput {
-            version: version.to_owned(),
-        },
-        count: objects.len() as i64,
-        objects: Vec::from_iter(objects),
-    };
-    by_version.into_iter().map(group).collect()
 }

@@ -10,8 +10,9 @@ use kube::core::Selector;
 use restow_crds::ManagedFields;
 
 use crate::{
+    check::Depth,
     cluster::{Connection, Source},
-    plan::{Mode, Options, parse_duration, parse_version_name, shell_quoted},
+    plan::{Mode, Options, Reason, parse_duration, parse_version_name, shell_quoted},
     release::Release,
     selection::{NamePattern, Selection, parse_selector},
 };
@@ -38,6 +39,12 @@ pub enum Command {
                       interrupted; 2 could not run."
     )]
     Migrate(MigrateArgs),
+    /// Point owner references and Helm records that name a retired version at the target version
+    #[command(
+        after_help = "Exit codes: 0 all that was found is repaired; 1 blocked, timed out or \
+                      interrupted; 2 could not run."
+    )]
+    Repair(RepairArgs),
     /// Run the operator: report on every CRD, and migrate those that the arguments or a
     /// MigrationPolicy select
     Run(RunArgs),
@@ -62,9 +69,19 @@ pub struct CheckArgs {
     pub remove: Vec<String>,
     #[command(flatten)]
     pub release: ReleaseArgs,
-    /// Also look for the versions in ownerReferences. This lists the metadata of every kind
+    /// Exit 2 if some kind cannot be searched for references to the versions
     #[arg(long)]
     pub deep: bool,
+    /// Do not search other kinds for references to the versions
+    #[arg(long, conflicts_with = "deep")]
+    pub shallow: bool,
+    /// Count the API server's requests for this long, and take any use of the versions for a
+    /// problem
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub observe: Option<Duration>,
+    /// Make problems and unchecked items of this reason notices
+    #[arg(long, value_name = "REASON", value_delimiter = ',', value_parser = parse_acceptable)]
+    pub accept: Vec<Reason>,
     /// Ask again until the answer is safe, for this long at most
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub wait: Option<Duration>,
@@ -99,6 +116,44 @@ pub struct RbacArgs {
     /// Allow reports, and no migration
     #[arg(long)]
     pub read_only: bool,
+    /// Also let `check` search for references. This lets it list every kind, Secrets included
+    #[arg(long)]
+    pub references: bool,
+    /// Also allow `repair`. This lets it read and patch every kind, Secrets included
+    #[arg(long, conflicts_with = "read_only")]
+    pub repair: bool,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("selection").args(["crds", "selector", "all", "files"]).required(true).multiple(true)))]
+pub struct RepairArgs {
+    #[command(flatten)]
+    pub select: SelectArgs,
+    #[command(flatten)]
+    pub release: ReleaseArgs,
+    /// Succeed where a name, glob or selector matches no CRD
+    #[arg(long)]
+    pub ignore_missing: bool,
+    /// A version to repair the references to, besides those that are unserved or gone
+    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version_name, conflicts_with = "all")]
+    pub retire: Vec<String>,
+    /// Send every patch as a dry run, and print what would happen
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Save each object in this directory before its repair
+    #[arg(long, value_name = "DIR")]
+    pub backup: Option<PathBuf>,
+    /// How many objects to work on at once
+    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_parser())]
+    pub concurrency: usize,
+    /// Stop after this long [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// How to print the report
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+    pub output: Format,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
 }
 
 #[derive(Args)]
@@ -201,7 +256,7 @@ pub struct SweepArgs {
         long,
         value_name = "N",
         default_value_t = CONCURRENCY,
-        value_parser = RangedU64ValueParser::<usize>::new().range(1..=256)
+        value_parser = concurrency_parser()
     )]
     pub concurrency: usize,
 }
@@ -228,6 +283,16 @@ pub enum Format {
     #[default]
     Text,
     Json,
+}
+
+impl CheckArgs {
+    pub fn depth(&self) -> Depth {
+        match (self.shallow, self.deep) {
+            (true, _) => Depth::Shallow,
+            (_, true) => Depth::Deep,
+            _ => Depth::AsRightsAllow,
+        }
+    }
 }
 
 impl MigrateArgs {
@@ -308,6 +373,25 @@ impl ConnectionArgs {
 fn managed_fields_parser() -> impl TypedValueParser<Value = ManagedFields> {
     PossibleValuesParser::new(["convert", "prune", "keep"])
         .try_map(|name| serde_json::from_value::<ManagedFields>(name.into()))
+}
+
+fn concurrency_parser() -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=256)
+}
+
+fn parse_acceptable(text: &str) -> Result<Reason, String> {
+    let known = Reason::ACCEPTABLE
+        .into_iter()
+        .find(|reason| reason.to_string().eq_ignore_ascii_case(text));
+    known.ok_or_else(|| {
+        format!(
+            "must be one of {}. Nothing about stored objects, entries or lost values can \
+                 be accepted this way",
+            Reason::ACCEPTABLE
+                .map(|reason| reason.to_string())
+                .join(", ")
+        )
+    })
 }
 
 fn parse_group(text: &str) -> Result<String, String> {

@@ -17,9 +17,12 @@ use super::{
     verdicts::Verdicts,
 };
 use crate::{
-    check::{Check, CheckQuestion, References, Verdict},
+    check::{
+        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, take_accepted, unserved_in_cluster,
+    },
     cluster::{Cluster, backoff},
     migration::StartLimiter,
+    plan::FindingGroup,
     release::Release,
 };
 
@@ -89,6 +92,7 @@ async fn poll(
     let mut verdicts = Verdicts {
         crds: BTreeMap::new(),
         not_checked: Vec::new(),
+        notices: Vec::new(),
         connection_flags: arguments.connection.flags(),
     };
     let limiter = StartLimiter::new();
@@ -100,33 +104,43 @@ async fn poll(
         } else {
             &unsafe_ones
         };
-        let references = if arguments.deep {
-            Some(References::find(cluster).await)
-        } else {
-            None
-        };
+        let references = ReferenceSearch::start(
+            cluster,
+            question,
+            names,
+            arguments.depth(),
+            arguments.observe,
+        )
+        .await;
         let check = Check {
             cluster,
             question,
             allow_loss: arguments.allow_loss.iter().cloned().collect(),
             concurrency: CONCURRENCY,
             may_dry_run: is_last,
-            references: references.as_ref(),
+            references: &references,
         };
-        let answers = join_all(
+        let mut answers = join_all(
             names
                 .iter()
                 .map(|name| limiter.run(async || check.answer(name).await)),
         )
         .await;
-        verdicts.crds.extend(
-            answers
-                .into_iter()
-                .map(|answer| (answer.name.clone(), answer)),
-        );
-        verdicts.not_checked = references
-            .map(|references| references.not_checked)
-            .unwrap_or_default();
+        (verdicts.not_checked, verdicts.notices) = references.gaps();
+        if let CheckQuestion::Release(release) = question {
+            match unserved_in_cluster(cluster, release).await {
+                Ok(found) => add_problems(&mut answers, found),
+                Err(failure) => verdicts.not_checked.push(failure.finding().into()),
+            }
+        }
+        verdicts
+            .notices
+            .extend(take_accepted(&mut verdicts.not_checked, &arguments.accept));
+        verdicts.crds.retain(|name, _| all.contains(name));
+        for mut answer in answers {
+            answer.accept(&arguments.accept);
+            verdicts.crds.insert(answer.name.clone(), answer);
+        }
         let is_safe = verdicts.verdict() == Verdict::Safe;
         if is_last || (is_safe && *names == all) {
             return verdicts;
@@ -144,5 +158,19 @@ async fn poll(
         }
         let pause = pauses.next().unwrap_or(MAX_PAUSE);
         sleep_until(deadline.min(Instant::now() + pause)).await;
+    }
+}
+
+/// A CRD that has no answer yet gets one for these problems alone.
+fn add_problems(answers: &mut Vec<Answer>, problems: Vec<(String, FindingGroup)>) {
+    for (name, problem) in problems {
+        match answers.iter_mut().find(|answer| answer.name == name) {
+            Some(answer) => answer.problems.push(problem),
+            None => answers.push(Answer {
+                name,
+                problems: vec![problem],
+                ..Answer::default()
+            }),
+        }
     }
 }

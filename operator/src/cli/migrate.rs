@@ -13,7 +13,7 @@ use super::{
     progress::Progress,
     reports::Printer,
     resolve::{connect, explain, installed, resolve},
-    stop_on_signal,
+    stop_after, stop_on_signal,
 };
 use crate::{
     cluster::{Cluster, Failure, backoff},
@@ -32,17 +32,7 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
         .await?
         .until(stop.clone());
-    if let Some(timeout) = arguments.timeout {
-        let stop = stop.clone();
-        tokio::spawn(async move {
-            sleep(timeout).await;
-            say(&format!(
-                "timed out after {}",
-                humantime::format_duration(timeout)
-            ));
-            stop.cancel();
-        });
-    }
+    stop_after(arguments.timeout, &stop);
     let jobs = match prepare(&cluster, &arguments, release.as_ref()).await {
         Err(_) if stop.is_cancelled() => return Ok(Exit::Blocked),
         jobs => jobs?,
@@ -111,7 +101,7 @@ async fn prepare(
             options.retire.extend(
                 Upgrade {
                     now: &crd,
-                    next: &upcoming.crd,
+                    next: &upcoming.crd()?,
                 }
                 .leaving(),
             );

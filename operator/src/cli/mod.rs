@@ -7,12 +7,15 @@ mod migrate;
 mod output;
 mod progress;
 mod rbac;
+mod repair;
 mod reports;
 mod resolve;
 mod run;
 mod verdicts;
 
-use std::{error::Error, ffi::OsString, iter::successors, path::Path, process::ExitCode};
+use std::{
+    error::Error, ffi::OsString, iter::successors, path::Path, process::ExitCode, time::Duration,
+};
 
 use clap::{Parser, error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand};
 use tokio::signal::unix::{SignalKind, signal};
@@ -90,6 +93,7 @@ fn execute(command: Command) -> Result<Exit, CouldNotRun> {
         match command {
             Command::Check(arguments) => check::check(arguments).await,
             Command::Migrate(arguments) => migrate::migrate(arguments).await,
+            Command::Repair(arguments) => repair::repair(arguments).await,
             Command::Run(arguments) => run::run(arguments).await,
             Command::Rbac(arguments) => {
                 Ok(output::write_out(&rbac::role(&arguments)?).map(|()| Exit::Done)?)
@@ -99,6 +103,19 @@ fn execute(command: Command) -> Result<Exit, CouldNotRun> {
             }
         }
     })
+}
+
+fn stop_after(timeout: Option<Duration>, stop: &CancellationToken) {
+    let Some(timeout) = timeout else { return };
+    let stop = stop.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(timeout).await;
+        output::say(&format!(
+            "timed out after {}",
+            humantime::format_duration(timeout)
+        ));
+        stop.cancel();
+    });
 }
 
 /// The first signal drains, and the second stops at once. Neither is seen during a blocking read,

@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use comfy_table::{Table, presets::NOTHING};
 use restow_crds::{Cause, ManagerEntries};
 
+use crate::plan::Writer;
+
 const NAMES_SHOWN: usize = 10;
 
 /// Text from a cluster must not move the cursor, start a line or reorder what is around it.
@@ -75,6 +77,36 @@ pub fn managers(rows: &[ManagerEntries]) -> String {
         rows.iter()
             .map(|row| format!("{} ({}, {})", row.manager, row.version, row.entries)),
     )
+}
+
+/// Who has written the old versions, and whether each has moved on since.
+pub fn writers(rows: &[Writer]) -> Vec<String> {
+    let row = |writer: &Writer| {
+        vec![
+            writer.manager.clone(),
+            writer.version.clone(),
+            writer.objects.to_string(),
+            writer.last_write.clone().unwrap_or("unknown".to_owned()),
+            writer
+                .moved_to
+                .as_ref()
+                .map_or("no".to_owned(), |version| format!("to {version}")),
+            listed(&writer.examples),
+        ]
+    };
+    let header = [
+        "MANAGER",
+        "VERSION",
+        "OBJECTS",
+        "LAST WRITE",
+        "MOVED",
+        "EXAMPLES",
+    ];
+    let lines = table(&header, rows.iter().map(row)).into_iter();
+    lines
+        .filter(|_| !rows.is_empty())
+        .map(|line| format!("  {line}"))
+        .collect()
 }
 
 pub fn cause(kind: &str, cause: &Cause) -> Vec<String> {

@@ -38,6 +38,15 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             "verbs": ["patch"],
         }));
     }
+    if arguments.references || arguments.repair {
+        let verbs = if arguments.repair {
+            &["get", "list", "patch"][..]
+        } else {
+            &["list"]
+        };
+        rules.push(json!({"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}));
+        rules.push(json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}));
+    }
     let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     args::Format,
-    output::{cause, listed, managers, table, write_lines, write_out},
+    output::{cause, listed, managers, table, write_lines, write_out, writers},
 };
 use crate::{
     migration::Snapshot,
@@ -54,6 +54,7 @@ impl Printer {
     fn json(&self, name: &str, snapshot: &Snapshot) -> Value {
         let mut crd = json!(self.report(name, snapshot));
         crd["name"] = json!(name);
+        crd["notMoved"] = json!(snapshot.not_moved);
         crd["mappings"] = snapshot.moves.0.iter()
             .map(|((manager, version), paths)| {
                 json!({"manager": manager, "version": version, "paths": paths})
@@ -164,6 +165,10 @@ impl Printer {
             if report.converted_managers.iter().any(is_served) {
                 lines.push("  Any of these managers may still write a served version.".to_owned());
             }
+        }
+        if !snapshot.not_moved.is_empty() {
+            lines.push("  Managers that had not moved to a newer version:".to_owned());
+            lines.extend(writers(&snapshot.not_moved));
         }
         for ((manager, version), paths) in snapshot.moves.0.iter().filter(|_| self.is_dry_run()) {
             lines.push(format!(

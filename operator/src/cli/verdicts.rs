@@ -10,16 +10,16 @@ use serde_json::{Value, json};
 
 use super::{
     args::Format,
-    output::{cause, listed, managers, table, write_lines, write_out},
+    output::{cause, listed, managers, table, write_lines, write_out, writers},
 };
 use crate::{
     check::{Answer, CheckQuestion, Step, Verdict},
-    plan::{FindingGroup, FrontEnd, Reason, Wording},
+    plan::{Finding, FindingGroup, FrontEnd, Reason, Wording},
 };
 
 const NO_TRACE: &str = "Clients that only read leave no trace, and a converted manager can come \
-                        back. Look at apiserver_request_total by group and version, and at the \
-                        audit log.";
+                        back. --observe counts requests in apiserver_request_total, and the audit \
+                        log names them.";
 const RETIRING: &str =
     "Move every client off a version before you --retire it: one that still writes it can fail.";
 
@@ -27,6 +27,7 @@ pub struct Verdicts {
     pub crds: BTreeMap<String, Answer>,
     /// What concerns every CRD.
     pub not_checked: Vec<FindingGroup>,
+    pub notices: Vec<FindingGroup>,
     /// What makes a printed command reach the same cluster.
     pub connection_flags: String,
 }
@@ -50,7 +51,8 @@ impl Verdicts {
                 "verdict": self.verdict(),
                 "crds": Vec::from_iter(self.crds.values().map(|answer| self.json(answer))),
                 "notChecked": self.causes("", &self.not_checked),
-                "notes": [NO_TRACE],
+                "notices": self.causes("", &self.notices),
+            "notes": [NO_TRACE],
             });
             return write_out(&format!("{report:#}"));
         }
@@ -63,6 +65,7 @@ impl Verdicts {
                 .collect(),
         };
         parts.push(self.labelled("Not checked", "", &self.not_checked));
+        parts.push(self.labelled("Note", "", &self.notices));
         parts.push(vec![NO_TRACE.to_owned(), self.summary()]);
         parts.retain(|lines| !lines.is_empty());
         write_lines(&parts.join(&String::new()))
@@ -115,6 +118,7 @@ impl Verdicts {
             "storedVersions": answer.stored_versions,
             "versions": answer.versions,
             "managers": answer.managers,
+        "writers": answer.writers,
             "problems": self.causes(&answer.name, &answer.problems),
             "blockers": self.causes(&answer.name, &answer.blockers),
             "notChecked": self.causes(&answer.name, &answer.not_checked),
@@ -170,6 +174,19 @@ impl Verdicts {
                 details.push([vec![answer.name.clone()], lines].concat());
             }
         }
+        for answer in self.crds.values() {
+            let is_reference = |group: &&FindingGroup| {
+                matches!(group.finding, Finding::Reference(_) | Finding::Accepted(_))
+            };
+            let notes = self.labelled(
+                "Note",
+                &answer.name,
+                answer.notices.iter().filter(is_reference),
+            );
+            if !notes.is_empty() {
+                details.push([vec![answer.name.clone()], notes].concat());
+            }
+        }
         if rows
             .iter()
             .flatten()
@@ -213,6 +230,7 @@ impl Verdicts {
             self.labelled("Note", &answer.name, &answer.notices),
         ]
         .concat();
+        lines.extend(writers(&answer.writers));
         for (number, step) in answer.steps.iter().enumerate() {
             lines.push(format!("  Step {}: {}", number + 1, step.text));
             lines.extend(self.command(step).map(|command| format!("    {command}")));

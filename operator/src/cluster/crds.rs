@@ -2,18 +2,22 @@
 
 use std::time::SystemTime;
 
+use json_patch::jsonptr::Pointer;
 use kube::{
     Resource as _,
     api::{GetParams, ListParams, Patch},
     core::ObjectList,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Cluster, Failure, Verb,
     requests::{all_of, own_patch},
 };
-use crate::plan::{Crd, CrdHead, ObjectMetadata, Proof};
+use crate::{
+    fields::patch,
+    plan::{Crd, CrdHead, ObjectMetadata, Proof},
+};
 
 impl Cluster {
     /// CRDs can be a megabyte each.
@@ -31,6 +35,21 @@ impl Cluster {
             Crd::parse(&reply.body)?,
             reply.date.unwrap_or_else(SystemTime::now),
         ))
+    }
+
+    /// The CRD's `spec`, with all the rules of its schemas.
+    pub async fn crd_spec(&self, name: &str) -> Result<Value, Failure> {
+        let request = all_of::<CrdHead>().get(name, &GetParams::default());
+        let mut crd: Value = self.send(Verb::Get, request).await?.json()?;
+        Ok(crd["spec"].take())
+    }
+
+    /// Fails if the server would not take this `spec` for the CRD.
+    pub async fn dry_run_crd_spec(&self, name: &str, spec: Value) -> Result<(), Failure> {
+        let replace = patch::replace(Pointer::from_static("/spec"), spec);
+        let body = Patch::<()>::Json(json_patch::Patch(vec![replace]));
+        let request = all_of::<CrdHead>().patch_metadata(name, &own_patch().dry_run(), &body);
+        self.send(Verb::DryRun, request).await.map(drop)
     }
 
     pub async fn crd_head(&self, name: &str) -> Result<CrdHead, Failure> {

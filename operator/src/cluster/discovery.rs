@@ -2,24 +2,16 @@
 
 use k8s_openapi::{
     api::core::v1::Namespace,
-    apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList},
+    apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList},
 };
 use kube::{api::GetParams, core::Request};
 
 use super::{
-    Cluster, Failure, ListedPage, Verb,
-    requests::{all_of, collection, discovery_of, page},
+    Cluster, Failure, Listable, Verb,
+    requests::{all_of, discovery_of},
 };
 
 use crate::plan::Resource;
-
-/// A kind whose objects can have owners.
-pub struct Listable {
-    /// As kubectl takes it, such as `deployments.apps`.
-    pub name: String,
-    api_version: String,
-    plural: String,
-}
 
 impl Cluster {
     /// Whether the server says that there is no such namespace.
@@ -88,22 +80,12 @@ impl Cluster {
                 .iter()
                 .all(|verb| kind.verbs.iter().any(|has| has == verb))
         });
-        let listable = |plural: String| Listable {
-            name: format!("{plural}{group}"),
+        let listable = |found: APIResource| Listable {
+            name: format!("{}{group}", found.name),
             api_version: api_version.to_owned(),
-            plural,
+            plural: found.name,
+            kind: found.kind,
         };
-        Ok(kinds.map(|kind| listable(kind.name)).collect())
-    }
-
-    pub async fn list_metadata(
-        &self,
-        kind: &Listable,
-        token: &str,
-        limit: usize,
-    ) -> Result<ListedPage, Failure> {
-        let request =
-            collection(&kind.api_version, &kind.plural, None).list_metadata(&page(token, limit));
-        self.send(Verb::List, request).await?.json()
+        Ok(kinds.map(listable).collect())
     }
 }

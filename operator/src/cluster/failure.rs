@@ -205,10 +205,12 @@ impl Failure {
     /// The finding for an object whose request, through `version`, failed like this.
     pub fn finding_for(&self, resource: &Resource, version: &str) -> Finding {
         let webhook = || resource.webhook.clone().unwrap_or_default();
-        let refusal = |message: &WebhookMessage| Refusal {
-            message: message.clone(),
-            resource: format!("{}.{version}.{}", resource.plural, resource.group),
-            object: None,
+        let refusal = |message: &WebhookMessage| {
+            Box::new(Refusal {
+                message: message.clone(),
+                resource: format!("{}.{version}.{}", resource.plural, resource.group),
+                object: None,
+            })
         };
         match self {
             Self::Conflict(_) | Self::Unconfirmed(_) => Finding::Contended,

@@ -6,6 +6,7 @@ mod client;
 mod crds;
 mod discovery;
 mod failure;
+mod kinds;
 mod lease;
 mod objects;
 mod own;
@@ -16,7 +17,7 @@ mod transport;
 mod validation;
 
 pub use client::{Cluster, Connection, Observer, Verb};
-pub use discovery::Listable;
 pub use failure::Failure;
+pub use kinds::Listable;
 pub use objects::{Detail, ListedPage, Objects, Persistence, RewritePatch};
 pub use transport::Source;

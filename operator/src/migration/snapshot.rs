@@ -6,7 +6,8 @@ use restow_crds::{Checkpoint, ManagerEntries, ObjectCounts, Report, State, Versi
 
 use super::pinned::PinnedCrd;
 use crate::plan::{
-    Finding, FindingGroup, Reason, Restoration, SweepState, VersionPlan, Wording, mapping::Moves,
+    Finding, FindingGroup, Reason, Restoration, SweepState, VersionPlan, Wording, Writer, Writers,
+    mapping::Moves,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +33,10 @@ pub struct Snapshot {
     pub stale_managers: Vec<ManagerEntries>,
     pub converted_managers: Vec<ManagerEntries>,
     pub moves: Moves,
+    /// Who had written which version when the sweep began.
+    pub writers: Writers,
+    /// Those of them in a retiring version that had not written another since.
+    pub not_moved: Vec<Writer>,
     pub findings: Vec<FindingGroup>,
     /// Another round could get further with nobody acting.
     pub may_clear_by_itself: bool,
@@ -49,6 +54,10 @@ impl Snapshot {
         let stale = entries.iter().filter(|row| plan.is_retiring(&row.version));
         let mut about_crd = entries_in_removed_versions(plan, &entries);
         about_crd.extend(plan.unknown_versions().chain(plan.unproven_trim()));
+        let mut not_moved = sweep
+            .writers()
+            .of_versions(|version| plan.is_retiring(version));
+        not_moved.retain(|writer| writer.moved_to.is_none());
         let mut versions = versions(plan, &entries);
         for version in &mut versions {
             version.removable &= is_counted;
@@ -70,6 +79,8 @@ impl Snapshot {
             entries,
             converted_managers: sweep.converted(),
             moves: sweep.moves().clone(),
+            writers: sweep.writers().clone(),
+            not_moved,
             findings: sweep.findings(&about_crd),
             may_clear_by_itself: sweep.may_clear_by_itself(),
             checkpoint: sweep.checkpoint(),

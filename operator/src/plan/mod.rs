@@ -25,7 +25,8 @@ pub use crd::{Crd, CrdHead};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
     Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Managers, PathList, Reason,
-    Refusal, Restoration, Severity, WebhookMessage, Wording, allow_flags, shell_quoted,
+    ReferenceFinding, Refusal, Restoration, Severity, WebhookMessage, Wording, allow_flags,
+    shell_quoted,
 };
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
 pub use options::{Mode, Options, parse_duration, parse_version_name};
@@ -35,9 +36,11 @@ pub use reply::{
 };
 pub use resource::{Endpoint, Resource, Version};
 pub use rewrite::{Attempt, Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
-pub use state::{Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState};
+pub use state::{
+    Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState, Writer, Writers,
+};
 pub use stored_versions::{StoredVersions, UnprovenTrim};
-pub use temporary::permanent_entries;
+pub use temporary::{REPAIR_MANAGER, entries_for_repair, has_temporary, permanent_entries};
 pub use upgrade::{Comparison, Upgrade};
 pub use values::{Conversion, ValueCheck, ValueRules};
 pub use version_plan::{Coverage, VersionPlan};

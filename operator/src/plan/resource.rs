@@ -1,7 +1,7 @@
 //! A group and plural whose objects are swept, with the versions that they can be read through.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::core::Version as KubeVersion;
+use kube::core::{TypeMeta, Version as KubeVersion};
 use sha2::{Digest, Sha256};
 
 use crate::fields::{Schema, Step};
@@ -104,6 +104,12 @@ impl Resource {
             .strip_prefix(&self.group)
             .and_then(|rest| rest.strip_prefix('/'))
             .unwrap_or(api_version)
+    }
+
+    /// The version that a reference names, if it is to this kind.
+    pub fn version_of<'t>(&self, reference: &'t TypeMeta) -> Option<&'t str> {
+        let version = self.version_in(&reference.api_version);
+        (reference.kind == self.kind && version != reference.api_version).then_some(version)
     }
 
     /// What discovery shows once the server stores the storage version.

@@ -19,6 +19,8 @@ use crate::fields::{FieldSet, Schema, Step, locate, misses_defaults};
 
 /// Not restow's usual name, under which the operator applies its own resources.
 const RECORD_MANAGER: &str = "restow-defaults";
+/// The record of a repair, by which the next one finds an object that was left with it.
+pub const REPAIR_MANAGER: &str = "restow-repair";
 const MAX_UPDATE_ENTRIES: usize = 10;
 /// Followed by the entry's `apiVersion`, a space and its subresource.
 const UPDATE_MARK: &str = "restow.dev/update ";
@@ -56,18 +58,44 @@ pub fn record(
         let value = locate(content, schema, path);
         below.is_atomic() && value.is_some_and(|value| misses_defaults(value, below))
     };
+    record_of(entries, gains_default, RECORD_MANAGER, api_version)
+}
+
+/// The entries to send with a patch that changes values below `path`.
+pub fn entries_for_repair(entries: &[Entry], path: &[Step], api_version: &str) -> Vec<Entry> {
+    let is_at_risk = |owned: &Vec<Step>| owned.starts_with(path);
+    let record = record_of(entries, is_at_risk, REPAIR_MANAGER, api_version.to_owned());
+    // With no owner to record, it is still the sign that a second patch is due.
+    let record = record.unwrap_or_else(|| {
+        Entry::applied(
+            REPAIR_MANAGER,
+            api_version.to_owned(),
+            FieldSet::from_iter([record_path()]),
+        )
+    });
+    let mut all = with_room(entries).unwrap_or_else(|| entries.to_vec());
+    all.push(record);
+    all
+}
+
+fn record_of(
+    entries: &[Entry],
+    is_at_risk: impl Fn(&Vec<Step>) -> bool,
+    manager: &str,
+    api_version: String,
+) -> Option<Entry> {
     let mut owners = FieldSet::default();
     for entry in entries {
         let at_risk: FieldSet = entry
             .fields
             .leaves()
             .into_iter()
-            .filter(gains_default)
+            .filter(&is_at_risk)
             .collect();
         let owner = Step::Field(json!(entry.with_fields(FieldSet::default())).to_string());
         owners.graft(&[&record_path()[..], &[owner]].concat(), &at_risk);
     }
-    (!owners.is_empty()).then(|| Entry::applied(RECORD_MANAGER, api_version, owners))
+    (!owners.is_empty()).then(|| Entry::applied(manager, api_version, owners))
 }
 
 /// Whether one more `Update` entry would make the server merge others.

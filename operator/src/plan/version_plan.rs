@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use kube::core::Version as KubeVersion;
 
+use restow_crds::ManagerEntries;
+
 use super::{ClientRisk, Entry, Finding, Options, Resource, StoredVersions};
 use crate::fields::Difference;
 
@@ -70,6 +72,16 @@ impl VersionPlan {
 
     pub fn version_of<'e>(&self, entry: &'e Entry) -> &'e str {
         self.resource.version_in(&entry.api_version)
+    }
+
+    pub fn counted(&self, entries: &[Entry]) -> Vec<ManagerEntries> {
+        let row = |entry: &Entry| ManagerEntries {
+            manager: entry.manager.clone(),
+            version: self.version_of(entry).to_owned(),
+            entries: 1,
+            last_change: entry.time.clone(),
+        };
+        entries.iter().map(row).collect()
     }
 
     pub fn is_retired(&self, version: &str) -> bool {

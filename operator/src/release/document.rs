@@ -1,140 +1,204 @@
-//! Reduces one YAML or JSON document to what a check needs of it.
+//! Reduces a YAML or JSON document to what a check needs of it, while it is read.
 
-use serde::Deserialize;
-use serde_json::Value;
-use sha2::{Digest, Sha256};
+use std::{collections::BTreeMap, fmt};
 
-use crate::plan::{Crd, CrdHead, parse_version_name};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
 
-const CRD_API_VERSION: &str = "apiextensions.k8s.io/v1";
+use super::{
+    ADMISSION_GROUP,
+    tree::{MAX_OBJECT_MIB, Size},
+    upcoming::drop_descriptions,
+};
 
-/// A CRD as the release has it.
-pub struct Upcoming {
-    pub crd: Crd,
-    pub head: CrdHead,
-    /// Of its spec.
-    pub(super) digest: Vec<u8>,
+pub const CRD_KIND: &str = "CustomResourceDefinition";
+/// Of types, and of CRDs and admission objects.
+pub const MAX_KEPT: usize = 10_000;
+const MAX_NAMES: usize = 20;
+/// Longer than any name, `apiVersion` or kind that Kubernetes takes.
+const MAX_NAME_BYTES: usize = 320;
+
+/// An `apiVersion` and a kind. In the items of a typed list they are empty until the list ends.
+pub type Type = (String, String);
+
+/// The objects of one type.
+#[derive(Debug, Default)]
+pub struct Manifests {
+    pub count: i64,
+    /// The first few.
+    pub names: Vec<String>,
 }
 
-pub struct Manifest {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
+#[derive(Default)]
+pub struct Document {
+    pub manifests: BTreeMap<Type, Manifests>,
+    /// CRDs and admission objects, as JSON.
+    pub kept: Vec<(Type, String)>,
+    /// Why it is refused.
+    pub fault: Option<String>,
+    /// What it expands to.
+    pub bytes: usize,
 }
 
-pub enum Item {
-    Crd(Box<Upcoming>),
-    Manifest(Manifest),
-    Broken(String),
-}
-
-/// It is reduced as soon as it is parsed, so that a large bundle is never in memory as a tree.
-#[derive(Deserialize)]
-#[serde(from = "Value")]
-pub struct Document(pub Vec<Item>);
-
-impl From<Value> for Document {
-    fn from(value: Value) -> Self {
-        let mut items = Vec::new();
-        collect(value, ("", ""), &mut items);
-        Self(items)
-    }
-}
-
-/// The items of a typed list take their `apiVersion` and `kind` from it.
-fn collect(mut value: Value, inherited: (&str, &str), found: &mut Vec<Item>) {
-    let text = |pointer, otherwise: &str| {
-        value
-            .pointer(pointer)
-            .and_then(Value::as_str)
-            .unwrap_or(otherwise)
-            .to_owned()
-    };
-    let (api_version, kind) = (text("/apiVersion", inherited.0), text("/kind", inherited.1));
-    let name = text("/metadata/name", "");
-    let item_kind = kind
-        .strip_suffix("List")
-        .filter(|_| value["items"].is_array());
-    if let Value::Array(items) = if item_kind.is_some() {
-        &mut value["items"]
-    } else {
-        &mut value
-    } {
-        items
-            .drain(..)
-            .for_each(|item| collect(item, (&api_version, item_kind.unwrap_or_default()), found));
-    } else if kind == "CustomResourceDefinition" {
-        let broken = |cause| Item::Broken(format!("the CRD {name:?} {cause}"));
-        found.push(crd(value, &api_version).map_or_else(broken, |crd| Item::Crd(Box::new(crd))));
-    } else if !kind.is_empty() {
-        found.push(Item::Manifest(Manifest {
-            api_version,
-            kind,
-            name,
-        }));
+impl Manifests {
+    pub fn add(&mut self, more: Self) {
+        self.count += more.count;
+        self.names.extend(more.names);
+        self.names.truncate(MAX_NAMES);
     }
 }
 
-fn crd(mut value: Value, api_version: &str) -> Result<Upcoming, String> {
-    if api_version != CRD_API_VERSION {
-        return Err(format!(
-            "has the apiVersion {api_version:?}, and only {CRD_API_VERSION} is supported"
-        ));
-    }
-    // Generators leave a status of nulls and empty names, and templates leave empty keys.
-    value
-        .as_object_mut()
-        .and_then(|fields| fields.remove("status"));
-    drop_nulls(&mut value);
-    let invalid = |error| format!("is not valid: {error}");
-    let crd = Crd::deserialize(&value).map_err(invalid)?;
-    let head = CrdHead::deserialize(&value).map_err(invalid)?;
-    if crd.name != crd.resource.name() {
-        return Err("is not named after its plural and group".to_owned());
-    }
-    if crd
-        .resource
-        .versions
-        .iter()
-        .filter(|version| version.storage)
-        .count()
-        != 1
-    {
-        return Err("does not have exactly one storage version".to_owned());
-    }
-    if let Some(version) = crd
-        .resource
-        .versions
-        .iter()
-        .find(|version| parse_version_name(&version.name).is_err())
-    {
-        return Err(format!(
-            "has {:?}, which is not a version name",
-            version.name
-        ));
-    }
-    // A file that was cut short must not read as a schema that keeps everything.
-    let mut versions = value["spec"]["versions"].as_array().into_iter().flatten();
-    if let Some(version) =
-        versions.find(|version| version.pointer("/schema/openAPIV3Schema").is_none())
-    {
-        return Err(format!("has no schema for {}", version["name"]));
-    }
-    value["spec"].sort_all_objects();
-    Ok(Upcoming {
-        crd,
-        head: head.slimmed(),
-        digest: Sha256::digest(value["spec"].to_string()).to_vec(),
-    })
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
+impl Document {
+    fn of_object(mut object: Value, size: &Size) -> Self {
+        let text = |pointer| {
+            object
+                .pointer(pointer)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
+        let mut document = Self {
+            bytes: size.bytes(),
+            ..Self::default()
+        };
+        let (api_version, kind, name) =
+            (text("/apiVersion"), text("/kind"), text("/metadata/name"));
+        if api_version.len().max(kind.len()) > MAX_NAME_BYTES {
+            document.fault = Some(format!(
+                "an apiVersion or kind is longer than the limit of {MAX_NAME_BYTES} bytes"
+            ));
+            return document;
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
+        let name = name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
+        let found: Type = (api_version.to_owned(), kind.to_owned());
+        let may_be_kept = kind.is_empty()
+            && (object["spec"]["versions"].is_array() || object["webhooks"].is_array());
+        if !(kind == CRD_KIND || api_version.starts_with(ADMISSION_GROUP) || may_be_kept) {
+            document.manifests.insert(
+                found,
+                Manifests {
+                    count: 1,
+                    names: vec![name],
+                },
+            );
+        } else if size.is_too_large() {
+            document.fault = Some(format!(
+                "{name:?} is larger than the limit of {MAX_OBJECT_MIB} MiB for one object"
+            ));
+        } else {
+            drop_descriptions(&mut object);
+            document.kept.push((found, object.to_string()));
+        }
+        document
+    }
+
+    /// The objects of `other` take what their type lacks from `inherited`.
+    pub fn add(&mut self, other: Self, inherited: (&str, &str)) {
+        let complete = |(api_version, kind): Type| {
+            let or = |own: String, inherited: &str| {
+                if own.is_empty() {
+                    inherited.to_owned()
+                } else {
+                    own
+                }
+            };
+            (or(api_version, inherited.0), or(kind, inherited.1))
+        };
+        self.bytes += other.bytes;
+        self.fault = self.fault.take().or(other.fault);
+        if self.manifests.len().max(self.kept.len()) > MAX_KEPT {
+            self.fault = Some(format!(
+                "the input has more than {MAX_KEPT} CRDs or types of object"
+            ));
+        }
+        if self.fault.is_some() {
+            return;
+        }
+        for (found, manifests) in other.manifests {
+            self.manifests
+                .entry(complete(found))
+                .or_default()
+                .add(manifests);
+        }
+        self.kept.extend(
+            other
+                .kept
+                .into_iter()
+                .map(|(found, json)| (complete(found), json)),
+        );
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(DocumentVisitor)
+    }
+}
+
+struct DocumentVisitor;
+
+/// A scalar is no object, and is skipped.
+macro_rules! skip {
+    ($($visit:ident($($scalar:ty)?)),*) => {$(
+        fn $visit<E>(self $(, _: $scalar)?) -> Result<Document, E> {
+            Ok(Document::default())
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for DocumentVisitor {
+    type Value = Document;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    skip!(
+        visit_unit(),
+        visit_none(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Document, A::Error> {
+        let mut all = Document::default();
+        while let Some(item) = list.next_element()? {
+            all.add(item, ("", ""));
+        }
+        Ok(all)
+    }
+
+    /// A list can have its `kind` after its `items`.
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Document, A::Error> {
+        let (size, mut fields, mut items) = (Size::default(), Map::new(), None);
+        while let Some(key) = size.next_key(&mut map)? {
+            if key == "items" {
+                items = Some(map.next_value::<Document>()?);
+            } else if !size.is_too_large() {
+                fields.insert(key, map.next_value_seed(&size)?);
+            } else if ["apiVersion", "kind", "metadata"].contains(&key.as_str()) {
+                fields.insert(key, map.next_value_seed(&Size::default())?);
+            } else {
+                map.next_value::<IgnoredAny>()?;
+            }
+        }
+        let own = Document::of_object(fields.into(), &size);
+        let types = own
+            .manifests
+            .keys()
+            .chain(own.kept.iter().map(|(found, _)| found));
+        let inherited = types.into_iter().find_map(|(api_version, kind)| {
+            Some((api_version.as_str(), kind.strip_suffix("List")?))
+        });
+        Ok(match items.zip(inherited) {
+            Some((items, inherited)) => {
+                let mut all = Document::default();
+                all.add(items, inherited);
+                all
+            }
+            None => own,
+        })
     }
 }

@@ -2,6 +2,8 @@
 
 mod document;
 mod syntax;
+mod tree;
+mod upcoming;
 
 use std::{
     collections::BTreeMap,
@@ -10,10 +12,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use document::{Manifest, Upcoming};
+use kube::core::TypeMeta;
+use serde_json::Value;
 use walkdir::WalkDir;
 
-use self::document::Item;
+use self::document::{CRD_KIND, Document, MAX_KEPT, Type};
+pub use self::{document::Manifests, syntax::yaml_options, upcoming::Upcoming};
+
+pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io/";
 
 /// Over all files.
 const MAX_BYTES: usize = 128 << 20;
@@ -21,8 +27,10 @@ const MAX_BYTES: usize = 128 << 20;
 #[derive(Default)]
 pub struct Release {
     pub crds: BTreeMap<String, Upcoming>,
-    /// All other objects, each with its file and line.
-    pub manifests: Vec<(Manifest, String)>,
+    /// The other objects, each named with its file and line.
+    manifests: BTreeMap<Type, Manifests>,
+    /// The kind and the JSON of each admission webhook configuration, policy and binding.
+    admission: Vec<(String, String)>,
     bytes: usize,
 }
 
@@ -69,33 +77,81 @@ impl Release {
                 MAX_BYTES >> 20
             ));
         }
-        let documents = syntax::documents(&encoding_rs::UTF_8.decode(&bytes).0);
-        for (line, document) in
-            documents.map_err(|(line, cause)| format!("{file}:{line}: {cause}"))?
-        {
-            let place = format!("{file}:{line}");
-            for item in document.0 {
-                match item {
-                    Item::Manifest(manifest) => self.manifests.push((manifest, place.clone())),
-                    Item::Broken(cause) => return Err(format!("{place}: {cause}")),
-                    Item::Crd(crd) => {
-                        let name = crd.crd.name.clone();
-                        if self
-                            .crds
-                            .get(&name)
-                            .is_some_and(|first| first.digest != crd.digest)
-                        {
-                            return Err(format!(
-                                "{place}: the CRD {name} is in the input twice, with different \
-                                 specs"
-                            ));
-                        }
-                        self.crds.insert(name, *crd);
-                    }
-                }
+        let text = encoding_rs::UTF_8.decode(&bytes).0;
+        syntax::read_documents(&text, |line, document| {
+            self.add_document(document, &format!("{file}:{line}"))
+        })
+        .map_err(|(line, cause)| format!("{file}:{line}: {cause}"))
+    }
+
+    fn add_document(&mut self, document: Document, place: &str) -> Result<(), String> {
+        if let Some(cause) = document.fault {
+            return Err(cause);
+        }
+        for (found, mut manifests) in document.manifests {
+            // Only the group of a custom resource is sure to have a dot.
+            if found.0.contains('.') {
+                manifests
+                    .names
+                    .iter_mut()
+                    .for_each(|name| *name += &format!(" ({place})"));
+                self.manifests.entry(found).or_default().add(manifests);
             }
         }
+        for ((api_version, kind), json) in document.kept {
+            if kind == CRD_KIND {
+                self.add_crd(&json, &api_version)?;
+            } else if api_version.starts_with(ADMISSION_GROUP) {
+                self.admission.push((kind, json));
+            }
+        }
+        if self
+            .manifests
+            .len()
+            .max(self.crds.len() + self.admission.len())
+            > MAX_KEPT
+        {
+            return Err(format!(
+                "the input has more than {MAX_KEPT} CRDs or types of object"
+            ));
+        }
         Ok(())
+    }
+
+    fn add_crd(&mut self, json: &str, api_version: &str) -> Result<(), String> {
+        let value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        let name = value["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
+        let crd = upcoming::upcoming(value, api_version)
+            .map_err(|cause| format!("the CRD {name:?} {cause}"))?;
+        if self
+            .crds
+            .get(&name)
+            .is_some_and(|first| !first.has_spec_of(&crd))
+        {
+            return Err(format!(
+                "the CRD {name} is in the input twice, with different specs"
+            ));
+        }
+        self.crds.insert(name, crd);
+        Ok(())
+    }
+
+    pub fn manifests(&self) -> impl Iterator<Item = (TypeMeta, &Manifests)> {
+        self.manifests
+            .iter()
+            .map(|((api_version, kind), manifests)| {
+                let (api_version, kind) = (api_version.clone(), kind.clone());
+                (TypeMeta { api_version, kind }, manifests)
+            })
+    }
+
+    /// Each with its kind.
+    pub fn admission(&self) -> impl Iterator<Item = (&str, Value)> {
+        let all = self.admission.iter();
+        all.filter_map(|(kind, json)| Some((kind.as_str(), serde_json::from_str(json).ok()?)))
     }
 }
 

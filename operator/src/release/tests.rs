@@ -18,7 +18,7 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            spec: {type: object, properties: {y: {type: string}, mode: {type: string, enum: [=, a]}}}
+            spec: {type: object, properties: {\"y\": {type: string}, mode: {type: string, enum: [=, a]}}}
     - {name: v2, served: true, storage: true, schema: *schema}
 ";
 const WIDGET: &str = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: lamp}\n";
@@ -27,14 +27,23 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<String, String> {
     let mut release = Release::default();
     release.add("in.yaml", bytes.as_ref())?;
     let widgets = release
-        .manifests
-        .iter()
-        .filter(|(manifest, _)| manifest.kind == "Widget");
-    let widgets =
-        Vec::from_iter(widgets.map(|(manifest, _)| (&manifest.api_version, &manifest.name)));
+        .manifests()
+        .filter(|(found, _)| found.kind == "Widget");
+    let without_place = |name: &String| name.split(' ').next().unwrap().to_owned();
+    let widgets = Vec::from_iter(widgets.map(|(found, all)| {
+        (
+            found.api_version,
+            Vec::from_iter(all.names.iter().map(without_place)),
+        )
+    }));
     Ok(format!(
         "{:?} {widgets:?}",
-        Vec::from_iter(release.crds.values().map(|upcoming| &upcoming.crd))
+        Vec::from_iter(
+            release
+                .crds
+                .values()
+                .map(|upcoming| upcoming.crd().unwrap())
+        )
     ))
 }
 
@@ -160,4 +169,44 @@ fn input_past_a_limit_is_refused() {
             .contains("128 levels")
     );
     assert!(endless.unwrap_err().contains("128 MiB"));
+}
+
+#[test]
+fn keys_are_read_as_kubectl_reads_them() {
+    let read = read(CRD.replace(
+        r#""y": {"#,
+        "off: {type: string}, 010: {type: string}, y: {",
+    ))
+    .unwrap();
+
+    assert!(
+        ["\"true\"", "\"false\"", "\"8\""]
+            .iter()
+            .all(|key| read.contains(key)),
+        "{read}"
+    );
+}
+
+#[test]
+fn a_list_keeps_nothing_of_its_items_but_their_number_and_a_few_names() {
+    let items = Value::from_iter((0..1000).map(|n| json!({"metadata": {"name": n.to_string()}})));
+    let list = |api_version: &str| {
+        json!({"apiVersion": api_version, "items": items, "kind": "WidgetList"}).to_string()
+    };
+    let mut release = Release::default();
+
+    release
+        .add("in.json", list("example.com/v1").as_bytes())
+        .unwrap();
+
+    let (found, manifests) = release.manifests().next().unwrap();
+    assert_eq!(
+        (found.kind.as_str(), manifests.count, manifests.names.len()),
+        ("Widget", 1000, 20)
+    );
+    assert!(
+        read(list(&"v".repeat(100_000)))
+            .unwrap_err()
+            .contains("longer than the limit")
+    );
 }

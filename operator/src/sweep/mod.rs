@@ -3,7 +3,7 @@
 //! A sweep knows a resource and a target version. Where they come from, and what is done with the
 //! proof, is its caller's business.
 
-mod backup;
+pub mod backup;
 mod dry_run;
 mod lost_reply;
 mod mutators;

@@ -1,6 +1,5 @@
 //! Takes one object from its plan to an outcome.
 
-use restow_crds::ManagerEntries;
 use serde_json::value::RawValue;
 
 use super::Sweep;
@@ -8,8 +7,7 @@ use crate::{
     assess::{AssessedObject, Interruption, Page},
     cluster::Failure,
     plan::{
-        Actor, Due, Entry, Event, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan, Outcome,
-        Severity,
+        Actor, Due, Event, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan, Outcome, Severity,
     },
 };
 
@@ -23,11 +21,11 @@ impl Sweep<'_> {
         let json = json.get().as_bytes();
         let assessed = AssessedObject::parse(json, page.view, Some(page));
         let listed_entries = match &assessed {
-            Ok(assessed) => Some(self.counted(&assessed.object.entries)),
+            Ok(assessed) => Some(self.plan.counted(&assessed.object.entries)),
             // The content can be what cannot be read.
             Err(_) => ObjectMetadata::parse(json)
                 .ok()
-                .map(|object| self.counted(&object.entries)),
+                .map(|object| self.plan.counted(&object.entries)),
         };
         let due = self.state.read().due(name);
         let outcome = match due {
@@ -37,7 +35,7 @@ impl Sweep<'_> {
         let Some(outcome) = outcome else { return };
         let entries = match &outcome {
             Outcome::Rewritten { rewrite, .. } if self.settings.mode == Mode::Write => {
-                Some(self.counted(&rewrite.entries))
+                Some(self.plan.counted(&rewrite.entries))
             }
             _ => listed_entries,
         };
@@ -61,16 +59,6 @@ impl Sweep<'_> {
                 outcome,
             });
         }
-    }
-
-    fn counted(&self, entries: &[Entry]) -> Vec<ManagerEntries> {
-        let row = |entry: &Entry| ManagerEntries {
-            manager: entry.manager.clone(),
-            version: self.plan.version_of(entry).to_owned(),
-            entries: 1,
-            last_change: entry.time.clone(),
-        };
-        entries.iter().map(row).collect()
     }
 
     /// `None` if the sweep was stopped before the object was dealt with.

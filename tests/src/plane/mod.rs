@@ -13,6 +13,7 @@ use std::{
     fs,
     ops::Deref,
     path::{Path, PathBuf},
+    process::{Command, Stdio},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicUsize, Ordering},
@@ -249,6 +250,29 @@ impl ControlPlane {
         self.api
             .put(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}))
             .ok();
+    }
+
+    /// Runs the real garbage collector until the process is dropped. Only conda's package has it.
+    pub fn garbage_collector(&self) -> Process {
+        let folder = self.scratch();
+        Self::write_kubeconfig(
+            &folder.join("kubeconfig"),
+            &self.api.url,
+            json!({"token": self.secret}),
+        );
+        let mut command = Command::new(assets::servers().unwrap().join("kube-controller-manager"));
+        command
+            .env_clear()
+            .current_dir(&folder)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        command.args([
+            "--kubeconfig=kubeconfig",
+            "--controllers=garbagecollector",
+            "--secure-port=0",
+            "--leader-elect=false",
+        ]);
+        Process::spawn(&mut command, &folder.join("log")).expect("kube-controller-manager")
     }
 
     /// The minor version of Kubernetes.

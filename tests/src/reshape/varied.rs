@@ -46,7 +46,11 @@ pub fn install(plane: &Arc<ControlPlane>) -> (Kind, Webhook) {
         )
     };
     let old = json!({"colour": text(), "cpu": integer(), "backends": items("address")});
-    let new = json!({"color": text(), "resources": object(json!({"cpu": integer()})), "targets": items("host")});
+    let new = json!({
+        "color": text(),
+        "resources": object(json!({"cpu": integer()})),
+        "targets": items("host"),
+    });
     let definition = Definition::empty()
         .version("v1", with(common.clone(), old))
         .version("v2", with(common, new));

@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// A user who may read the kind and its CRD, and nothing else.
-fn reader(kind: &Kind) -> Restow {
+pub fn reader(kind: &Kind) -> Restow {
     let user = kind.plane.guest();
     let rule =
         |group: &str| json!({"apiGroups": [group], "resources": ["*"], "verbs": ["get", "list"]});
@@ -176,43 +176,6 @@ fn a_kind_that_may_not_be_listed_never_counts_as_safe() {
         (report["verdict"].as_str(), reasons(&report["notChecked"])),
         (Some("Unknown"), vec!["Forbidden"])
     );
-}
-
-#[test]
-fn deep_finds_the_version_in_owner_references() {
-    let plane = ControlPlane::exclusive();
-    let widgets = due_widgets_on(&plane, 1);
-    migrate(&widgets, "").done();
-    let uid = widgets.stored("w0000")["metadata"]["uid"].take();
-    let own_through = |version| {
-        let owner = json!({
-            "apiVersion": widgets.api_version(version),
-            "kind": "Widget",
-            "name": "w0000",
-            "uid": uid,
-        });
-        let metadata = json!({"name": "child", "namespace": "default", "ownerReferences": [owner]});
-        plane
-            .api
-            .put(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}))
-            .ok();
-    };
-    own_through("v1");
-
-    check(&widgets, "--remove v1").done();
-    let problem = check(&widgets, "--remove v1 --deep").blocked_by("StillReferenced");
-
-    assert_eq!(strings(&problem["objects"]), ["configmaps default/child"]);
-    let unlisted = reader(&widgets)
-        .run(&checking(&format!("{} --remove v1 --deep", widgets.name)))
-        .exits(2)
-        .json();
-    assert!(
-        strings(&unlisted["notChecked"][0]["objects"]).contains(&"configmaps"),
-        "{unlisted}"
-    );
-    own_through("v2");
-    check(&widgets, "--remove v1 --deep").done();
 }
 
 #[test]

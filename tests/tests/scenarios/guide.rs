@@ -69,6 +69,7 @@ fn every_flag_is_in_the_docs() {
     for (command, pages) in [
         ("check", "check.md"),
         ("migrate", "migrate.md"),
+        ("repair", "repair.md"),
         ("run", "operator.md"),
     ] {
         let (help, docs) = (

@@ -36,18 +36,41 @@ pub fn migration(kind: &Kind, flags: &str) -> String {
 }
 
 fn with_defaults(flags: &str, defaults: &[&str]) -> String {
-    let unset = defaults
-        .iter()
-        .filter(|flag| !flags.contains(flag.split(' ').next().unwrap()));
+    let unset = defaults.iter().filter(|flag| {
+        flags
+            .split(' ')
+            .all(|given| Some(given) != flag.split(' ').next())
+    });
     unset.fold(flags.to_owned(), |all, flag| format!("{all} {flag}"))
 }
 
-/// The arguments of `restow check`.
+/// The arguments of `restow check`, with no search of the kinds that other scenarios have broken.
 pub fn checking(flags: &str) -> String {
+    searching(&format!("--shallow {flags}"))
+}
+
+/// The arguments of `restow check` with its search for references.
+pub fn searching(flags: &str) -> String {
     format!(
         "check {}",
         with_defaults(flags, &["--qps 0", "--patience 1s", "-o json"])
     )
+}
+
+/// The arguments of `restow repair`.
+pub fn repairing(kind: &Kind, flags: &str) -> String {
+    format!(
+        "repair {} {}",
+        kind.name,
+        with_defaults(flags, &["--qps 0", "--patience 3s", "-o json"])
+    )
+}
+
+/// One usual object `w0000`, after a migration from v1, which is still served.
+pub fn migrated_widgets(plane: &Arc<ControlPlane>) -> Arc<Kind> {
+    let widgets = due_widgets_on(plane, 1);
+    migrate(&widgets, "").done();
+    widgets
 }
 
 #[track_caller]
@@ -192,9 +215,11 @@ pub fn assert_same<I: IntoIterator<Item: Ord + Debug>>(now: I, before: I, what: 
     assert!(now == before, "gained {gained:?} and lost {lost:?}: {what}");
 }
 
-/// The folder with helm, prometheus and promtool. A scenario that needs it is marked `ignore`.
+/// The folder with helm, helm3, prometheus and promtool. A scenario that needs it is marked
+/// `ignore`.
 pub fn tools() -> std::path::PathBuf {
-    let hint = "RESTOW_TOOLS must be a folder with helm, prometheus and promtool, as in .ci/run";
+    let hint =
+        "RESTOW_TOOLS must be a folder with helm, helm3, prometheus and promtool, as in .ci/run";
     std::env::var_os("RESTOW_TOOLS").expect(hint).into()
 }
 

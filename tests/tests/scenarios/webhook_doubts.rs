@@ -67,7 +67,15 @@ fn keeps_the_owners_of_equal_flags(
             .for_each(|(old, new)| rename_in_spec(object, to, old, new));
         Ok(())
     });
-    let fields = |a: &str, b: &str| json!({a: boolean(), b: boolean(), "direction": choice(&["Out", "In"]), "via": text(), "fast": boolean()});
+    let fields = |a: &str, b: &str| {
+        json!({
+            a: boolean(),
+            b: boolean(),
+            "direction": choice(&["Out", "In"]),
+            "via": text(),
+            "fast": boolean(),
+        })
+    };
     let widgets = Definition::between(fields("local", "remote"), fields(first, second))
         .converted_by(&webhook)
         .install();
@@ -140,7 +148,12 @@ fn equal_flags_that_only_a_combination_swaps_keep_their_owners() {
     keeps_the_owners_of_equal_flags(
         ["source", "dest"],
         |spec| spec["direction"] == "In" && spec["fast"] == true,
-        |n| json!({"direction": if n % 2 == 0 { "In" } else { "Out" }, "fast": n % 2 == 1 || n == 8}),
+        |n| {
+            json!({
+                "direction": if n % 2 == 0 { "In" } else { "Out" },
+                "fast": n % 2 == 1 || n == 8,
+            })
+        },
     );
 }
 

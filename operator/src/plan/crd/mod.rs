@@ -12,7 +12,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
-use super::{Fingerprint, Managers, Mode, Options, Resource, StoredVersions, VersionPlan};
+use super::{
+    Fingerprint, Managers, Mode, ObjectName, Options, Resource, StoredVersions, VersionPlan,
+};
 use crate::fields::RawSchema;
 
 /// A CRD without its schemas, cheap to list and to watch.
@@ -80,6 +82,8 @@ pub struct Crd {
     pub established: bool,
     /// The migrator built into Kubernetes is at work.
     pub storage_migrating: bool,
+    /// The Helm release that has it in its manifest.
+    pub helm_release: Option<ObjectName>,
 }
 
 impl Crd {

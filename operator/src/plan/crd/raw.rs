@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{Crd, CrdHead, HeadSpec, entries};
 use crate::{
     fields::{RawSchema, Schema},
-    plan::{Resource, StoredVersions, Version},
+    plan::{ObjectName, Resource, StoredVersions, Version},
 };
 
 /// `S` is what a schema is read as.
@@ -130,6 +130,16 @@ impl Crd {
             spec: HeadSpec::default(),
         };
         let established = head.has_condition("Established");
+        let helm = |key: &str| {
+            head.metadata
+                .annotations
+                .as_ref()?
+                .get(&format!("meta.helm.sh/release-{key}"))
+                .cloned()
+        };
+        let helm_release = helm("namespace")
+            .zip(helm("name"))
+            .map(|(namespace, name)| ObjectName { namespace, name });
         Self {
             name: head.name().to_owned(),
             resource: Rc::new(Resource {
@@ -149,6 +159,7 @@ impl Crd {
             spec_changed: entries::spec_changed(&head.metadata),
             spec_managers: entries::spec_managers(&head.metadata),
             established,
+            helm_release,
             storage_migrating: head.has_condition("StorageMigrating"),
             uid: head.metadata.uid.unwrap_or_default(),
             generation: head.metadata.generation.unwrap_or_default(),

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
-    ClientRisk, Explanation, Finding, Reason, Restoration,
+    ClientRisk, Explanation, Finding, PathList, Reason, Restoration,
     Severity::{Blocker, Damage, Notice, StopsSweep},
     Wording, shell_quoted,
 };
@@ -191,18 +191,24 @@ impl Finding {
                     ))
                     .paths(paths)
             }
-            Self::WouldChangeData { storage, paths } => is(Reason::WouldLoseData, Blocker, ObjectOwner)
-                .message(format!(
-                    "Storing as {storage} would change these values: they come back different \
+            Self::WouldChangeData { storage, paths } => {
+                is(Reason::WouldLoseData, Blocker, ObjectOwner)
+                    .message(format!(
+                        "Storing as {storage} would change these values: they come back different \
                      through the conversion webhook. Any other write to these objects changes \
                      them too."
-                ))
-                .remedy(format!(
-                    "Set values that the webhook keeps, or {}.",
-                    wording.accept_loss(paths)
-                ))
-                .paths(paths),
-            Self::MayLoseDataOnTheWay { through, storage, paths } => is(Reason::WouldLoseData, Blocker, Administrator)
+                    ))
+                    .remedy(format!(
+                        "Set values that the webhook keeps, or {}.",
+                        wording.accept_loss(paths)
+                    ))
+                    .paths(paths)
+            }
+            Self::MayLoseDataOnTheWay {
+                through,
+                storage,
+                paths,
+            } => is(Reason::WouldLoseData, Blocker, Administrator)
                 .message(format!(
                     "{storage} is not served, so the rewrite goes through {through}, where these \
                      values are not found. Any other write through {through} may drop them too."
@@ -212,7 +218,11 @@ impl Finding {
                     wording.accept_loss(paths)
                 ))
                 .paths(paths),
-            Self::RehearsalRefused { version, paths, cause } => {
+            Self::RehearsalRefused {
+                version,
+                paths,
+                cause,
+            } => {
                 let cause = cause.explain(wording);
                 is(cause.reason, Blocker, cause.actor)
                     .message(format!(
@@ -220,24 +230,38 @@ impl Finding {
                          keeps these values, and it was refused. {}",
                         cause.message
                     ))
-                    .remedy(format!("{} Otherwise, {}.", cause.remedy, wording.accept_loss(paths)))
+                    .remedy(format!(
+                        "{} Otherwise, {}.",
+                        cause.remedy,
+                        wording.accept_loss(paths)
+                    ))
                     .paths(paths)
             }
             Self::ListsReordered { paths } => is(Reason::ChangedByConversion, Notice, ObjectOwner)
-                .message("The conversion webhook changes the order of these lists. It keeps all their items.")
+                .message(
+                    "The conversion webhook changes the order of these lists. It keeps all \
+                     their items.",
+                )
                 .paths(paths),
             Self::StashesShrink { paths } => is(Reason::ChangedByConversion, Notice, ObjectOwner)
-                .message("The conversion webhook keeps JSON in these annotations, and does not keep all the values that are in it now.")
+                .message(
+                    "The conversion webhook keeps JSON in these annotations, and does not \
+                     keep all the values that are in it now.",
+                )
                 .paths(paths),
-            Self::ValuesNotCompared { unserved } => is(Reason::ValuesNotCompared, Notice, Administrator)
-                .message(format!(
-                    "The values that these objects hold in {unserved} cannot be read while it is \
+            Self::ValuesNotCompared { unserved } => is(
+                Reason::ValuesNotCompared,
+                Notice,
+                Administrator,
+            )
+            .message(format!(
+                "The values that these objects hold in {unserved} cannot be read while it is \
                      not served. If the conversion webhook changes one, or drops one that no \
                      managedFields entry names, that cannot be seen."
-                ))
-                .remedy(format!(
-                    "To have that checked, serve {unserved} during the migration."
-                )),
+            ))
+            .remedy(format!(
+                "To have that checked, serve {unserved} during the migration."
+            )),
             Self::MayLoseUnreadableData {
                 storage,
                 unserved,
@@ -452,7 +476,10 @@ impl Finding {
                     .paths(&rules.iter().map(|(path, _)| path.clone()).collect())
             }
             Self::Denied { by, refusal } => is(Reason::Denied, Blocker, ObjectOwner)
-                .message(format!("The rewrite was refused by {by}.{}", refusal.quoted()))
+                .message(format!(
+                    "The rewrite was refused by {by}.{}",
+                    refusal.quoted()
+                ))
                 .remedy(format!(
                     "Correct the object, or exempt restow's user from that check. To see its \
                      whole message, run {}.",
@@ -461,16 +488,20 @@ impl Finding {
             Self::AdmissionUnreachable { webhook } => is(Reason::WebhookFailed, Blocker, Nobody)
                 .message(format!("The server could not call {webhook}."))
                 .remedy("Bring the webhook back, or exempt restow's user from it."),
-            Self::ConversionFailed { webhook, refusal } => is(Reason::WebhookFailed, Blocker, Nobody)
-                .message(format!(
-                    "The conversion webhook ({webhook}) failed to convert.{}",
-                    refusal.quoted()
-                ))
-                .remedy(format!(
-                    "Correct the object through the version it is stored in, or the webhook. To \
+            Self::ConversionFailed { webhook, refusal } => is(
+                Reason::WebhookFailed,
+                Blocker,
+                Nobody,
+            )
+            .message(format!(
+                "The conversion webhook ({webhook}) failed to convert.{}",
+                refusal.quoted()
+            ))
+            .remedy(format!(
+                "Correct the object through the version it is stored in, or the webhook. To \
                      see its whole message, run {}.",
-                    refusal.command(wording)
-                )),
+                refusal.command(wording)
+            )),
             Self::ConversionUnreachable { webhook, severity } => {
                 is(Reason::WebhookFailed, *severity, Nobody)
                     .message(format!(
@@ -544,8 +575,9 @@ impl Finding {
             } => is(Reason::StillNamed, Blocker, ClientOwner)
                 .message(format!("Entries name {version}: {}.", writers.join(", ")))
                 .remedy(format!(
-                    "Move these managers off {version}. A write that changes nothing leaves its \
-                     time as it was."
+                    "Move the managers that have not moved off {version}, and migrate. A \
+                         write that \
+ changes nothing leaves its time as it was."
                 ))
                 .managers(managers),
             Self::UnservedStorageNamed {
@@ -559,21 +591,16 @@ impl Finding {
                      cannot be converted while {version} is the target version."
                 ))
                 .managers(managers),
-            Self::StillReferenced { version } => is(Reason::StillReferenced, Blocker, ObjectOwner)
-                .message(format!(
-                    "ownerReferences name {version}. While that is not served, the garbage \
-                     collector cannot find the owner."
-                ))
-                .remedy(
-                    "Set a version that stays in their ownerReferences, or upgrade the controller \
-                     that writes them.",
-                ),
-            Self::OwnerReferencesForbidden => is(Reason::NotChecked, Notice, Administrator)
-                .message("The ownerReferences of these kinds could not be listed.")
-                .remedy("Grant the right to list them."),
-            Self::OwnerReferencesUnlisted => is(Reason::NotChecked, Notice, Administrator)
-                .message("The ownerReferences of these kinds could not be listed.")
-                .remedy("`kubectl get` of each says why."),
+            Self::Reference(finding) => finding.explain(wording),
+            Self::RefusalsNotForeseen => is(Reason::NotChecked, Notice, Administrator)
+                .message(
+                    "Only dry runs can show whether the server would refuse to migrate an \
+                     object, and none were sent.",
+                )
+                .remedy(format!(
+                    "Run {} with the right to patch the objects.",
+                    wording.restow("check")
+                )),
             Self::NotAllListed => is(Reason::NotChecked, Notice, Administrator)
                 .message("Not every object could be listed, so entries may name any version."),
 
@@ -591,7 +618,8 @@ impl Finding {
             }
             Self::UsedInInput { version } => is(Reason::UsedInInput, Blocker, Author)
                 .message(format!(
-                    "Objects in the input use {version}, which the release does not serve."
+                    "Objects in the input use {version}, which the CRD does not serve \
+                         once the input is applied."
                 ))
                 .remedy("Move these manifests to a version that it serves."),
             Self::ReleaseDropsValues { version, paths } => {
@@ -665,6 +693,47 @@ impl Finding {
                         "Back the objects up, and run {} right after the upgrade.",
                         wording.restow("check")
                     ))
+            }
+
+            Self::ReleaseRefusesObjects {
+                version,
+                path,
+                rule,
+            } => is(Reason::Invalid, Blocker, ObjectOwner)
+                .message(format!(
+                    "These objects break a new rule of the release's {version}, so writes to them \
+                     can fail. {path}: {rule}"
+                ))
+                .remedy("Correct the objects first, or relax the rule.")
+                .paths(&PathList::from_iter([path.clone()])),
+            Self::RuleNotEvaluated {
+                version,
+                path,
+                rule,
+            } => is(Reason::NotChecked, Blocker, Administrator)
+                .message(format!(
+                    "restow cannot evaluate a new rule of the release's {version} for these \
+                     objects. {path}: {rule}"
+                ))
+                .remedy(
+                    "Hold the objects against the rule yourself, then pass `--accept \
+                     NotChecked`.",
+                )
+                .paths(&PathList::from_iter([path.clone()])),
+            Self::ReleaseRefused { causes } => is(Reason::ReleaseRefused, Blocker, Author)
+                .message(format!(
+                    "The API server would refuse the release's CRD. {}",
+                    causes.join("; ")
+                ))
+                .remedy(
+                    "Correct the CRD. Another scope or kind needs a new CRD, with the objects \
+                     made anew.",
+                ),
+            Self::Accepted(finding) => {
+                let mut explanation = finding.explain(wording);
+                explanation.severity = Notice;
+                explanation.message = format!("Accepted with --accept. {}", explanation.message);
+                explanation
             }
 
             Self::More {

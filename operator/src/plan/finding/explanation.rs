@@ -37,6 +37,10 @@ pub enum Reason {
     UnprovenTrim,
     StillNamed,
     StillReferenced,
+    InHelmRelease,
+    InAdmissionRule,
+    StillUsed,
+    ReleaseRefused,
     MissingRequired,
     UsedInInput,
     CrdDropped,
@@ -87,6 +91,19 @@ pub struct Explanation {
 }
 
 impl Reason {
+    /// Those of the findings that can be accepted.
+    pub const ACCEPTABLE: [Self; 9] = [
+        Self::StillReferenced,
+        Self::InHelmRelease,
+        Self::InAdmissionRule,
+        Self::StillUsed,
+        Self::Invalid,
+        Self::MissingRequired,
+        Self::UsedInInput,
+        Self::ReleaseRefused,
+        Self::NotChecked,
+    ];
+
     /// Whether it shows a cluster that is broken whether or not anyone migrates.
     pub fn is_breakage(self) -> bool {
         matches!(

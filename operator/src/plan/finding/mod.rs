@@ -6,6 +6,7 @@ mod explain;
 mod explanation;
 mod groups;
 mod paths;
+mod reference;
 mod refusal;
 mod wording;
 
@@ -14,6 +15,7 @@ use std::collections::BTreeSet;
 pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use groups::{FindingGroup, FindingGroups};
 pub use paths::PathList;
+pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
 pub use wording::{FrontEnd, Wording, allow_flags, shell_quoted};
 
@@ -184,14 +186,14 @@ pub enum Finding {
     },
     Denied {
         by: String,
-        refusal: Refusal,
+        refusal: Box<Refusal>,
     },
     AdmissionUnreachable {
         webhook: String,
     },
     ConversionFailed {
         webhook: String,
-        refusal: Refusal,
+        refusal: Box<Refusal>,
     },
     ConversionUnreachable {
         webhook: String,
@@ -223,11 +225,9 @@ pub enum Finding {
         writers: Vec<String>,
         managers: Managers,
     },
-    StillReferenced {
-        version: String,
-    },
-    OwnerReferencesForbidden,
-    OwnerReferencesUnlisted,
+    Reference(ReferenceFinding),
+    /// Objects are due, and this user may not send their dry runs.
+    RefusalsNotForeseen,
     NotAllListed,
 
     // About a release.
@@ -261,6 +261,22 @@ pub enum Finding {
     ReleaseConvertsByWebhook {
         storage: String,
     },
+    ReleaseRefusesObjects {
+        version: String,
+        path: String,
+        rule: String,
+    },
+    RuleNotEvaluated {
+        version: String,
+        path: String,
+        rule: String,
+    },
+    ReleaseRefused {
+        causes: Vec<String>,
+    },
+
+    /// The user has looked at it, and made it a notice.
+    Accepted(Box<Finding>),
 
     /// Stands for findings of which there are too many different ones to list.
     More {
@@ -310,6 +326,21 @@ impl Finding {
     /// Whether it forbids the trim.
     pub fn blocks(&self) -> bool {
         self.severity() != Severity::Notice
+    }
+
+    /// Whether the user can make it a notice. That is never so for what stored objects, entries or
+    /// values depend on.
+    pub fn can_be_accepted(&self) -> bool {
+        matches!(
+            self,
+            Self::Reference(_)
+                | Self::UsedInInput { .. }
+                | Self::ReleaseRequiresFields { .. }
+                | Self::ReleaseConvertsByWebhook { .. }
+                | Self::ReleaseRefusesObjects { .. }
+                | Self::RuleNotEvaluated { .. }
+                | Self::ReleaseRefused { .. }
+        )
     }
 
     pub fn refusal_mut(&mut self) -> Option<&mut Refusal> {

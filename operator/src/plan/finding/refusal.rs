@@ -45,7 +45,8 @@ impl WebhookMessage {
             .map_or(Self::None, |own| Self::Raw(own.to_owned()))
     }
 
-    /// Puts `*` for each word that is part of a value in one of these views of the object. Without a
+    /// Puts `*` for each word that is part of a value in one of these views of the object. Without
+    /// a
     /// view, nothing is known to be safe.
     pub fn mask(&mut self, views: &[(Value, &Schema)]) {
         let Self::Raw(text) = self else { return };

@@ -142,7 +142,8 @@ fn own_value(site: &Site) -> Option<Value> {
     }
 }
 
-/// A site that feeds nothing is taken to do so while no flag or enum has a new value, and no new old
+/// A site that feeds nothing is taken to do so while no flag or enum has a new value, and no new
+/// old
 /// path has an owner.
 pub fn context_without_sources(object: &ObjectPaths) -> Context {
     let sites = object.sites.iter().zip(&object.patterns);

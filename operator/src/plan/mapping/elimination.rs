@@ -141,7 +141,8 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         may_go.is_empty() && object.old_value(path).is_some()
     }
 
-    /// Whether some old value is not whole in the site that it feeds, so this one may hold the rest.
+    /// Whether some old value is not whole in the site that it feeds, so this one may hold the
+    /// rest.
     fn may_be_split_off(&self, site: &Site) -> bool {
         let object = self.object;
         let (mut whole, mut fed) = (BTreeSet::new(), BTreeSet::new());

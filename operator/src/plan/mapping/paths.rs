@@ -113,7 +113,8 @@ impl<'a> ObjectPaths<'a> {
         self.old_content.as_ref()?.get(path)
     }
 
-    /// Whether the old version holds the site's very value at `source`, or in the atomic list or map
+    /// Whether the old version holds the site's very value at `source`, or in the atomic list or
+    /// map
     /// there.
     pub(super) fn is_copy(&self, site: &Site, source: &[Step]) -> bool {
         fn contains(whole: &Value, value: &Value) -> bool {
@@ -143,7 +144,8 @@ impl<'a> ObjectPaths<'a> {
         }
     }
 
-    /// Whether the server would answer any probe of the object as it is now in the same way. That is
+    /// Whether the server would answer any probe of the object as it is now in the same way. That
+    /// is
     /// so if someone has written other texts and numbers, but no other path, owner, flag or enum.
     pub(super) fn is_like(&self, entries: &[Entry], content: &Value) -> bool {
         let now = ObjectPaths::new(self.plan, self.version, entries, content, None);

@@ -59,7 +59,8 @@ impl Answer {
 }
 
 impl ObjectPaths<'_> {
-    /// An apply of these changed sites, all on one side of `/status`. It holds nothing else, so what
+    /// An apply of these changed sites, all on one side of `/status`. It holds nothing else, so
+    /// what
     /// others write meanwhile causes no conflict.
     pub(super) fn apply_probe(&self, changes: &[(&Site, Value)]) -> Probe {
         let mut changed = self.content.clone();

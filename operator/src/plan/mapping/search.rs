@@ -154,7 +154,8 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         by_unit
     }
 
-    /// Changes many scalars at once, and halves each group that conflicts on a sought path or gets no
+    /// Changes many scalars at once, and halves each group that conflicts on a sought path or gets
+    /// no
     /// answer.
     async fn those_that_may_feed(
         &mut self,

@@ -7,7 +7,7 @@ mod tests;
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use restow_crds::ManagedFields;
+use restow_crds::{ManagedFields, ManagerEntries};
 
 pub use self::attempts::Attempt;
 use self::{
@@ -76,6 +76,8 @@ pub struct Rewrite {
     /// The manager and old version of each entry that is converted or pruned.
     pub converted: Vec<(String, String)>,
     pub moves: Moves,
+    /// The entries as they were.
+    pub replaced: Vec<ManagerEntries>,
     /// What holds once the rewrite is done.
     pub notices: Vec<Finding>,
 }
@@ -163,6 +165,7 @@ pub fn plan_object(
         rewrite.entries.push(in_target(plan, first, name));
     }
     rewrite.notices = notices;
+    rewrite.replaced = plan.counted(&entries);
     rewrite.converted = stale
         .iter()
         .map(|entry| (entry.manager.clone(), plan.version_of(entry).to_owned()))

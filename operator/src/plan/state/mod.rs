@@ -11,6 +11,7 @@ mod held;
 mod queries;
 #[cfg(test)]
 mod tests;
+mod writers;
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -18,6 +19,7 @@ pub use checkpoint::Fingerprint;
 pub use event::{Event, ListKind, Outcome, RoundScope};
 pub use queries::NextStep;
 use restow_crds::ManagerEntries;
+pub use writers::{Writer, Writers};
 
 use self::{
     counts::{EntryCounts, ListCounts},
@@ -49,6 +51,7 @@ pub struct SweepState {
     /// The managers in `converted` that are not converted a second time.
     left_alone: ManagerVersions,
     moves: Moves,
+    writers: Writers,
     /// Grows whenever an object gets further than it had been.
     progress: u64,
 }
@@ -117,6 +120,7 @@ impl SweepState {
             converted: EntryCounts::default(),
             left_alone: ManagerVersions::new(),
             moves: Moves::default(),
+            writers: Writers::default(),
             progress: 0,
         }
     }
@@ -250,6 +254,14 @@ impl SweepState {
             .as_mut()
             .is_some_and(|page| page.unfinished.remove(&name))
         {
+            if list.kind == ListKind::First {
+                let as_listed = match &outcome {
+                    Outcome::Rewritten { rewrite, .. } => Some(&rewrite.replaced),
+                    _ => entries.as_ref(),
+                };
+                self.writers
+                    .add(&name, as_listed.map_or(&[], Vec::as_slice));
+            }
             list.counts.count(&name, entries);
             list.has_rewritten |= self.writes() && matches!(outcome, Outcome::Rewritten { .. });
             self.finish_object(name, outcome, Some(list.kind), &mut list.counts);

@@ -2,7 +2,7 @@
 
 use restow_crds::{ManagerEntries, ObjectCounts};
 
-use super::{Fingerprint, ListKind, RoundScope, SweepState, counts::ListCounts};
+use super::{Fingerprint, ListKind, RoundScope, SweepState, Writers, counts::ListCounts};
 use crate::plan::{
     Actor, Coverage, Due, Finding, FindingGroup, FindingGroups, ObjectName, Returned, Severity,
     mapping::Moves,
@@ -104,6 +104,10 @@ impl SweepState {
 
     pub fn converted(&self) -> Vec<ManagerEntries> {
         self.converted.list()
+    }
+
+    pub fn writers(&self) -> &Writers {
+        &self.writers
     }
 
     pub fn moves(&self) -> &Moves {

@@ -191,7 +191,8 @@ impl Conversion<'_> {
         leaves
     }
 
-    /// Whether a label or annotation is a stamp or a stash, which webhooks renew as a matter of course.
+    /// Whether a label or annotation is a stamp or a stash, which webhooks renew as a matter of
+    /// course.
     fn is_of_webhook(&self, path: &[Step]) -> bool {
         let text = || locate(self.content, &self.from.schema, path)?.as_str();
         is_metadata(path)
@@ -204,7 +205,8 @@ impl Conversion<'_> {
         Arrivals::new(leaves_not_in(converted, self.content, &self.to.schema))
     }
 
-    /// Whether a value has arrived that can have come from `leaf` alone, among `all` the old values.
+    /// Whether a value has arrived that can have come from `leaf` alone, among `all` the old
+    /// values.
     /// Flags, enums and numbers are too often equal by chance.
     fn has_unmistakably(&self, leaf: &Leaf, all: &[Leaf], arrivals: &Arrivals) -> bool {
         let is_free_text =

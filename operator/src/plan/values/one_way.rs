@@ -83,7 +83,8 @@ impl<'a> OneWayMoves<'a> {
         Ok(found.is_some() || self.is_split(leaf, dry_run).await?)
     }
 
-    /// Whether each word of a text arrives in some part of it, and does so once they are all changed.
+    /// Whether each word of a text arrives in some part of it, and does so once they are all
+    /// changed.
     async fn is_split<E>(
         &self,
         leaf: &Leaf,

@@ -2,6 +2,7 @@
 //! has the method.
 
 mod baselines;
+mod checks;
 mod fixtures;
 mod operator;
 mod sweeps;
@@ -11,13 +12,15 @@ use std::{env, fs, process::ExitCode, sync::Arc};
 use restow_tests::{ControlPlane, Restow, Setup};
 
 const ROUNDS: usize = 3;
-const WORKS: [(&str, fn()); 8] = [
+const WORKS: [(&str, fn()); 10] = [
     ("plain", sweeps::plain),
     ("varied", sweeps::varied),
     ("webhook", sweeps::webhook),
     ("lists", sweeps::lists),
     ("scale", sweeps::scale),
     ("large", sweeps::large),
+    ("search", checks::search),
+    ("input", checks::input),
     ("crds", operator::crds),
     ("failover", operator::failover),
 ];

@@ -1,0 +1,59 @@
+//! Changes of a CRD that the API server would refuse.
+
+use super::{Answer, Check};
+use crate::{
+    cluster::Failure,
+    plan::{Finding, Upgrade},
+    release::Upcoming,
+};
+
+const MAX_CAUSES: usize = 5;
+const MAX_CAUSE_CHARS: usize = 300;
+
+pub async fn judge(
+    check: &Check<'_>,
+    upgrade: Upgrade<'_>,
+    upcoming: &Upcoming,
+    answer: &mut Answer,
+) {
+    let (now, next) = (&upgrade.now.resource, &upgrade.next.resource);
+    let immutable = [
+        ("spec.scope", now.namespaced != next.namespaced),
+        ("spec.names.kind", now.kind != next.kind),
+    ];
+    let changed = immutable.into_iter().filter(|(_, is_changed)| *is_changed);
+    let mut causes =
+        Vec::from_iter(changed.map(|(field, _)| format!("{field}: field is immutable")));
+    // Only the server knows all its rules. It answers those who may change the CRD.
+    if causes.is_empty()
+        && let Ok(spec) = upcoming.spec()
+        && let Err(Failure::Invalid(refused)) = check
+            .cluster
+            .first_contact()
+            .dry_run_crd_spec(&upgrade.now.name, spec)
+            .await
+    {
+        // A version that is still stored is reported on its own.
+        let own = refused
+            .iter()
+            .filter(|cause| !cause.field.is_empty() && !cause.field.starts_with("status."));
+        let shown = own
+            .take(MAX_CAUSES)
+            .map(|cause| format!("{}: {:.MAX_CAUSE_CHARS$}", cause.field, cause.message));
+        causes.extend(shown);
+    }
+    // An apply keeps the parts of the conversion that others have filled in, and the dry run does
+    // not.
+    let is_certain = causes
+        .iter()
+        .any(|cause| !cause.starts_with("spec.conversion"));
+    if is_certain {
+        answer
+            .problems
+            .push(Finding::ReleaseRefused { causes }.into());
+    } else if !causes.is_empty() {
+        answer
+            .not_checked
+            .push(Finding::ReleaseRefused { causes }.into());
+    }
+}

@@ -1,0 +1,263 @@
+//! Findings about references: what names a version, besides stored objects and their entries.
+
+use std::time::Duration;
+
+use super::{
+    Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
+    Explanation, PathList, Reason, Severity,
+    Severity::{Blocker, Notice},
+    Wording, shell_quoted,
+};
+
+const ONE_SERVER: &str = "Only the one API server that answered was seen.";
+const NOT_SEARCHED: &str =
+    "These kinds were not searched for owner references, Helm releases or admission rules";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReferenceFinding {
+    InOwnerReferences {
+        version: String,
+        severity: Severity,
+    },
+    InHelmRelease {
+        version: String,
+        severity: Severity,
+    },
+    InHelmReleaseOfCrd {
+        version: String,
+    },
+    InHelmHistory {
+        version: String,
+    },
+    /// `command` adds the target version.
+    InAdmissionRule {
+        versions: String,
+        target: String,
+        severity: Severity,
+        command: String,
+    },
+    Watched {
+        version: String,
+        watches: u64,
+    },
+    Used {
+        version: String,
+        watches: u64,
+        requests: u64,
+        duration: Duration,
+    },
+
+    // What could not be searched.
+    SearchForbidden,
+    SearchFailed,
+    HelmRecordUnreadable {
+        severity: Severity,
+        limit_mib: u64,
+    },
+    MetricsForbidden,
+    MetricsUnread {
+        cause: String,
+    },
+
+    // What a repair has left.
+    HelmAtWork,
+    HelmHistoryKept {
+        target: String,
+    },
+    HelmShapeDiffers {
+        target: String,
+    },
+    DependentNotMigrated {
+        crd: String,
+    },
+    RepairRefused {
+        cause: String,
+    },
+    RepairWouldChangeValues {
+        paths: PathList,
+    },
+    RepairWouldChangeOwners,
+    RepairUnfinished,
+}
+
+impl ReferenceFinding {
+    pub(super) fn explain(&self, wording: &Wording) -> Explanation {
+        let is = Explanation::new;
+        let repair = |version: &str| {
+            wording.command(&format!(
+                "restow repair {} --retire {}",
+                wording.resource,
+                shell_quoted(version)
+            ))
+        };
+        match self {
+            Self::InOwnerReferences { version, severity } => {
+                is(Reason::StillReferenced, *severity, ObjectOwner)
+                    .message(format!(
+                        "ownerReferences name {version}. While that is not served, the \
+                     garbage collector cannot find the owner, and never deletes these \
+                     objects."
+                    ))
+                    .remedy(format!(
+                        "Upgrade the controller that writes them, and run {}.",
+                        repair(version)
+                    ))
+            }
+            Self::InHelmRelease { version, severity } => {
+                is(Reason::InHelmRelease, *severity, ObjectOwner)
+                    .message(format!(
+                        "The manifests of these Helm releases name {version}. While that is \
+                     not served, they can be neither upgraded nor uninstalled."
+                    ))
+                    .remedy(format!(
+                        "Upgrade each to a chart that uses another version, or run {}.",
+                        repair(version)
+                    ))
+            }
+            Self::InHelmReleaseOfCrd { version } => is(Reason::InHelmRelease, Notice, ObjectOwner)
+                .message(format!(
+                    "The Helm release that holds this CRD names {version} in its \
+                     manifest. The upgrade that removes {version} still works, but not a \
+                     rollback to this revision."
+                ))
+                .remedy(format!(
+                    "If anything but that upgrade removes {version}, first run {}.",
+                    repair(version)
+                )),
+            Self::InHelmHistory { version } => is(Reason::InHelmRelease, Notice, ObjectOwner)
+                .message(format!(
+                    "These earlier Helm revisions name {version}. While that is not \
+                     served, a rollback to one of them fails."
+                ))
+                .remedy(format!(
+                    "If both versions have the same fields, {} mends that.",
+                    repair(version)
+                )),
+            Self::InAdmissionRule {
+                versions,
+                target,
+                severity,
+                command,
+            } => is(Reason::InAdmissionRule, *severity, Author)
+                .message(format!(
+                    "This admission webhook or policy names {versions}, and no version \
+                     that stays. Without {versions} it stops working, and a rule does so \
+                     with no sign."
+                ))
+                .remedy(format!(
+                    "Have its authors make it work with {target}. Once it does, the edit \
+                     is {}.",
+                    wording.command(command)
+                )),
+            Self::Watched { version, watches } => is(Reason::StillUsed, Notice, ClientOwner)
+                .message(format!(
+                    "Clients have a watch open on {version}: {watches}. {ONE_SERVER}"
+                ))
+                .remedy(
+                    "The audit log names them. To count requests too, pass `--observe \
+                     DURATION`.",
+                ),
+            Self::Used {
+                version,
+                watches,
+                requests,
+                duration,
+            } => is(Reason::StillUsed, Blocker, ClientOwner)
+                .message(format!(
+                    "Clients use {version}. Open watches: {watches}. Requests in {}: \
+                     {requests}. {ONE_SERVER}",
+                    humantime::format_duration(*duration)
+                ))
+                .remedy(format!(
+                    "Move them off {version}. The audit log names them."
+                )),
+
+            Self::SearchForbidden => is(Reason::NotChecked, Notice, Administrator)
+                .message(format!(
+                    "{NOT_SEARCHED}, since this user may not list them."
+                ))
+                .remedy("Grant the rights that `restow rbac --references GROUP` prints."),
+            Self::SearchFailed => is(Reason::NotChecked, Notice, Administrator)
+                .message(format!("{NOT_SEARCHED}, since they could not be listed."))
+                .remedy("`kubectl get` of each says why."),
+            Self::HelmRecordUnreadable {
+                severity,
+                limit_mib,
+            } => is(Reason::NotChecked, *severity, ObjectOwner)
+                .message(format!(
+                    "Helm's records of these revisions are damaged, or inflate past the \
+                     limit of {limit_mib} MiB. They may name any version."
+                ))
+                .remedy("Look at each with `helm get manifest RELEASE --revision NUMBER`."),
+            Self::MetricsForbidden => is(Reason::NotChecked, Notice, Administrator)
+                .message(
+                    "Watches and requests were not counted, since this user may not read \
+                     the API server's metrics.",
+                )
+                .remedy("Grant the rights that `restow rbac --references GROUP` prints."),
+            Self::MetricsUnread { cause } => is(Reason::NotChecked, Notice, Administrator)
+                .message(format!("Watches and requests were not counted: {cause}."))
+                .remedy("Try again, or point the kubeconfig at one API server."),
+
+            Self::HelmAtWork => is(Reason::Contended, Blocker, Nobody)
+                .message("Helm is at work on these releases, so they were left alone.")
+                .remedy(
+                    "Run again once it has finished. If `helm history` shows a revision \
+                     that is pending for good, roll back from it or delete its record.",
+                ),
+            Self::HelmHistoryKept { target } => {
+                is(Reason::InHelmRelease, Notice, Nobody).message(format!(
+                    "These earlier Helm revisions were left as they are. The versions \
+                     differ in shape, so with a new label a rollback would apply old \
+                     fields as those of {target}."
+                ))
+            }
+            Self::HelmShapeDiffers { target } => is(Reason::InHelmRelease, Notice, ObjectOwner)
+                .message(format!(
+                    "These Helm revisions are relabelled as {target}, so that upgrade and \
+                     uninstall work. The versions differ in shape, and their manifests \
+                     keep the old fields."
+                ))
+                .remedy(format!(
+                    "Upgrade to a chart that is written for {target}, and do not roll \
+                     back to them."
+                )),
+            Self::DependentNotMigrated { crd } => is(Reason::WouldLoseData, Blocker, Administrator)
+                .message(format!(
+                    "These objects may be stored in an old version of {crd}, so a write \
+                     could drop some of their values."
+                ))
+                .remedy(format!(
+                    "Run {}, with its storage version served. Then repair again.",
+                    wording.command(&format!("restow migrate {crd}"))
+                )),
+            Self::RepairRefused { cause } => is(Reason::Denied, Blocker, ObjectOwner)
+                .message(format!("These objects were not repaired: {cause}."))
+                .remedy("Correct the objects, or exempt restow's user from that check."),
+            Self::RepairWouldChangeValues { paths } => {
+                is(Reason::WouldLoseData, Blocker, Administrator)
+                    .message(
+                        "A mutating admission webhook or policy removes or changes these \
+                     values in a write to these objects.",
+                    )
+                    .remedy("Exempt restow's user from it.")
+                    .paths(paths)
+            }
+            Self::RepairWouldChangeOwners => is(Reason::WouldLoseOwners, Blocker, Administrator)
+                .message(
+                    "A dry run of the repair came back with managedFields entries changed \
+                     or missing.",
+                )
+                .remedy(
+                    "If these are custom resources, migrate their CRD first. Otherwise \
+                     look for a mutating webhook that edits entries.",
+                ),
+            Self::RepairUnfinished => is(Reason::EntriesDamaged, Blocker, Administrator)
+                .message(
+                    "These objects are repaired, but their managedFields entries are not \
+                     yet as they were.",
+                )
+                .remedy("Run the repair again, which gives the fields back to their owners."),
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Helm's records of its releases. They hold secrets, so nothing of them is shown but their names.
+
+mod manifest;
+mod record;
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use kube::{api::ListParams, core::TypeMeta};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use self::{
+    manifest::{fits, relabelled},
+    record::{Driver, MAX_RECORD_MIB, Unreadable},
+};
+use super::{Removal, Search, Unsearched, group, owners::AnyObject};
+use crate::{
+    cluster::{Cluster, Detail, Failure, Listable},
+    plan::{FindingGroup, ObjectName, ReferenceFinding, Severity},
+};
+
+const NAME_PREFIX: &str = "sh.helm.release.v1.";
+
+#[derive(Default)]
+pub struct HelmReleases(BTreeMap<(ObjectName, Driver), HelmRelease>);
+
+pub struct HelmRelease {
+    pub name: ObjectName,
+    pub driver: Driver,
+    /// By their numbers.
+    revisions: BTreeMap<u64, Revision>,
+}
+
+pub struct Revision {
+    pub number: u64,
+    pub record: AnyObject,
+    status: String,
+    /// The types in its manifest, of the API groups that were searched for.
+    types: Result<Vec<TypeMeta>, Unreadable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    metadata: Metadata,
+    data: Data,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    namespace: String,
+    name: String,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Data {
+    release: String,
+}
+
+impl Driver {
+    fn kind(self) -> Listable {
+        match self {
+            Self::Secret => Listable::core("Secret", "secrets"),
+            Self::ConfigMap => Listable::core("ConfigMap", "configmaps"),
+        }
+    }
+
+    fn selectors(self) -> ListParams {
+        match self {
+            Self::Secret => ListParams::default().fields("type=helm.sh/release.v1"),
+            Self::ConfigMap => ListParams::default().labels("owner=helm"),
+        }
+    }
+}
+
+impl Metadata {
+    /// `None` if the object is no record.
+    fn release_and_revision(&self) -> Option<(ObjectName, u64)> {
+        let (release, number) = self.name.strip_prefix(NAME_PREFIX)?.rsplit_once(".v")?;
+        let release = ObjectName {
+            namespace: self.namespace.clone(),
+            name: release.to_owned(),
+        };
+        Some((release, number.parse().ok()?))
+    }
+
+    fn status(&self) -> &str {
+        self.labels.get("status").map_or("", String::as_str)
+    }
+}
+
+impl HelmReleases {
+    pub(super) async fn find(
+        cluster: &Cluster,
+        search: &Search<'_>,
+        unsearched: &mut Unsearched,
+    ) -> Self {
+        let mut found = Self::default();
+        for driver in [Driver::Secret, Driver::ConfigMap] {
+            let result = found.scan(cluster, search, driver).await;
+            unsearched.unless_failed(&driver.kind().name, result);
+        }
+        found
+    }
+
+    async fn scan(
+        &mut self,
+        cluster: &Cluster,
+        search: &Search<'_>,
+        driver: Driver,
+    ) -> Result<(), Failure> {
+        let kind = Rc::new(driver.kind());
+        let mut lister = cluster.lister(&kind, "", driver.selectors(), Detail::Content);
+        while let Some(items) = lister.next().await? {
+            for item in items {
+                let Stored { metadata, data } = serde_json::from_str(item.get())?;
+                let Some((name, number)) = metadata.release_and_revision() else {
+                    continue;
+                };
+                let revision = Revision {
+                    number,
+                    status: metadata.status().to_owned(),
+                    record: AnyObject {
+                        kind: kind.clone(),
+                        name: ObjectName {
+                            namespace: metadata.namespace,
+                            name: metadata.name,
+                        },
+                    },
+                    types: types_in(&data.release, driver, search),
+                };
+                let release = self.0.entry((name.clone(), driver)).or_insert(HelmRelease {
+                    name,
+                    driver,
+                    revisions: BTreeMap::new(),
+                });
+                release.revisions.insert(number, revision);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &HelmRelease> {
+        self.0.values()
+    }
+
+    pub(super) fn against(&self, removal: &Removal) -> Vec<FindingGroup> {
+        let mut found: BTreeMap<ReferenceFinding, Vec<String>> = BTreeMap::new();
+        for release in self.all() {
+            let holds_crd = removal.crd.helm_release.as_ref() == Some(&release.name);
+            for revision in release.revisions.values() {
+                for (version, severity) in revision.versions_in_question(removal) {
+                    let is_served = removal.crd.resource.serves(version);
+                    let version = version.to_owned();
+                    let finding = if !release.needs(revision) {
+                        ReferenceFinding::InHelmHistory { version }
+                    } else if holds_crd && is_served {
+                        ReferenceFinding::InHelmReleaseOfCrd { version }
+                    } else {
+                        ReferenceFinding::InHelmRelease { version, severity }
+                    };
+                    found
+                        .entry(finding)
+                        .or_default()
+                        .push(release.describe(revision));
+                }
+            }
+        }
+        found
+            .into_iter()
+            .map(|(finding, objects)| group(finding, objects))
+            .collect()
+    }
+
+    /// The records that could not be read. Only one that Helm needs can hide a problem.
+    pub fn unreadable(&self) -> Vec<FindingGroup> {
+        let mut found: BTreeMap<Severity, Vec<String>> = BTreeMap::new();
+        for release in self.all() {
+            for revision in release
+                .revisions
+                .values()
+                .filter(|revision| revision.types.is_err())
+            {
+                let severity = if release.needs(revision) {
+                    Severity::Blocker
+                } else {
+                    Severity::Notice
+                };
+                found
+                    .entry(severity)
+                    .or_default()
+                    .push(release.describe(revision));
+            }
+        }
+        let finding = |severity| ReferenceFinding::HelmRecordUnreadable {
+            severity,
+            limit_mib: MAX_RECORD_MIB,
+        };
+        found
+            .into_iter()
+            .map(|(severity, objects)| group(finding(severity), objects))
+            .collect()
+    }
+}
+
+fn types_in(encoded: &str, driver: Driver, search: &Search) -> Result<Vec<TypeMeta>, Unreadable> {
+    let mut types = Vec::new();
+    for text in record::manifests(encoded, driver)? {
+        for found in manifest::types_in(&text, &|api_version| search.wants(api_version))? {
+            if !types.contains(&found) {
+                types.push(found);
+            }
+        }
+    }
+    Ok(types)
+}
+
+impl Revision {
+    fn versions_in_question(&self, removal: &Removal) -> Vec<(&str, Severity)> {
+        let types = self.types.iter().flatten();
+        types.filter_map(|found| removal.named_by(found)).collect()
+    }
+}
+
+impl HelmRelease {
+    /// `helm upgrade` reads the deployed revision, and `helm uninstall` the last one.
+    pub fn needs(&self, revision: &Revision) -> bool {
+        let is_last = self.revisions.keys().next_back() == Some(&revision.number);
+        revision.status == "deployed" || (is_last && revision.status != "uninstalled")
+    }
+
+    pub fn revisions_naming<'s>(
+        &'s self,
+        removal: &'s Removal,
+    ) -> impl Iterator<Item = &'s Revision> {
+        let all = self.revisions.values();
+        all.filter(|revision| !revision.versions_in_question(removal).is_empty())
+    }
+
+    pub fn describe(&self, revision: &Revision) -> String {
+        format!("{} (revision {})", self.name, revision.number)
+    }
+
+    /// Whether Helm is at work on it now, or has been since the search.
+    pub async fn is_busy(&self, cluster: &Cluster) -> Result<bool, Failure> {
+        let (kind, selectors) = (
+            self.driver.kind(),
+            ListParams::default().labels(&format!("owner=helm,name={}", self.name.name)),
+        );
+        let mut lister = cluster.lister(&kind, &self.name.namespace, selectors, Detail::Metadata);
+        let mut statuses = BTreeMap::new();
+        while let Some(items) = lister.next().await? {
+            for item in items {
+                let Stored { metadata, .. } = serde_json::from_str(item.get())?;
+                let number = metadata.release_and_revision().map(|(_, number)| number);
+                statuses.extend(number.map(|number| (number, metadata.status().to_owned())));
+            }
+        }
+        Ok(statuses.last_key_value().is_some_and(|(number, status)| {
+            status.starts_with("pending-")
+                || status == "uninstalling"
+                || !self.revisions.contains_key(number)
+        }))
+    }
+}
+
+/// The merge patch that edits the manifests in a record. `None` if `edit` changes none.
+pub fn repair(
+    object: &Value,
+    driver: Driver,
+    edit: impl Fn(&str) -> Result<String, Unreadable>,
+) -> Result<Option<Value>, Unreadable> {
+    let encoded = object["data"]["release"].as_str().ok_or(Unreadable)?;
+    let edited = record::with_edited_manifests(encoded, driver, edit)?;
+    Ok(edited.map(|release| json!({"data": {"release": release}})))
+}

@@ -1,0 +1,160 @@
+//! What names a version, besides stored objects and their entries.
+//!
+//! Each source is a file of its own. It is searched once for all CRDs of a run, and then says what
+//! it
+//! holds against the removal of one CRD's versions.
+
+mod admission;
+pub mod helm;
+pub mod owners;
+mod usage;
+
+use std::collections::BTreeSet;
+
+use futures::{StreamExt, stream};
+use kube::core::TypeMeta;
+pub use usage::Usage;
+
+use self::{admission::AdmissionRules, helm::HelmReleases, owners::Dependents};
+use crate::{
+    cluster::{Cluster, Failure, Listable},
+    plan::{Crd, Finding, FindingGroup, ReferenceFinding, Resource, Severity},
+    release::Release,
+};
+
+/// How many kinds are listed at once.
+const CONCURRENCY: usize = 4;
+
+pub struct Search<'a> {
+    /// References to other API groups are not kept.
+    pub groups: BTreeSet<String>,
+    /// Its admission webhooks and policies take the place of those in the cluster.
+    pub release: Option<&'a Release>,
+    /// How many dependents of each type of owner to keep the names of.
+    pub names_kept: usize,
+}
+
+pub struct References {
+    pub dependents: Dependents,
+    pub helm: HelmReleases,
+    pub admission: AdmissionRules,
+    unsearched: Unsearched,
+}
+
+/// The versions of one CRD that are in question.
+pub struct Removal<'a> {
+    pub crd: &'a Crd,
+    /// The CRD's versions afterwards, if a release says so. Otherwise those in question are
+    /// removed.
+    pub next: Option<&'a Resource>,
+    /// The versions that the user asks about by name, or by a release.
+    pub asked: &'a BTreeSet<String>,
+    /// How much a reference to a version weighs. `None` if the version stays.
+    pub severity: &'a dyn Fn(&str) -> Option<Severity>,
+}
+
+/// What could not be listed, and why.
+#[derive(Default)]
+struct Unsearched(Vec<(String, Failure)>);
+
+impl Removal<'_> {
+    /// The version in a reference, if it is one in question of this kind.
+    pub fn named_by<'t>(&self, reference: &'t TypeMeta) -> Option<(&'t str, Severity)> {
+        let resource = &self.crd.resource;
+        let version = resource.version_of(reference)?;
+        let stays_served = self.next.is_some_and(|next| next.serves(version));
+        let severity = (self.severity)(version).filter(|_| !stays_served)?;
+        Some((version, severity))
+    }
+}
+
+impl Search<'_> {
+    pub async fn run(&self, cluster: &Cluster) -> References {
+        // An extension server that is down must not cost a minute for each of its kinds.
+        let cluster = &cluster.first_contact();
+        let mut unsearched = Unsearched::default();
+        let kinds = listable_kinds(cluster, &mut unsearched).await;
+        References {
+            dependents: Dependents::find(cluster, self, &kinds, &mut unsearched).await,
+            helm: HelmReleases::find(cluster, self, &mut unsearched).await,
+            admission: AdmissionRules::find(cluster, self, &kinds, &mut unsearched).await,
+            unsearched,
+        }
+    }
+
+    fn wants(&self, api_version: &str) -> bool {
+        let group = api_version.split_once('/').map(|(group, _)| group);
+        group.is_some_and(|group| self.groups.contains(group))
+    }
+}
+
+/// Each kind once, through the first version that has it.
+async fn listable_kinds(cluster: &Cluster, unsearched: &mut Unsearched) -> Vec<Listable> {
+    let api_versions = unsearched.unless_failed("every kind", cluster.api_versions().await);
+    let mut answers = stream::iter(api_versions)
+        .map(async |api_version| (cluster.listable(&api_version).await, api_version))
+        .buffered(CONCURRENCY);
+    let (mut kinds, mut names) = (Vec::new(), BTreeSet::new());
+    while let Some((listed, api_version)) = answers.next().await {
+        let listed = unsearched.unless_failed(&api_version, listed);
+        kinds.extend(
+            listed
+                .into_iter()
+                .filter(|kind| names.insert(kind.name.clone())),
+        );
+    }
+    kinds
+}
+
+impl Unsearched {
+    fn unless_failed<T: Default>(&mut self, what: &str, result: Result<T, Failure>) -> T {
+        match result {
+            Ok(found) => return found,
+            // It was there a moment ago, and holds nothing now.
+            Err(Failure::PathGone) => {}
+            Err(failure) => self.0.push((what.to_owned(), failure)),
+        }
+        T::default()
+    }
+}
+
+impl References {
+    pub fn against(&self, removal: &Removal) -> Vec<FindingGroup> {
+        [
+            self.dependents.against(removal),
+            self.helm.against(removal),
+            self.admission.against(removal),
+        ]
+        .concat()
+    }
+
+    pub fn lacks_rights(&self) -> bool {
+        let mut failures = self.unsearched.0.iter();
+        failures.any(|(_, failure)| matches!(failure, Failure::Forbidden(_)))
+    }
+
+    /// The kinds that could not be listed.
+    pub fn unsearched(&self) -> Vec<FindingGroup> {
+        let (mut forbidden, mut failed) = (BTreeSet::new(), BTreeSet::new());
+        for (name, failure) in &self.unsearched.0 {
+            match failure {
+                Failure::Forbidden(_) => forbidden.insert(name.clone()),
+                _ => failed.insert(name.clone()),
+            };
+        }
+        let groups = [
+            group(ReferenceFinding::SearchForbidden, forbidden),
+            group(ReferenceFinding::SearchFailed, failed),
+        ];
+        groups.into_iter().filter(|group| group.count > 0).collect()
+    }
+}
+
+pub fn group(finding: ReferenceFinding, objects: impl IntoIterator<Item = String>) -> FindingGroup {
+    let objects = Vec::from_iter(objects);
+    FindingGroup {
+        finding: Finding::Reference(finding),
+        count: objects.len() as i64,
+        objects,
+    }
+}

@@ -1,0 +1,230 @@
+//! Open watches and requests, as one API server counts them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use kube::core::Version as KubeVersion;
+use prometheus_parse::{Sample, Scrape, Value};
+use tokio::time::sleep;
+
+use super::Removal;
+use crate::{
+    cluster::{Cluster, Failure},
+    plan::{Finding, FindingGroup, ReferenceFinding},
+};
+
+const WATCHES: &str = "apiserver_longrunning_requests{";
+const REQUESTS: &str = "apiserver_request_total{";
+const STARTED: &str = "process_start_time_seconds ";
+
+/// By group, version and plural.
+type Counts = BTreeMap<[String; 3], u64>;
+
+#[derive(Default)]
+struct Reading {
+    watches: Counts,
+    requests: Counts,
+    /// Tells one server process from another.
+    started: u64,
+}
+
+pub struct Usage {
+    watches: Counts,
+    /// How long the server was observed, and the requests in that time.
+    observed: Option<(Duration, Counts)>,
+}
+
+impl Usage {
+    /// Nothing else of restow may run meanwhile, since the server does not say whose a request is.
+    pub async fn read(
+        cluster: &Cluster,
+        observe: Option<Duration>,
+    ) -> Result<Self, ReferenceFinding> {
+        let read = async || match cluster.first_contact().metrics().await {
+            Ok(text) => Ok(Reading::parse(&String::from_utf8_lossy(&text))),
+            Err(Failure::Forbidden(_)) => Err(ReferenceFinding::MetricsForbidden),
+            Err(failure) => Err(ReferenceFinding::MetricsUnread {
+                cause: failure.to_string(),
+            }),
+        };
+        let first = read().await?;
+        let Some(duration) = observe else {
+            return Ok(Self {
+                watches: first.watches,
+                observed: None,
+            });
+        };
+        sleep(duration).await;
+        Self::between(first, read().await?, duration)
+    }
+
+    fn between(
+        first: Reading,
+        mut second: Reading,
+        duration: Duration,
+    ) -> Result<Self, ReferenceFinding> {
+        if first.started != second.started {
+            let cause = "the two readings came from different API servers, or the server restarted";
+            return Err(ReferenceFinding::MetricsUnread {
+                cause: cause.to_owned(),
+            });
+        }
+        for (key, count) in &mut second.requests {
+            *count = count.saturating_sub(first.requests.get(key).copied().unwrap_or(0));
+        }
+        for (key, count) in first.watches {
+            let most = second.watches.entry(key).or_default();
+            *most = count.max(*most);
+        }
+        Ok(Self {
+            watches: second.watches,
+            observed: Some((duration, second.requests)),
+        })
+    }
+
+    pub fn against(&self, removal: &Removal) -> Vec<FindingGroup> {
+        let resource = &removal.crd.resource;
+        let served = || {
+            resource
+                .versions
+                .iter()
+                .filter(|version| version.served)
+                .map(|version| &version.name)
+        };
+        let preferred = served().max_by_key(|name| KubeVersion::parse(name).priority());
+        let finding = |version: &String| {
+            let stays_served = removal.next.is_some_and(|next| next.serves(version));
+            (removal.severity)(version).filter(|_| !stays_served)?;
+            let key = [&resource.group, version, &resource.plural].map(String::clone);
+            let count = |counts: &Counts| counts.get(&key).copied().unwrap_or(0);
+            // The garbage collector watches the preferred version, and moves on by itself.
+            let watches =
+                count(&self.watches).saturating_sub(u64::from(Some(version) == preferred));
+            let version = version.clone();
+            match &self.observed {
+                None => (watches > 0).then_some(ReferenceFinding::Watched { version, watches }),
+                Some((duration, requests)) => {
+                    let (duration, requests) = (*duration, count(requests));
+                    (watches + requests > 0).then_some(ReferenceFinding::Used {
+                        version,
+                        watches,
+                        requests,
+                        duration,
+                    })
+                }
+            }
+        };
+        served()
+            .filter_map(finding)
+            .map(|found| Finding::Reference(found).into())
+            .collect()
+    }
+}
+
+impl Reading {
+    fn parse(text: &str) -> Self {
+        let is_wanted = |line: &&str| {
+            [WATCHES, REQUESTS, STARTED]
+                .iter()
+                .any(|start| line.starts_with(start))
+        };
+        let lines = text
+            .lines()
+            .filter(is_wanted)
+            .map(|line| Ok(line.to_owned()));
+        let mut reading = Self::default();
+        for sample in Scrape::parse(lines)
+            .into_iter()
+            .flat_map(|scrape| scrape.samples)
+        {
+            reading.add(&sample);
+        }
+        reading
+    }
+
+    fn add(&mut self, sample: &Sample) {
+        let Value::Untyped(value) = sample.value else {
+            return;
+        };
+        let label = |name| sample.labels.get(name).unwrap_or_default();
+        let counts = match (&sample.metric, label("verb")) {
+            (name, _) if STARTED.starts_with(name) => return self.started = value.to_bits(),
+            (name, "WATCH") if WATCHES.starts_with(name) => &mut self.watches,
+            // A watch is counted once more when it ends. restow's probes are dry runs.
+            (name, verb)
+                if REQUESTS.starts_with(name) && verb != "WATCH" && label("dry_run").is_empty() =>
+            {
+                &mut self.requests
+            }
+            _ => return,
+        };
+        let key = ["group", "version", "resource"].map(|name| label(name).to_owned());
+        *counts.entry(key).or_default() += value as u64;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{plan::Severity, testing::crd};
+
+    fn reading(started: u32, watches: u32, requests: [u32; 2]) -> Reading {
+        let of = r#"group="g",resource="things",version="v1""#;
+        Reading::parse(&format!(
+            "{STARTED}{started}\n{WATCHES}{of},verb=\"WATCH\"}} {watches}\n\
+             {REQUESTS}dry_run=\"\",{of},verb=\"GET\"}} \
+             {}\n{REQUESTS}dry_run=\"All\",{of},verb=\"PATCH\"}} {}\n",
+            requests[0], requests[1]
+        ))
+    }
+
+    fn is_used(versions: &[&str], first: Reading, second: Reading) -> bool {
+        let removal = Removal {
+            crd: &crd(versions, |_| json!({})),
+            next: None,
+            asked: &["v1".to_owned()].into(),
+            severity: &|version| (version == "v1").then_some(Severity::Blocker),
+        };
+        !Usage::between(first, second, Duration::ZERO)
+            .unwrap()
+            .against(&removal)
+            .is_empty()
+    }
+
+    #[test]
+    fn new_requests_are_use_and_earlier_ones_or_dry_runs_are_not() {
+        let versions = ["v1", "v2 storage"];
+
+        assert!(is_used(
+            &versions,
+            reading(1, 0, [5, 0]),
+            reading(1, 0, [6, 0])
+        ));
+        assert!(!is_used(
+            &versions,
+            reading(1, 0, [5, 0]),
+            reading(1, 0, [5, 9])
+        ));
+    }
+
+    #[test]
+    fn one_watch_of_the_preferred_version_is_the_garbage_collector() {
+        let with = |storage, watches| {
+            is_used(
+                &["v1", storage],
+                reading(1, watches, [0; 2]),
+                reading(1, watches, [0; 2]),
+            )
+        };
+
+        assert!(!with("v2beta1 storage", 1) && with("v2beta1 storage", 2) && with("v2 storage", 1));
+    }
+
+    #[test]
+    fn readings_of_two_servers_are_not_compared() {
+        assert!(
+            Usage::between(reading(1, 0, [0; 2]), reading(2, 0, [0; 2]), Duration::ZERO).is_err()
+        );
+    }
+}

@@ -1,0 +1,120 @@
+//! A CRD as the release has it.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::plan::{Crd, CrdHead, parse_version_name};
+
+const CRD_API_VERSION: &str = "apiextensions.k8s.io/v1";
+
+pub struct Upcoming {
+    pub head: CrdHead,
+    /// As JSON. Parsed, all the schemas of a large release would take many times the memory.
+    spec: String,
+}
+
+impl Upcoming {
+    pub fn crd(&self) -> serde_json::Result<Crd> {
+        let name = Value::from(self.head.name());
+        serde_json::from_str(&format!(
+            r#"{{"metadata":{{"name":{name}}},"spec":{}}}"#,
+            self.spec
+        ))
+    }
+
+    pub fn spec(&self) -> serde_json::Result<Value> {
+        serde_json::from_str(&self.spec)
+    }
+
+    pub fn has_spec_of(&self, other: &Self) -> bool {
+        self.spec == other.spec
+    }
+}
+
+pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String> {
+    if api_version != CRD_API_VERSION {
+        return Err(format!(
+            "has the apiVersion {api_version:?}, and only {CRD_API_VERSION} is supported"
+        ));
+    }
+    // Generators leave a status of nulls and empty names, and templates leave empty keys.
+    value
+        .as_object_mut()
+        .and_then(|fields| fields.remove("status"));
+    drop_nulls(&mut value);
+    let invalid = |error| format!("is not valid: {error}");
+    let crd = Crd::deserialize(&value).map_err(invalid)?;
+    let head = CrdHead::deserialize(&value).map_err(invalid)?;
+    if crd.name != crd.resource.name() {
+        return Err("is not named after its plural and group".to_owned());
+    }
+    if crd
+        .resource
+        .versions
+        .iter()
+        .filter(|version| version.storage)
+        .count()
+        != 1
+    {
+        return Err("does not have exactly one storage version".to_owned());
+    }
+    if let Some(version) = crd
+        .resource
+        .versions
+        .iter()
+        .find(|version| parse_version_name(&version.name).is_err())
+    {
+        return Err(format!(
+            "has {:?}, which is not a version name",
+            version.name
+        ));
+    }
+    // A file that was cut short must not read as a schema that keeps everything.
+    let mut versions = value["spec"]["versions"].as_array().into_iter().flatten();
+    if let Some(version) =
+        versions.find(|version| version.pointer("/schema/openAPIV3Schema").is_none())
+    {
+        return Err(format!("has no schema for {}", version["name"]));
+    }
+    value["spec"].sort_all_objects();
+    Ok(Upcoming {
+        head: head.slimmed(),
+        spec: value["spec"].to_string(),
+    })
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// They make up most of a CRD. Any other object is left as it is.
+pub fn drop_descriptions(crd: &mut Value) {
+    fn from_schema(schema: &mut Value) {
+        let Some(keywords) = schema.as_object_mut() else {
+            return;
+        };
+        keywords.remove("description");
+        for (key, part) in keywords {
+            match (key.as_str(), part) {
+                ("properties", Value::Object(fields)) => fields.values_mut().for_each(from_schema),
+                ("items" | "additionalProperties", part) => from_schema(part),
+                _ => {}
+            }
+        }
+    }
+    let versions = crd
+        .pointer_mut("/spec/versions")
+        .and_then(Value::as_array_mut);
+    let schemas = versions
+        .into_iter()
+        .flatten()
+        .filter_map(|version| version.pointer_mut("/schema/openAPIV3Schema"));
+    schemas.for_each(from_schema);
+}
