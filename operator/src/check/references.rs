@@ -121,7 +121,8 @@ impl<'a> ReferenceSearch<'a> {
         };
         if let Some(references) = self.references.get() {
             for group in references.unsearched() {
-                add(group, self.depth == Depth::Deep);
+                let counts = group.finding.blocks() || self.depth == Depth::Deep;
+                add(group, counts);
             }
             for group in references.helm.unreadable() {
                 let counts = group.finding.blocks();

@@ -24,23 +24,12 @@ pub async fn judge(
     let changed = immutable.into_iter().filter(|(_, is_changed)| *is_changed);
     let mut causes =
         Vec::from_iter(changed.map(|(field, _)| format!("{field}: field is immutable")));
-    // Only the server knows all its rules. It answers those who may change the CRD.
-    if causes.is_empty()
-        && let Ok(spec) = upcoming.spec()
-        && let Err(Failure::Invalid(refused)) = check
-            .cluster
-            .first_contact()
-            .dry_run_crd_spec(&upgrade.now.name, spec)
-            .await
-    {
-        // A version that is still stored is reported on its own.
-        let own = refused
-            .iter()
-            .filter(|cause| !cause.field.is_empty() && !cause.field.starts_with("status."));
-        let shown = own
-            .take(MAX_CAUSES)
-            .map(|cause| format!("{}: {:.MAX_CAUSE_CHARS$}", cause.field, cause.message));
-        causes.extend(shown);
+    // Only the server knows all its rules.
+    if causes.is_empty() {
+        match ask_the_server(check, &upgrade.now.name, upcoming).await {
+            Ok(refused) => causes = refused,
+            Err(failure) => answer.not_checked.push(failure.finding().into()),
+        }
     }
     // An apply keeps the parts of the conversion that others have filled in, and the dry run does
     // not.
@@ -56,4 +45,25 @@ pub async fn judge(
             .not_checked
             .push(Finding::ReleaseRefused { causes }.into());
     }
+}
+
+async fn ask_the_server(
+    check: &Check<'_>,
+    name: &str,
+    upcoming: &Upcoming,
+) -> Result<Vec<String>, Failure> {
+    let refused = match check.cluster.dry_run_crd_spec(name, upcoming.spec()?).await {
+        Err(Failure::Invalid(refused)) => refused,
+        // Whoever applies the release has other rights, and sends more than the spec.
+        Ok(()) | Err(Failure::Forbidden(_) | Failure::Denied(..)) => Vec::new(),
+        Err(failure) => return Err(failure),
+    };
+    // A version that is still stored is reported on its own.
+    let own = refused
+        .iter()
+        .filter(|cause| !cause.field.is_empty() && !cause.field.starts_with("status."));
+    let shown = own
+        .take(MAX_CAUSES)
+        .map(|cause| format!("{}: {:.MAX_CAUSE_CHARS$}", cause.field, cause.message));
+    Ok(shown.collect())
 }

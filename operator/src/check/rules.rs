@@ -22,9 +22,7 @@ pub fn of_release(upgrade: Upgrade, now: &Value, next: &Value) -> Vec<VersionRul
         // Without a webhook, a version that is new has each value under the same name.
         let read_through = match today.serves(&version.name) {
             true => version.name.as_str(),
-            false if version.storage && upgrade.next.resource.webhook.is_none() => {
-                today.best_target()
-            }
+            false if upgrade.next.resource.webhook.is_none() => today.best_target(),
             false => return None,
         };
         Some(VersionRules {

@@ -35,6 +35,14 @@ enum Exit {
 
 /// Runs the `restow` command. The first argument is the program's name.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    // The message of a panic, such as one in the CEL library, can quote a field value.
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic
+            .location()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        output::say(&format!("internal error at {place}"));
+    }));
     let mut arguments = Vec::from_iter(arguments);
     match arguments
         .first()

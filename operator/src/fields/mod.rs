@@ -36,6 +36,7 @@ pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};
 pub use spelling::{encodes, is_respelled, same_meaning};
 pub use values::{
-    holds_default, is_empty, is_zero, misses_defaults, missing_required, mistyped, with_defaults,
+    drop_nulls, holds_default, is_empty, is_zero, misses_defaults, missing_required, mistyped,
+    with_defaults,
 };
 pub use variation::Variation;

@@ -154,3 +154,15 @@ pub fn misses_defaults(value: &Value, schema: &Schema) -> bool {
             .is_some_and(|below| misses_defaults(child, below))
     })
 }
+
+/// Removes the fields that are null, at every depth.
+pub fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -51,7 +51,11 @@ impl AdmissionRules {
             .iter()
             .filter(|kind| kind.api_version.starts_with(ADMISSION_GROUP))
         {
-            unsearched.unless_failed(&kind.name, found.scan(cluster, kind).await);
+            unsearched.unless_failed(
+                &kind.name,
+                &kind.api_version,
+                found.scan(cluster, kind).await,
+            );
         }
         for (kind, object) in search
             .release

@@ -9,7 +9,7 @@ pub mod helm;
 pub mod owners;
 mod usage;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use kube::core::TypeMeta;
@@ -19,7 +19,7 @@ use self::{admission::AdmissionRules, helm::HelmReleases, owners::Dependents};
 use crate::{
     cluster::{Cluster, Failure, Listable},
     plan::{Crd, Finding, FindingGroup, ReferenceFinding, Resource, Severity},
-    release::Release,
+    release::{ADMISSION_GROUP, Release},
 };
 
 /// How many kinds are listed at once.
@@ -55,7 +55,7 @@ pub struct Removal<'a> {
 
 /// What could not be listed, and why.
 #[derive(Default)]
-struct Unsearched(Vec<(String, Failure)>);
+struct Unsearched(Vec<(String, ReferenceFinding)>);
 
 impl Removal<'_> {
     /// The version in a reference, if it is one in question of this kind.
@@ -70,8 +70,6 @@ impl Removal<'_> {
 
 impl Search<'_> {
     pub async fn run(&self, cluster: &Cluster) -> References {
-        // An extension server that is down must not cost a minute for each of its kinds.
-        let cluster = &cluster.first_contact();
         let mut unsearched = Unsearched::default();
         let kinds = listable_kinds(cluster, &mut unsearched).await;
         References {
@@ -88,15 +86,36 @@ impl Search<'_> {
     }
 }
 
+/// Whether the API server itself serves an `apiVersion`, with no webhook or extension behind it.
+fn is_built_in(api_version: &str) -> bool {
+    !api_version.contains('.') || api_version.starts_with(ADMISSION_GROUP)
+}
+
+/// Someone else's broken extension or CRD must not cost a minute for each of its kinds.
+fn patient_with(cluster: &Cluster, api_version: &str) -> Cluster {
+    if is_built_in(api_version) {
+        cluster.clone()
+    } else {
+        cluster.first_contact()
+    }
+}
+
 /// Each kind once, through the first version that has it.
 async fn listable_kinds(cluster: &Cluster, unsearched: &mut Unsearched) -> Vec<Listable> {
-    let api_versions = unsearched.unless_failed("every kind", cluster.api_versions().await);
+    let api_versions = unsearched.unless_failed("every kind", "v1", cluster.api_versions().await);
     let mut answers = stream::iter(api_versions)
-        .map(async |api_version| (cluster.listable(&api_version).await, api_version))
+        .map(async |api_version| {
+            (
+                patient_with(cluster, &api_version)
+                    .listable(&api_version)
+                    .await,
+                api_version,
+            )
+        })
         .buffered(CONCURRENCY);
     let (mut kinds, mut names) = (Vec::new(), BTreeSet::new());
     while let Some((listed, api_version)) = answers.next().await {
-        let listed = unsearched.unless_failed(&api_version, listed);
+        let listed = unsearched.unless_failed(&api_version, &api_version, listed);
         kinds.extend(
             listed
                 .into_iter()
@@ -107,13 +126,21 @@ async fn listable_kinds(cluster: &Cluster, unsearched: &mut Unsearched) -> Vec<L
 }
 
 impl Unsearched {
-    fn unless_failed<T: Default>(&mut self, what: &str, result: Result<T, Failure>) -> T {
-        match result {
+    fn unless_failed<T: Default>(
+        &mut self,
+        what: &str,
+        api_version: &str,
+        result: Result<T, Failure>,
+    ) -> T {
+        let finding = match result {
             Ok(found) => return found,
             // It was there a moment ago, and holds nothing now.
-            Err(Failure::PathGone) => {}
-            Err(failure) => self.0.push((what.to_owned(), failure)),
-        }
+            Err(Failure::PathGone) => return T::default(),
+            Err(Failure::Forbidden(_)) => ReferenceFinding::SearchForbidden,
+            Err(_) if is_built_in(api_version) => ReferenceFinding::SearchFailed(Severity::Blocker),
+            Err(_) => ReferenceFinding::SearchFailed(Severity::Notice),
+        };
+        self.0.push((what.to_owned(), finding));
         T::default()
     }
 }
@@ -130,23 +157,22 @@ impl References {
 
     pub fn lacks_rights(&self) -> bool {
         let mut failures = self.unsearched.0.iter();
-        failures.any(|(_, failure)| matches!(failure, Failure::Forbidden(_)))
+        failures.any(|(_, finding)| *finding == ReferenceFinding::SearchForbidden)
     }
 
     /// The kinds that could not be listed.
     pub fn unsearched(&self) -> Vec<FindingGroup> {
-        let (mut forbidden, mut failed) = (BTreeSet::new(), BTreeSet::new());
-        for (name, failure) in &self.unsearched.0 {
-            match failure {
-                Failure::Forbidden(_) => forbidden.insert(name.clone()),
-                _ => failed.insert(name.clone()),
-            };
+        let mut kinds: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        for (name, finding) in &self.unsearched.0 {
+            kinds
+                .entry(finding.clone())
+                .or_default()
+                .insert(name.clone());
         }
-        let groups = [
-            group(ReferenceFinding::SearchForbidden, forbidden),
-            group(ReferenceFinding::SearchFailed, failed),
-        ];
-        groups.into_iter().filter(|group| group.count > 0).collect()
+        kinds
+            .into_iter()
+            .map(|(finding, names)| group(finding, names))
+            .collect()
     }
 }
 

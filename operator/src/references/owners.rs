@@ -7,7 +7,7 @@ use kube::{api::ListParams, core::TypeMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{CONCURRENCY, Removal, Search, Unsearched, group};
+use super::{CONCURRENCY, Removal, Search, Unsearched, group, patient_with};
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable},
     plan::{FindingGroup, ObjectName, REPAIR_MANAGER, ReferenceFinding},
@@ -43,6 +43,8 @@ struct Metadata {
     name: String,
     owner_references: Vec<TypeMeta>,
     managed_fields: Vec<EntryManager>,
+    deletion_timestamp: Option<String>,
+    finalizers: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -66,6 +68,7 @@ impl Dependents {
     ) -> Self {
         let found = RefCell::new(Self::default());
         let scan = async |kind: &Listable| -> Result<(), Failure> {
+            let cluster = patient_with(cluster, &kind.api_version);
             let mut lister = cluster.lister(kind, "", ListParams::default(), Detail::Metadata);
             let kind = Rc::new(kind.clone());
             while let Some(items) = lister.next().await? {
@@ -85,7 +88,7 @@ impl Dependents {
             .collect()
             .await;
         for (kind, result) in results {
-            unsearched.unless_failed(&kind.name, result);
+            unsearched.unless_failed(&kind.name, &kind.api_version, result);
         }
         found.into_inner()
     }
@@ -104,6 +107,10 @@ impl Dependents {
             .any(|entry| entry.manager == REPAIR_MANAGER)
         {
             self.half_repaired.push(object.clone());
+        }
+        // It needs no garbage collector any more.
+        if metadata.deletion_timestamp.is_some() && metadata.finalizers.is_empty() {
+            return;
         }
         let wanted = metadata
             .owner_references

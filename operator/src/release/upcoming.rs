@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::plan::{Crd, CrdHead, parse_version_name};
+use crate::{
+    fields::drop_nulls,
+    plan::{Crd, CrdHead, parse_version_name},
+};
 
 const CRD_API_VERSION: &str = "apiextensions.k8s.io/v1";
 
@@ -81,17 +84,6 @@ pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String>
         head: head.slimmed(),
         spec: value["spec"].to_string(),
     })
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 /// They make up most of a CRD. Any other object is left as it is.

@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use self::{cel::CelRules, keywords::Keyword};
+use crate::fields::drop_nulls;
 
 const MAX_RULE_CHARS: usize = 200;
 
@@ -61,7 +62,9 @@ impl NewRules {
 
     pub fn judge(&self, object: &Value) -> Judgement {
         let mut judgement = Judgement::default();
-        let defaulted = kube_cel::apply_defaults(&self.schema, object);
+        let mut defaulted = kube_cel::apply_defaults(&self.schema, object);
+        // To a CEL rule on the server, a field that is null is not there.
+        drop_nulls(&mut defaulted);
         self.root.judge(&defaulted, &self.cel, &mut judgement);
         judgement
     }

@@ -369,3 +369,37 @@ fn generated_rules_refuse_exactly_the_objects_that_the_server_does() {
     println!("the server refused {refused} objects, and took {taken}");
     assert!(refused > 0 && taken > 0);
 }
+
+#[test]
+fn a_version_that_the_release_adds_is_judged_too_and_takes_null_for_absent() {
+    let fields = json!({"note": with(text(), json!({"nullable": true}))});
+    let widgets = Definition::empty().version("v1", fields.clone()).install();
+    for (name, note) in [("null", Value::Null), ("set", json!("x"))] {
+        widgets
+            .post("alice v1", name, json!({"spec": {"note": note}}))
+            .ok();
+    }
+    let mut release = widgets.released(&["v1"]);
+    let mut added = with(
+        release["spec"]["versions"][0].clone(),
+        json!({"name": "v2", "storage": false}),
+    );
+    added["schema"]["openAPIV3Schema"]["properties"]["spec"]["x-kubernetes-validations"] =
+        json!([{"rule": "has(self.note)"}]);
+    release["spec"]["versions"]
+        .as_array_mut()
+        .unwrap()
+        .push(added);
+    let restow = restow(&widgets);
+
+    let problem = check_release(&restow, release, "").blocked_by("Invalid");
+
+    assert_eq!(strings(&problem["objects"]), ["default/null"]);
+    restow
+        .script("kubectl apply --server-side --force-conflicts -f next.yaml")
+        .ok();
+    let create =
+        |note: Value| widgets.post("alice v2 dry-run", "new", json!({"spec": {"note": note}}));
+    until(|| create(json!("x")).is_ok());
+    assert_eq!(create(Value::Null).code, 422);
+}

@@ -216,3 +216,29 @@ fn a_record_that_is_damaged_or_too_large_is_not_checked_unless_that_is_accepted(
         );
     });
 }
+
+#[test]
+fn a_search_whose_list_of_secrets_fails_proves_nothing() {
+    let plane = ControlPlane::exclusive();
+    let widgets = migrated_widgets(&plane);
+    let proxy = Proxy::to(&plane.api, |request| {
+        match request.uri.contains("/secrets") {
+            true => Fate::Drop,
+            false => Fate::Forward,
+        }
+    });
+    let restow = restow(&widgets).via(&proxy);
+
+    let checked = restow
+        .run(&searching(&format!("{} --remove v1", widgets.name)))
+        .exits(2)
+        .json();
+    let repaired = restow
+        .run(&repairing(&widgets, "--retire v1 --patience 1s"))
+        .exits(1)
+        .json();
+
+    for unsearched in [&checked["notChecked"][0], &repaired["blockers"][0]] {
+        assert_eq!(strings(&unsearched["objects"]), ["secrets"]);
+    }
+}

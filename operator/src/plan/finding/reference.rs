@@ -49,7 +49,7 @@ pub enum ReferenceFinding {
 
     // What could not be searched.
     SearchForbidden,
-    SearchFailed,
+    SearchFailed(Severity),
     HelmRecordUnreadable {
         severity: Severity,
         limit_mib: u64,
@@ -177,7 +177,7 @@ impl ReferenceFinding {
                     "{NOT_SEARCHED}, since this user may not list them."
                 ))
                 .remedy("Grant the rights that `restow rbac --references GROUP` prints."),
-            Self::SearchFailed => is(Reason::NotChecked, Notice, Administrator)
+            Self::SearchFailed(severity) => is(Reason::NotChecked, *severity, Administrator)
                 .message(format!("{NOT_SEARCHED}, since they could not be listed."))
                 .remedy("`kubectl get` of each says why."),
             Self::HelmRecordUnreadable {

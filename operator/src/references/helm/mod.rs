@@ -101,7 +101,7 @@ impl HelmReleases {
         let mut found = Self::default();
         for driver in [Driver::Secret, Driver::ConfigMap] {
             let result = found.scan(cluster, search, driver).await;
-            unsearched.unless_failed(&driver.kind().name, result);
+            unsearched.unless_failed(&driver.kind().name, "v1", result);
         }
         found
     }
