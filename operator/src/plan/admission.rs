@@ -7,7 +7,7 @@ use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 use super::{
     Finding, ObjectMetadata, PathList, Resource, VersionPlan, View, temporary::is_temporary,
 };
-use crate::fields::{self, Change, ChangeKind, ValuePath, changes};
+use crate::fields::{self, Change, ChangeKind, ValuePath, changes, holds_default, pruned};
 
 /// Whether a rule of a mutating webhook or policy can match a rewrite.
 ///
@@ -66,7 +66,7 @@ impl Mutation {
         };
         let storage = plan.resource.schema(plan.resource.storage());
         let path_of = |change: Change| ValuePath::new(&change.path, schema, storage);
-        let (losses, others): (Vec<_>, Vec<_>) = changes(&before.content, &after.content, schema)
+        let (losses, others): (Vec<_>, Vec<_>) = unforeseen_changes(plan, through, before, after)
             .into_iter()
             .partition(is_loss);
         let (accepted, lost) =
@@ -111,6 +111,27 @@ impl Mutation {
     }
 }
 
+/// Leaves out the defaults that storage has no place for. They go with a notice, and no mutator is
+/// to blame.
+fn unforeseen_changes(
+    plan: &VersionPlan,
+    through: &str,
+    before: &View,
+    after: &View,
+) -> Vec<Change> {
+    let resource = &plan.resource;
+    let schema = resource.schema(through);
+    let mut found = changes(&before.content, &after.content, schema);
+    if !resource.converts_by_webhook_from(through) {
+        for path in pruned(&before.content, resource.schema(resource.storage())) {
+            if holds_default(&before.content, schema, &path) {
+                found.retain(|change| !change.path.starts_with(&path));
+            }
+        }
+    }
+    found
+}
+
 /// The values outside metadata that are gone, unless the user accepts that. Unlike a changed value,
 /// these cannot be the work of a manager that wrote twice in one second.
 pub fn removed_values(
@@ -123,7 +144,7 @@ pub fn removed_values(
         return None;
     }
     let schema = plan.resource.schema(through);
-    let removed = changes(&before.content, &after.content, schema)
+    let removed = unforeseen_changes(plan, through, before, after)
         .into_iter()
         .filter(|change| change.kind == ChangeKind::Vanished && !change.is_in_metadata())
         .map(|change| ValuePath::new(&change.path, schema, schema));

@@ -36,7 +36,9 @@ impl Request {
     }
 
     pub fn is_trim(&self) -> bool {
-        self.verb == "patch" && self.uri.contains("/customresourcedefinitions/")
+        self.verb == "patch"
+            && self.uri.contains("/customresourcedefinitions/")
+            && !self.is_dry_run()
     }
 }
 

@@ -302,8 +302,10 @@ fn a_release_that_removes_the_webhook_needs_a_migration_first() {
 fn a_webhook_that_arrives_while_an_old_version_is_stored_cannot_be_told_beforehand() {
     let (widgets, webhook) = (due_widgets(1), Webhook::conversion(|_, _| Ok(())));
     let mut crd = widgets.released(&["v1", "v2"]);
-    crd["spec"]["conversion"] =
-        json!({"strategy": "Webhook", "webhook": {"clientConfig": webhook.client_config()}});
+    crd["spec"]["conversion"] = json!({
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": webhook.client_config(), "conversionReviewVersions": ["v1"]},
+    });
 
     assert_eq!(
         reasons(

@@ -73,15 +73,25 @@ fn a_rollback_keeps_the_entries_of_a_newer_version_with_more_fields() {
     let widgets = Definition::between(json!({}), json!({"tier": tier})).install();
     widgets.store_as("v2");
     widgets.make_usual("v2", "a");
+    widgets
+        .apply(
+            "alice v2",
+            "b",
+            json!({"spec": {"color": "red", "tier": "gold"}}),
+        )
+        .ok();
     widgets.store_as("v1");
     let entries = widgets.entries("a");
 
-    assert_eq!(
-        strings(&migrate(&widgets, "").blocked_by("WouldLoseData")["paths"]),
-        ["spec.tier"]
-    );
-    migrate(&widgets, "--allow-loss spec.tier").done();
+    let blocker = migrate(&widgets, "").blocked_by("WouldLoseData");
 
+    assert_eq!(strings(&blocker["paths"]), ["spec.tier"]);
+    assert_eq!(strings(&blocker["objects"]), ["default/b"]);
+    // What only held the default needs no permission.
     assert_eq!(widgets.stored_in("v1"), ["a"]);
     assert_eq!(widgets.entries("a"), entries);
+
+    migrate(&widgets, "--allow-loss spec.tier").done();
+
+    assert_eq!(widgets.stored_in("v1"), ["a", "b"]);
 }
