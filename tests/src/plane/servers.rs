@@ -14,12 +14,16 @@ use anyhow::{Result, bail};
 use super::{Api, Process, assets, identity::IDENTITY};
 
 /// Below the range that the kernel hands out, so that no connection takes it while a server starts
-/// or restarts.
+/// or restarts. None is given twice, since the first server may not be listening yet.
 pub fn free_port() -> u16 {
+    static GIVEN: std::sync::Mutex<Vec<u16>> = std::sync::Mutex::new(Vec::new());
+    let mut given = GIVEN.lock().unwrap();
     let mut ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000));
-    ports
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
-        .expect("an endless iterator")
+    let port = ports
+        .find(|port| !given.contains(port) && TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .expect("an endless iterator");
+    given.push(port);
+    port
 }
 
 pub struct Server {
