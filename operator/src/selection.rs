@@ -7,6 +7,15 @@ use kube::core::{Expression, Selector, SelectorExt};
 
 use crate::plan::CrdHead;
 
+/// What kubectl takes and prints before the slash in `crd/widgets.example.com`.
+const CRD_NAMES: [&str; 4] = [
+    "crd",
+    "crds",
+    "customresourcedefinition",
+    "customresourcedefinitions",
+];
+const CRD_GROUP: &str = ".apiextensions.k8s.io";
+
 /// With neither names nor a selector, it matches every CRD.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -27,10 +36,14 @@ pub struct NamePattern(GlobMatcher);
 impl NamePattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim().to_lowercase();
+        let text = match text.split_once('/') {
+            Some((kind, name)) if CRD_NAMES.contains(&kind.trim_end_matches(CRD_GROUP)) => name,
+            _ => &text,
+        };
         if text.is_empty() {
             return Err("a CRD name cannot be empty".to_owned());
         }
-        Glob::new(&text)
+        Glob::new(text)
             .map(|glob| Self(glob.compile_matcher()))
             .map_err(|error| error.to_string())
     }

@@ -69,6 +69,8 @@ pub enum Verb {
     Probe,
     Rehearsal,
     Trim,
+    /// A change of a CRD's spec or metadata, which only commands make.
+    EditCrd,
     Lease,
     /// A write of restow's own resources, or of an Event.
     Report,
@@ -92,6 +94,7 @@ impl Verb {
             Self::Probe => "probe",
             Self::Rehearsal => "rehearsal",
             Self::Trim => "trim",
+            Self::EditCrd => "edit_crd",
             Self::Lease => "lease",
             Self::Report => "report",
             Self::AccessReview => "review",

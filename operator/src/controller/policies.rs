@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::watched::WatchedPolicy;
 use crate::{
-    plan::{CrdHead, Finding, Options, parse_duration},
+    plan::{CrdHead, Finding, Options, PolicyFinding, parse_duration},
     selection::{NamePattern, Selection},
 };
 
@@ -118,15 +118,15 @@ pub fn instruction(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> I
         None => return Instruction::NotSelected,
         Some(first) if !first.rivals(crd, policies).is_empty() => {
             let policies = matching.iter().map(|policy| policy.name.clone()).collect();
-            return Instruction::Stalled(Finding::PolicyConflict { policies });
+            return Instruction::Stalled(Finding::Policy(PolicyFinding::Conflict { policies }));
         }
         Some(first) => match &first.options {
             Ok(options) => options.clone(),
             Err(error) => {
-                return Instruction::Stalled(Finding::InvalidPolicy {
+                return Instruction::Stalled(Finding::Policy(PolicyFinding::Invalid {
                     policy: first.name.clone(),
                     error: error.clone(),
-                });
+                }));
             }
         },
     };

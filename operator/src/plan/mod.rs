@@ -24,9 +24,9 @@ pub use admission::{Mutation, can_match, has_unexplained_change, removed_values}
 pub use crd::{Crd, CrdHead};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
-    Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Managers, PathList, Reason,
-    ReferenceFinding, Refusal, Restoration, Severity, WebhookMessage, Wording, allow_flags,
-    shell_quoted,
+    Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Managers, PathList,
+    PolicyFinding, Reason, ReferenceFinding, Refusal, Restoration, Severity, WebhookMessage,
+    Wording, allow_flags, shell_quoted,
 };
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
 pub use options::{Mode, Options, parse_duration, parse_version_name};

@@ -169,15 +169,7 @@ impl Finding {
                 .remedy(format!(
                     "The operator's log names the object. Once the cause is gone, {try_again}."
                 )),
-            Self::PolicyConflict { policies } => is(Reason::PolicyConflict, Blocker, Author)
-                .message(format!(
-                    "The policies {} match this CRD and disagree.",
-                    policies.join(" and ")
-                ))
-                .remedy("Make them agree, or narrow one."),
-            Self::InvalidPolicy { policy, error } => is(Reason::InvalidPolicy, Blocker, Author)
-                .message(format!("The policy {policy} is invalid: {error}."))
-                .remedy("Correct the policy."),
+            Self::Policy(finding) => finding.explain(),
 
             Self::WouldLoseData { storage, paths } => {
                 is(Reason::WouldLoseData, Blocker, ObjectOwner)

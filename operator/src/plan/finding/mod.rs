@@ -6,6 +6,7 @@ mod explain;
 mod explanation;
 mod groups;
 mod paths;
+mod policy;
 mod reference;
 mod refusal;
 mod wording;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use groups::{FindingGroup, FindingGroups};
 pub use paths::PathList;
+pub use policy::PolicyFinding;
 pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
 pub use wording::{FrontEnd, Wording, allow_flags, shell_quoted};
@@ -77,13 +79,7 @@ pub enum Finding {
     },
     /// A write did damage before restow was restarted, and only that fact was kept.
     HaltedEarlier,
-    PolicyConflict {
-        policies: Vec<String>,
-    },
-    InvalidPolicy {
-        policy: String,
-        error: String,
-    },
+    Policy(PolicyFinding),
 
     // About an object's values.
     WouldLoseData {

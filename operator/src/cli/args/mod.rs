@@ -1,6 +1,9 @@
 //! The flags. Their doc comments are the help text.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+mod connection;
+mod run;
+
+use std::{path::PathBuf, time::Duration};
 
 use clap::{
     ArgGroup, Args, Parser, Subcommand, ValueEnum,
@@ -9,10 +12,10 @@ use clap::{
 use kube::core::Selector;
 use restow_crds::ManagedFields;
 
+pub use self::{connection::ConnectionArgs, run::RunArgs};
 use crate::{
     check::Depth,
-    cluster::{Connection, Source},
-    plan::{Mode, Options, Reason, parse_duration, parse_version_name, shell_quoted},
+    plan::{Mode, Options, Reason, parse_duration, parse_version_name},
     release::Release,
     selection::{NamePattern, Selection, parse_selector},
 };
@@ -188,28 +191,6 @@ pub struct MigrateArgs {
 }
 
 #[derive(Args)]
-pub struct RunArgs {
-    #[command(flatten)]
-    pub select: SelectArgs,
-    #[command(flatten)]
-    pub sweep: SweepArgs,
-    /// Where to serve /metrics, /healthz and /readyz
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8080")]
-    pub listen: SocketAddr,
-    /// How often to list each kind again
-    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_interval)]
-    pub rescan: Duration,
-    /// Work at once, with no Lease. For a single replica
-    #[arg(long)]
-    pub no_leader_election: bool,
-    /// How to write logs. RUST_LOG sets the level
-    #[arg(long, value_enum, value_name = "FORMAT", default_value = "json")]
-    pub log_format: Format,
-    #[command(flatten)]
-    pub connection: ConnectionArgs,
-}
-
-#[derive(Args)]
 pub struct SelectArgs {
     /// CRD names or globs, such as '*.toolkit.fluxcd.io'
     #[arg(value_name = "CRD", value_parser = NamePattern::parse)]
@@ -259,23 +240,6 @@ pub struct SweepArgs {
         value_parser = concurrency_parser()
     )]
     pub concurrency: usize,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Connection")]
-pub struct ConnectionArgs {
-    /// The kubeconfig file [default: as kubectl finds it, or the pod's service account]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// Requests a second, over all CRDs. 0 is no limit
-    #[arg(long, value_name = "N", default_value_t = 100)]
-    qps: u32,
-    /// How long to retry passing failures, or wait for the server, without progress
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
-    patience: Duration,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -344,32 +308,6 @@ impl ReleaseArgs {
     }
 }
 
-impl ConnectionArgs {
-    /// What a printed `restow` or `kubectl` command needs to reach the same cluster.
-    pub fn flags(&self) -> String {
-        let kubeconfig = self
-            .kubeconfig
-            .iter()
-            .map(|path| ("kubeconfig", path.display().to_string()));
-        let flags = kubeconfig.chain(self.context.iter().map(|name| ("context", name.clone())));
-        flags
-            .map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value)))
-            .collect()
-    }
-
-    pub fn connection(&self) -> Connection {
-        let source = Source {
-            kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
-        };
-        Connection {
-            source,
-            qps: self.qps,
-            patience: self.patience,
-        }
-    }
-}
-
 fn managed_fields_parser() -> impl TypedValueParser<Value = ManagedFields> {
     PossibleValuesParser::new(["convert", "prune", "keep"])
         .try_map(|name| serde_json::from_value::<ManagedFields>(name.into()))
@@ -405,10 +343,4 @@ fn parse_group(text: &str) -> Result<String, String> {
     } else {
         Err("not an API group such as example.com. RBAC has no globs".to_owned())
     }
-}
-
-fn parse_interval(text: &str) -> Result<Duration, String> {
-    Some(parse_duration(text)?)
-        .filter(|interval| interval.as_secs() > 0)
-        .ok_or_else(|| "must be at least 1s".to_owned())
 }

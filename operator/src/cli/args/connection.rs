@@ -1,0 +1,53 @@
+//! The flags that say how to reach the cluster.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+
+use crate::{
+    cluster::{Connection, Source},
+    plan::{parse_duration, shell_quoted},
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct ConnectionArgs {
+    /// The kubeconfig file [default: as kubectl finds it, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Requests a second, over all CRDs. 0 is no limit
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    qps: u32,
+    /// How long to retry passing failures, or wait for the server, without progress
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_duration)]
+    patience: Duration,
+}
+
+impl ConnectionArgs {
+    /// What a printed `restow` or `kubectl` command needs to reach the same cluster.
+    pub fn flags(&self) -> String {
+        let kubeconfig = self
+            .kubeconfig
+            .iter()
+            .map(|path| ("kubeconfig", path.display().to_string()));
+        let flags = kubeconfig.chain(self.context.iter().map(|name| ("context", name.clone())));
+        flags
+            .map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value)))
+            .collect()
+    }
+
+    pub fn connection(&self) -> Connection {
+        let source = Source {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+        };
+        Connection {
+            source,
+            qps: self.qps,
+            patience: self.patience,
+        }
+    }
+}
