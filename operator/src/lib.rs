@@ -7,17 +7,21 @@ mod assess;
 mod check;
 mod cli;
 mod cluster;
+mod completion;
 mod controller;
+mod crd_editor;
 mod fields;
 mod migration;
 mod plan;
 mod references;
 mod release;
 mod repair;
+mod restore;
 mod selection;
 mod sweep;
 #[cfg(test)]
 mod testing;
+mod upgrade;
 mod validation;
 
 pub use cli::main;

@@ -27,6 +27,7 @@ pub struct Pager<'a> {
     limit: usize,
     /// How often the list has had to begin again.
     restarts: usize,
+    tries_other_versions: bool,
 }
 
 pub struct Page<'a> {
@@ -77,6 +78,15 @@ impl<'a> Pager<'a> {
             token: Some(token),
             limit: FIRST_PAGE,
             restarts: 0,
+            tries_other_versions: true,
+        }
+    }
+
+    /// Fails at an object that cannot be converted to the target version.
+    pub fn through_target_alone(self) -> Self {
+        Self {
+            tries_other_versions: false,
+            ..self
         }
     }
 
@@ -139,7 +149,7 @@ impl<'a> Pager<'a> {
         let mut others = resource
             .versions
             .iter()
-            .filter(|v| v.served && v.name != preferred)
+            .filter(|v| self.tries_other_versions && v.served && v.name != preferred)
             .map(|v| v.name.as_str());
         let mut version = preferred;
         let listed = loop {

@@ -3,6 +3,7 @@
 use restow_crds::{ManagerEntries, VersionReport};
 use serde::Serialize;
 
+use super::Step;
 use crate::plan::{Finding, FindingGroup, Reason, Writer};
 
 /// The greatest of several is their sum: one certain problem outweighs any doubt.
@@ -29,15 +30,10 @@ pub struct Answer {
     pub blockers: Vec<FindingGroup>,
     pub not_checked: Vec<FindingGroup>,
     pub notices: Vec<FindingGroup>,
+    /// The question is about a version that is served today.
+    pub takes_served_version: bool,
     /// The way to make the versions removable.
     pub steps: Vec<Step>,
-}
-
-#[derive(Debug)]
-pub struct Step {
-    pub text: String,
-    /// `None` where only the user knows it.
-    pub command: Option<String>,
 }
 
 impl Answer {
@@ -56,7 +52,7 @@ impl Answer {
             .extend(take_accepted(&mut self.problems, reasons));
         self.notices
             .extend(take_accepted(&mut self.not_checked, reasons));
-        if self.problems.is_empty() {
+        if self.verdict() == Verdict::Safe {
             self.steps.clear();
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     assess::{Pager, list_finding},
     cluster::{Detail, Failure, Objects},
     fields::ValuePath,
-    plan::{Comparison, Finding, FindingGroups, Managers, PathList, Upgrade, Version, View},
+    plan::{Comparison, Finding, FindingGroups, Managers, PathList, Upgrade, Version, View, Way},
     release::Upcoming,
 };
 
@@ -33,7 +33,11 @@ pub async fn judge(
     if checked.snapshot.objects.total == 0 {
         return;
     }
-    let comparisons = upgrade.comparisons();
+    let way = match check.upgrade {
+        Some(_) if upgrade.moves_storage() => Way::OverBridge,
+        _ => Way::Direct,
+    };
+    let comparisons = upgrade.comparisons(way);
     let mut findings = Findings::default();
     let specs = async {
         Ok::<_, Failure>((
@@ -42,7 +46,7 @@ pub async fn judge(
         ))
     };
     let rules = match specs.await {
-        Ok((now, next)) => rules::of_release(upgrade, &now, &next),
+        Ok((now, next)) => rules::of_release(upgrade, way, &now, &next),
         Err(failure) => {
             findings.not_checked.add(None, [&failure.finding()]);
             Vec::new()
@@ -77,7 +81,7 @@ pub async fn judge(
                 .add(None, [&list_finding(&checked.plan, &failure, None)]);
         }
     }
-    if upgrade.stores_through_webhook() {
+    if upgrade.stores_through_webhook() && check.upgrade.is_none() {
         let storage = upgrade.next.resource.storage().to_owned();
         findings
             .not_checked
@@ -201,8 +205,12 @@ fn unreadable(
     comparisons: &[&Comparison],
     allow_loss: &Paths,
 ) -> Option<Finding> {
-    let gaps = Paths::from_iter(comparisons.iter().flat_map(|each| each.gaps()));
-    let paths = PathList::unless_empty(&gaps - allow_loss)?;
+    let gaps = comparisons
+        .iter()
+        .flat_map(|each| each.gaps())
+        .map(ValuePath::from_pattern);
+    let (_, gaps) = ValuePath::partition(gaps, allow_loss);
+    let paths = PathList::unless_empty(gaps)?;
     Some(Finding::ReleaseDropsUnreadable {
         unserved: unserved.name.clone(),
         paths,

@@ -13,11 +13,12 @@ mod versions;
 
 use std::collections::BTreeSet;
 
-use restow_crds::ObjectCounts;
+use restow_crds::{ManagedFields, ObjectCounts};
 
-pub use answer::{Answer, Step, Verdict, take_accepted};
+pub use answer::{Answer, Verdict, take_accepted};
 pub use input::unserved_in_cluster;
 pub use references::{Depth, ReferenceSearch};
+pub use steps::Step;
 
 use crate::{
     cluster::{Cluster, Failure},
@@ -48,6 +49,8 @@ pub struct Check<'a> {
     /// Dry runs show what a migration would meet. Whatever needs one is not safe either way.
     pub may_dry_run: bool,
     pub references: &'a ReferenceSearch<'a>,
+    /// The options of the upgrade that is to install the release, if restow makes it.
+    pub upgrade: Option<&'a Options>,
 }
 
 /// One CRD, and what a sweep of its objects showed.
@@ -128,7 +131,10 @@ impl Check<'_> {
             Ok(checked) => {
                 versions::judge(&checked, &mut answer);
                 if let Some((upgrade, upcoming)) = checked.upgrade().zip(self.upcoming(name)) {
-                    refusals::judge(self, upgrade, upcoming, &mut answer).await;
+                    // An upgrade tries out each of its own edits.
+                    if self.upgrade.is_none() {
+                        refusals::judge(self, upgrade, upcoming, &mut answer).await;
+                    }
                     content::judge(self, &checked, upgrade, upcoming, &mut answer).await;
                 }
                 self.references.judge(&checked, &mut answer).await;
@@ -187,7 +193,9 @@ impl Check<'_> {
         self.may_dry_run
             && match self.question {
                 CheckQuestion::Overview => checked.plan.resource.webhook.is_some(),
-                CheckQuestion::Remove(_) | CheckQuestion::Release(_) => !retire.is_empty(),
+                CheckQuestion::Remove(_) | CheckQuestion::Release(_) => {
+                    self.upgrade.is_some() || !retire.is_empty()
+                }
             }
     }
 
@@ -199,18 +207,39 @@ impl Check<'_> {
             options,
             ..
         } = &checked.plan;
-        let can_retire =
-            |name: &String| checked.leaves(name) && name != target && name != resource.storage();
+        let options = match self.upgrade {
+            // Every object will be rewritten, and its entries will go to a version that may not be there yet.
+            Some(options)
+                if checked
+                    .upgrade()
+                    .is_some_and(|upgrade| upgrade.moves_storage()) =>
+            {
+                Options {
+                    force: true,
+                    managed_fields: ManagedFields::Keep,
+                    ..options.clone()
+                }
+            }
+            Some(options) => options.clone(),
+            None => options.clone(),
+        };
+        let is_named = |name: &String| {
+            self.upgrade.is_some()
+                && options
+                    .retire
+                    .iter()
+                    .any(|given| resource.version_in(given) == name)
+        };
+        let can_retire = |name: &String| {
+            (checked.leaves(name) || is_named(name)) && name != target && name != resource.storage()
+        };
         let names = resource.versions.iter().map(|version| version.name.clone());
         let retire: BTreeSet<_> = names.filter(can_retire).collect();
         let sends_dry_runs =
             self.wants_dry_runs(checked, &retire) && self.cluster.may_sweep(resource).await.is_ok();
         Job {
             crd: checked.crd.name.clone(),
-            options: Options {
-                retire,
-                ..options.clone()
-            },
+            options: Options { retire, ..options },
             sweep: SweepSettings {
                 mode: if sends_dry_runs {
                     Mode::DryRun

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    plan::{Finding, Upgrade, Version},
+    plan::{Finding, Upgrade, Version, Way},
     validation::{NewRules, Rule},
 };
 
@@ -16,13 +16,13 @@ pub struct VersionRules {
 }
 
 /// `now` and `next` are the specs of the two CRDs.
-pub fn of_release(upgrade: Upgrade, now: &Value, next: &Value) -> Vec<VersionRules> {
+pub fn of_release(upgrade: Upgrade, way: Way, now: &Value, next: &Value) -> Vec<VersionRules> {
     let today = &upgrade.now.resource;
     let rules = |version: &Version| {
         // Without a webhook, a version that is new has each value under the same name.
         let read_through = match today.serves(&version.name) {
             true => version.name.as_str(),
-            false if upgrade.next.resource.webhook.is_none() => today.best_target(),
+            false if upgrade.converts_by_name(way) => today.best_target(),
             false => return None,
         };
         Some(VersionRules {

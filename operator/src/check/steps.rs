@@ -4,21 +4,56 @@ use json_patch::jsonptr::PointerBuf;
 use kube::core::Version as KubeVersion;
 use serde_json::json;
 
-use super::{Answer, CheckQuestion, CheckedCrd, answer::Step};
+use super::{Answer, CheckQuestion, CheckedCrd};
 use crate::{
     fields::patch,
-    plan::{Crd, Reason, VersionPlan, allow_flags, shell_quoted},
+    plan::{Reason, VersionPlan, shell_quoted},
+    release::Release,
 };
 
-fn step(text: impl Into<String>, command: Option<String>) -> Step {
-    Step {
-        text: text.into(),
-        command,
+#[derive(Debug, PartialEq)]
+pub struct Step {
+    pub text: String,
+    /// `None` where only the user knows it.
+    pub command: Option<String>,
+}
+
+impl Step {
+    fn new(text: impl Into<String>, command: Option<String>) -> Self {
+        Self {
+            text: text.into(),
+            command,
+        }
+    }
+
+    /// From the steps of each CRD. One upgrade takes them all, so it comes once and last, with
+    /// the most flags that any of them needs.
+    pub fn of_whole_release(steps: Vec<&Self>) -> Vec<&Self> {
+        let is_upgrade = |step: &&Self| {
+            step.command
+                .as_ref()
+                .is_some_and(|command| command.starts_with(UPGRADE))
+        };
+        let (upgrades, others): (Vec<_>, Vec<_>) = steps.into_iter().partition(is_upgrade);
+        let upgrade = upgrades
+            .into_iter()
+            .max_by_key(|step| step.command.as_ref().map(String::len));
+        others.into_iter().chain(upgrade).collect()
     }
 }
 
+const UPGRADE: &str = "restow upgrade";
+
 pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
+    let (name, plan) = (&checked.crd.name, &checked.plan);
     let has = |reason: Reason| answer.has_problem(reason);
+    if has(Reason::ListFailed) {
+        let text = "Bring the lost version back for a migration.";
+        return vec![Step::new(text, Some(format!("restow repair {name}")))];
+    }
+    if checked.stays_stored_unserved(plan.resource.storage()) {
+        return Vec::new();
+    }
     let due = [
         Reason::RetiringTarget,
         Reason::StillStored,
@@ -26,125 +61,103 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
         Reason::StillNamed,
         Reason::RemovedVersion,
     ];
-    if has(Reason::ListFailed) || checked.stays_stored_unserved(checked.plan.resource.storage()) {
-        return Vec::new();
-    }
+    let is_due = due.into_iter().any(has);
+    let has_references = has(Reason::StillReferenced) || has(Reason::InHelmRelease);
+    let retire = to_retire(plan, answer);
     let mut steps = Vec::new();
-    if due.into_iter().any(has) {
-        steps = migration(checked, answer);
-    }
-    if has(Reason::StillReferenced) || has(Reason::InHelmRelease) {
-        let flags = checked
-            .plan
-            .options
-            .retire
-            .iter()
-            .map(|version| format!(" --retire {version}"));
-        let command = format!(
-            "restow repair {}{}",
-            checked.crd.name,
-            String::from_iter(flags)
+    if is_due && !retire.is_empty() {
+        let text = format!(
+            "Move every client of {name} off {}. One that writes a retired version can fail.",
+            retire.join(" and ")
         );
-        steps.push(step("Repair the references.", Some(command)));
+        steps.push(Step::new(text, None));
     }
-    if !steps.is_empty() && matches!(checked.question, CheckQuestion::Release(_)) {
-        steps.push(step("Apply the release.", None));
+    if let (CheckQuestion::Release(release), Some(upgrade)) = (checked.question, checked.upgrade())
+    {
+        if is_due || has_references || upgrade.stores_through_webhook() {
+            steps.push(upgrade_to(release, has_references));
+        }
+        return steps;
+    }
+    if has(Reason::RetiringTarget) {
+        steps.push(switch_storage(plan));
+    }
+    if is_due {
+        let command = format!("restow migrate {name}{}", retire_flags(&retire));
+        steps.push(Step::new("Migrate.", Some(command)));
+    }
+    if has_references {
+        let command = format!("restow repair {name}{}", retire_flags(&plan.options.retire));
+        steps.push(Step::new("Repair the references.", Some(command)));
     }
     steps
 }
 
-fn migration(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
-    let (plan, mut steps) = (&checked.plan, Vec::new());
-    if answer.has_problem(Reason::RetiringTarget) {
-        steps.push(switch_storage(plan, checked.next.as_ref()));
-    }
+/// The served versions whose clients must have moved.
+fn to_retire(plan: &VersionPlan, answer: &Answer) -> Vec<String> {
     let mut retire = plan.options.retire.clone();
-    retire.extend(
-        answer
-            .managers
-            .iter()
-            .map(|row| row.version.clone())
-            .filter(|version| plan.risk_to_clients_of(version).is_some()),
-    );
-    retire.retain(|version| plan.resource.serves(version));
-    if !retire.is_empty() {
-        let versions = Vec::from_iter(retire.iter().cloned()).join(" and ");
-        steps.push(step(
-            format!(
-                "Move every client off {versions}. One that writes a retired version can fail."
-            ),
-            None,
-        ));
-    }
-    let flags = retire
-        .iter()
-        .map(|version| format!("--retire {version}"))
-        .chain([allow_flags(&plan.options.allow_loss)]);
-    let command = format!(
-        "restow migrate {} {}",
-        checked.crd.name,
-        Vec::from_iter(flags).join(" ")
-    );
-    steps.push(step("Migrate.", Some(command.trim_end().to_owned())));
-    steps
+    let named = answer.managers.iter().map(|row| row.version.clone());
+    retire.extend(named.filter(|version| plan.risk_to_clients_of(version).is_some()));
+    retire
+        .into_iter()
+        .filter(|version| plan.resource.serves(version))
+        .collect()
 }
 
-/// A release that takes away today's storage version has jumped over the step in which both exist.
-fn switch_storage(plan: &VersionPlan, next: Option<&Crd>) -> Step {
+fn retire_flags<'v>(versions: impl IntoIterator<Item = &'v String>) -> String {
+    versions
+        .into_iter()
+        .map(|version| format!(" --retire {version}"))
+        .collect()
+}
+
+fn upgrade_to(release: &Release, has_references: bool) -> Step {
+    let mut text = "Upgrade. With --prepare it leaves the last step, installing the release's \
+                    CRDs, to Helm, Argo CD or Flux."
+        .to_owned();
+    let mut command = UPGRADE.to_owned();
+    for path in &release.paths {
+        if path == "-" {
+            text += " Pipe the release in again.";
+        }
+        command += &format!(" -f {}", shell_quoted(path));
+    }
+    if has_references {
+        command += " --repair";
+    }
+    Step::new(text, Some(command))
+}
+
+fn switch_storage(plan: &VersionPlan) -> Step {
     let (now, old) = (&plan.resource, plan.resource.storage());
-    let generation = |name: &str| KubeVersion::parse(name).generation();
     let staying = now
         .versions
         .iter()
-        .filter(|version| version.served && !plan.options.retire.contains(&version.name));
-    let best = staying
-        .map(|version| version.name.as_str())
-        .max_by_key(|name| KubeVersion::parse(name).priority());
-    let Some(new) = next.map(|next| next.resource.storage()).or(best) else {
-        return step(
-            format!("Add another version beside {old}, and make it the storage version."),
-            None,
-        );
-    };
-    let why = match next {
-        Some(_) if generation(new) < generation(old) => {
-            format!("This is a rollback from {old} to {new}. ")
-        }
-        Some(_) => {
-            format!("The release skips the step in which {old} is served and {new} is stored. ")
-        }
-        None => String::new(),
-    };
-    let index = |name| now.versions.iter().position(|version| version.name == name);
-    let (Some(from), Some(to)) = (index(old), index(new)) else {
-        let text = format!(
-            "{why}Install a release that serves both {old} and {new}, and stores {new}. Or add \
-             {new} to the CRD as \
-             its storage version, with a conversion webhook if fields have moved."
-        );
-        return step(text, None);
+        .enumerate()
+        .filter(|(_, version)| version.served && !plan.options.retire.contains(&version.name));
+    let best = staying.max_by_key(|(_, version)| KubeVersion::parse(&version.name).priority());
+    let from = now.versions.iter().position(|version| version.storage);
+    let (Some(from), Some((to, new))) = (from, best) else {
+        let text = format!("Give a release that has another version than {old} to {UPGRADE} -f.");
+        return Step::new(text, None);
     };
     let field = |index: usize, name| {
         PointerBuf::from_tokens(["spec", "versions", &index.to_string(), name])
     };
     let patch = json!([
-        patch::test(&field(to, "name"), json!(new)),
+        patch::test(&field(to, "name"), json!(new.name)),
         patch::replace(&field(from, "storage"), json!(false)),
         patch::replace(&field(to, "storage"), json!(true)),
-        patch::replace(&field(to, "served"), json!(true)),
     ]);
-    let webhook = if now.webhook.is_some() {
-        " Keep today's conversion webhook until the migration is done."
-    } else {
-        ""
-    };
     let command = format!(
         "kubectl patch crd {} --type json -p {}",
         now.name(),
         shell_quoted(&patch.to_string())
     );
-    step(
-        format!("{why}Make {new} the storage version.{webhook}"),
-        Some(command),
-    )
+    let text = format!(
+        "Make {} the storage version. If you have a release without {old}, give it to \
+         {UPGRADE} -f instead: that checks for loss first, and takes all these steps.",
+        new.name
+    );
+    Step::new(text, Some(command))
 }

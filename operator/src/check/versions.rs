@@ -19,6 +19,10 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         .cloned()
         .collect();
 
+    let retire = &checked.plan.options.retire;
+    answer.takes_served_version = retire
+        .iter()
+        .any(|version| checked.plan.resource.serves(version));
     answer.writers = snapshot
         .writers
         .of_versions(|version| checked.leaves(version));

@@ -10,7 +10,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     CouldNotRun, Exit,
-    args::{CONCURRENCY, CheckArgs},
+    args::{CONCURRENCY, CheckArgs, loss_flags},
+    invocation,
     output::say,
     resolve::{connect, installed, resolve},
     stop_on_signal,
@@ -22,14 +23,14 @@ use crate::{
     },
     cluster::{Cluster, backoff},
     migration::StartLimiter,
-    plan::FindingGroup,
+    plan::{FindingGroup, Invocation},
     release::Release,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 
-pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
+pub async fn check(program: &'static str, arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
     let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
         .await?
@@ -41,8 +42,13 @@ pub async fn check(arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
         None => CheckQuestion::Remove(&remove),
     };
     let names = names(&cluster, &arguments, release.as_ref()).await?;
+    let invocation = invocation(
+        program,
+        &arguments.connection,
+        loss_flags(&arguments.allow_loss),
+    );
     let verdicts = cluster
-        .unless_stopped(poll(&cluster, &arguments, question, names))
+        .unless_stopped(poll(&cluster, &arguments, question, names, &invocation))
         .await?;
     verdicts.print(question, arguments.output)?;
     Ok(match verdicts.verdict() {
@@ -81,19 +87,21 @@ async fn names(
 
 /// Asks about the CRDs that are not safe yet, until all are or the time is up. The last look is at
 /// all of them.
-async fn poll(
+async fn poll<'i>(
     cluster: &Cluster,
     arguments: &CheckArgs,
     question: CheckQuestion<'_>,
     all: BTreeSet<String>,
-) -> Verdicts {
+    invocation: &'i Invocation,
+) -> Verdicts<'i> {
     let deadline = Instant::now() + arguments.wait.unwrap_or_default();
     let mut pauses = backoff::doubling(FIRST_PAUSE, MAX_PAUSE);
     let mut verdicts = Verdicts {
         crds: BTreeMap::new(),
         not_checked: Vec::new(),
         notices: Vec::new(),
-        connection_flags: arguments.connection.flags(),
+        is_observed: arguments.observe.is_some(),
+        invocation,
     };
     let limiter = StartLimiter::new();
     let (mut unsafe_ones, mut announced) = (BTreeSet::new(), false);
@@ -119,6 +127,7 @@ async fn poll(
             concurrency: CONCURRENCY,
             may_dry_run: is_last,
             references: &references,
+            upgrade: None,
         };
         let mut answers = join_all(
             names

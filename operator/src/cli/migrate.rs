@@ -1,52 +1,42 @@
 //! `restow migrate`.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use restow_crds::State;
-use tokio::time::sleep;
 
 use super::{
     CouldNotRun, Exit,
-    args::{CONCURRENCY, MigrateArgs},
+    args::{CONCURRENCY, MigrateArgs, mode},
+    connect_to_write, invocation,
     output::say,
     progress::Progress,
     reports::Printer,
-    resolve::{connect, explain, installed, resolve},
-    stop_after, stop_on_signal,
+    resolve::{explain, installed, resolve},
 };
 use crate::{
-    cluster::{Cluster, Failure, backoff},
-    migration::{Job, Migration, Snapshot, StartLimiter},
-    plan::{Mode, Options, Reason, RoundScope, Severity, Upgrade},
+    cluster::{Cluster, Failure},
+    completion::{Audience, complete},
+    migration::{Job, Migration, StartLimiter},
+    plan::{Mode, Options, Reason, Upgrade},
     release::Release,
     sweep::SweepSettings,
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const MAX_PAUSE: Duration = Duration::from_secs(8);
-
-pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
+pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let stop = stop_on_signal(say)?;
-    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
-        .await?
-        .until(stop.clone());
-    stop_after(arguments.timeout, &stop);
+    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
     let jobs = match prepare(&cluster, &arguments, release.as_ref()).await {
-        Err(_) if stop.is_cancelled() => return Ok(Exit::Blocked),
+        Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
         jobs => jobs?,
     };
 
     let (progress, limiter) = (Progress::new(), StartLimiter::new());
     let sweeps = jobs.into_iter().map(async |job| {
         let crd = job.crd.clone();
-        (
-            crd,
-            limiter
-                .run(async || finish(&cluster, job, &progress).await)
-                .await,
-        )
+        let migration = async || complete(&cluster, job, &*progress.follow(&crd)).await;
+        let result = limiter.run(migration).await;
+        (crd, result)
     });
     let (mut snapshots, mut exit) = (BTreeMap::new(), Exit::Done);
     for (crd, result) in join_all(sweeps).await {
@@ -65,11 +55,17 @@ pub async fn migrate(arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
             Err(failure) => say(&format!("error: {crd}: {}", explain(&cluster, failure))),
         }
     }
-    let printer = Printer {
-        connection_flags: arguments.connection.flags(),
-        mode: arguments.mode(),
+    let mut flags = arguments.sweep.rewrite.flags(arguments.backup.as_deref());
+    flags += if arguments.sweep.no_trim {
+        " --no-trim"
+    } else {
+        ""
     };
-    printer.print(&snapshots, arguments.output)?;
+    let printer = Printer {
+        invocation: &invocation(program, &arguments.connection, flags),
+        mode: mode(arguments.dry_run),
+    };
+    printer.print(exit, &snapshots, arguments.output)?;
     Ok(exit)
 }
 
@@ -118,8 +114,8 @@ async fn prepare(
             crd: name,
             options,
             sweep: SweepSettings {
-                mode: arguments.mode(),
-                concurrency: arguments.sweep.concurrency,
+                mode: mode(arguments.dry_run),
+                concurrency: arguments.sweep.rewrite.concurrency,
                 backup: arguments.backup.clone(),
             },
         });
@@ -146,35 +142,4 @@ async fn names_a_removed_version(cluster: &Cluster, crd: &str) -> Result<bool, C
     Ok(snapshot
         .breakage()
         .any(|group| group.finding.reason() == Reason::RemovedVersion))
-}
-
-/// Runs rounds until nothing is left that could pass by itself.
-async fn finish(cluster: &Cluster, job: Job, progress: &Progress) -> Result<Snapshot, Failure> {
-    let line = RefCell::new(progress.line(&job.crd));
-    let show = |snapshot: Snapshot| line.borrow_mut().show(&snapshot);
-    let writes = job.sweep.mode == Mode::Write;
-    let mut migration = Migration::new(job, None);
-    let mut snapshot = migration.round(cluster, RoundScope::Retry, &show).await?;
-    for pause in backoff::doubling(FIRST_PAUSE, MAX_PAUSE) {
-        let has_patience = migration.time_without_progress() < cluster.patience();
-        if !(writes && has_patience && is_worth_retrying(&snapshot)) {
-            break;
-        }
-        let next_round = async {
-            cluster.unless_stopped(sleep(pause)).await?;
-            migration.round(cluster, RoundScope::Retry, &show).await
-        };
-        snapshot = match next_round.await {
-            Err(Failure::Stopped) => break,
-            next => next?,
-        };
-    }
-    Ok(snapshot)
-}
-
-fn is_worth_retrying(snapshot: &Snapshot) -> bool {
-    let mut severities = snapshot.blockers().map(|group| group.finding.severity());
-    snapshot.state == State::Blocked
-        && snapshot.may_clear_by_itself
-        && severities.all(|severity| severity == Severity::Blocker)
 }

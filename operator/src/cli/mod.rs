@@ -10,7 +10,10 @@ mod rbac;
 mod repair;
 mod reports;
 mod resolve;
+mod restore;
 mod run;
+mod text;
+mod upgrade;
 mod verdicts;
 
 use std::{
@@ -21,7 +24,11 @@ use clap::{Parser, error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, ConnectionArgs};
+use crate::{
+    cluster::Cluster,
+    plan::{FindingGroup, Invocation, Reason},
+};
 
 /// The cause is printed in one line, and the exit code is 2.
 type CouldNotRun = Box<dyn Error>;
@@ -31,6 +38,21 @@ enum Exit {
     Done = 0,
     Blocked = 1,
     CouldNotRun = 2,
+}
+
+impl Exit {
+    /// For a command that has run to its end, or was stopped.
+    fn after<'f>(cluster: &Cluster, findings: impl Iterator<Item = &'f FindingGroup>) -> Self {
+        let of_finding = |group: &FindingGroup| match group.finding.reason() {
+            _ if !group.finding.blocks() => Self::Done,
+            Reason::Forbidden => Self::CouldNotRun,
+            _ => Self::Blocked,
+        };
+        let of_stop = cluster
+            .check_running()
+            .map_or(Self::Blocked, |()| Self::Done);
+        findings.map(of_finding).fold(of_stop, Self::max)
+    }
 }
 
 /// Runs the `restow` command. The first argument is the program's name.
@@ -43,7 +65,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             .unwrap_or_default();
         output::say(&format!("internal error at {place}"));
     }));
-    let mut arguments = Vec::from_iter(arguments);
+    let (mut arguments, mut program) = (Vec::from_iter(arguments), "restow");
     match arguments
         .first()
         .and_then(|program| Path::new(program).file_name()?.to_str())
@@ -53,7 +75,10 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             return ExitCode::SUCCESS;
         }
         // The help text takes the program's name from here.
-        Some("kubectl-restow") => arguments[0] = "kubectl restow".into(),
+        Some("kubectl-restow") => {
+            program = "kubectl restow";
+            arguments[0] = program.into();
+        }
         _ => {}
     }
     let cli = match Cli::try_parse_from(arguments) {
@@ -77,7 +102,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             } as u8);
         }
     };
-    let exit = execute(cli.command).unwrap_or_else(|error| {
+    let exit = execute(program, cli.command).unwrap_or_else(|error| {
         let mut line = String::new();
         for cause in successors(Some(&*error), |&error| error.source()).map(ToString::to_string) {
             if !line.contains(&cause) {
@@ -93,15 +118,17 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 /// restow waits on the server nearly all the time, so one thread is enough, and state needs no
 /// locks.
-fn execute(command: Command) -> Result<Exit, CouldNotRun> {
+fn execute(program: &'static str, command: Command) -> Result<Exit, CouldNotRun> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
-            Command::Check(arguments) => check::check(arguments).await,
-            Command::Migrate(arguments) => migrate::migrate(arguments).await,
-            Command::Repair(arguments) => repair::repair(arguments).await,
+            Command::Check(arguments) => check::check(program, arguments).await,
+            Command::Migrate(arguments) => migrate::migrate(program, arguments).await,
+            Command::Repair(arguments) => repair::repair(program, arguments).await,
+            Command::Upgrade(arguments) => upgrade::upgrade(program, arguments).await,
+            Command::Restore(arguments) => restore::restore(program, arguments).await,
             Command::Run(arguments) => run::run(arguments).await,
             Command::Rbac(arguments) => {
                 Ok(output::write_out(&rbac::role(&arguments)?).map(|()| Exit::Done)?)
@@ -111,6 +138,29 @@ fn execute(command: Command) -> Result<Exit, CouldNotRun> {
             }
         }
     })
+}
+
+fn invocation(
+    program: &'static str,
+    connection: &ConnectionArgs,
+    sweep_flags: String,
+) -> Invocation {
+    Invocation {
+        program,
+        connection_flags: connection.flags(),
+        sweep_flags,
+    }
+}
+
+/// The cluster stops at a signal, or after the timeout.
+async fn connect_to_write(
+    connection: &ConnectionArgs,
+    timeout: Option<Duration>,
+) -> Result<Cluster, CouldNotRun> {
+    let stop = stop_on_signal(output::say)?;
+    let cluster = resolve::connect(connection, Box::new(|_, _, _| ())).await?;
+    stop_after(timeout, &stop);
+    Ok(cluster.until(stop))
 }
 
 fn stop_after(timeout: Option<Duration>, stop: &CancellationToken) {

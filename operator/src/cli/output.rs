@@ -1,25 +1,14 @@
-//! What both commands' reports are made of, and how it gets out safely.
+//! What the commands' reports are made of, and how they get out.
 
 use std::io::{self, ErrorKind, Write};
 
-use comfy_table::{Table, presets::NOTHING};
 use restow_crds::{Cause, ManagerEntries};
+use serde_json::Value;
 
-use crate::plan::Writer;
+use super::text::{Line, Tone, printable, render, table};
+use crate::plan::{FindingGroup, Wording, Writer};
 
 const NAMES_SHOWN: usize = 10;
-
-/// Text from a cluster must not move the cursor, start a line or reorder what is around it.
-fn printable(text: &str) -> String {
-    let escape = |c: char| {
-        if "\"'\\".contains(c) {
-            c.to_string()
-        } else {
-            c.escape_debug().to_string()
-        }
-    };
-    text.chars().map(escape).collect()
-}
 
 /// One line on standard error.
 pub fn say(line: &str) {
@@ -37,34 +26,28 @@ pub fn write_out(text: &str) -> io::Result<()> {
     })
 }
 
-pub fn write_lines(lines: &[String]) -> io::Result<()> {
-    write_out(
-        &lines
-            .iter()
-            .map(|line| printable(line))
-            .collect::<Vec<_>>()
-            .join("\n"),
-    )
+pub fn write_json(report: &Value) -> io::Result<()> {
+    write_out(&format!("{report:#}"))
 }
 
-pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header);
-    table.add_rows(
-        rows.into_iter()
-            .map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))),
-    );
-    table
-        .column_iter_mut()
-        .for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt().lines().map(str::to_owned).collect()
+pub fn write_paragraphs(paragraphs: &[Vec<Line>]) -> io::Result<()> {
+    write_out(&render(paragraphs))
+}
+
+/// Empty if there are no lines.
+pub fn section(heading: Line, lines: Vec<Line>) -> Vec<Line> {
+    let heading = (!lines.is_empty()).then_some(heading);
+    let lines = lines.into_iter().map(Line::indented);
+    heading.into_iter().chain(lines).collect()
+}
+
+/// Such as `1 object` or `2 objects`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn listed<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    let items: Vec<_> = items
-        .into_iter()
-        .map(|item| item.as_ref().to_owned())
-        .collect();
+    let items = Vec::from_iter(items.into_iter().map(|item| item.as_ref().to_owned()));
     if items.is_empty() {
         "-".to_owned()
     } else {
@@ -80,7 +63,7 @@ pub fn managers(rows: &[ManagerEntries]) -> String {
 }
 
 /// Who has written the old versions, and whether each has moved on since.
-pub fn writers(rows: &[Writer]) -> Vec<String> {
+pub fn writers(rows: &[Writer]) -> Vec<Line> {
     let row = |writer: &Writer| {
         vec![
             writer.manager.clone(),
@@ -102,51 +85,61 @@ pub fn writers(rows: &[Writer]) -> Vec<String> {
         "MOVED",
         "EXAMPLES",
     ];
-    let lines = table(&header, rows.iter().map(row)).into_iter();
-    lines
-        .filter(|_| !rows.is_empty())
-        .map(|line| format!("  {line}"))
-        .collect()
+    table(&header, rows.iter().map(row))
 }
 
-pub fn cause(kind: &str, cause: &Cause) -> Vec<String> {
-    let shown = &cause.objects[..cause.objects.len().min(NAMES_SHOWN)];
-    let more = Some(cause.count - shown.len() as i64)
-        .filter(|more| *more > 0)
-        .map(|more| format!("and {more} more"));
-    let facts = [
-        (
-            "Objects",
-            shown
+/// Findings as a report has them.
+pub struct Causes {
+    pub blockers: Vec<Cause>,
+    pub notices: Vec<Cause>,
+}
+
+impl Causes {
+    pub fn of(groups: &[FindingGroup], wording: &Wording) -> Self {
+        let [blockers, notices] = [true, false].map(|blocks| {
+            let chosen = groups
                 .iter()
-                .cloned()
-                .chain(more)
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
-        ("Paths", cause.paths.join(", ")),
-        ("Managers", cause.managers.join(", ")),
-        ("Remedy", cause.remedy.clone()),
-    ];
-    let facts = facts
-        .into_iter()
-        .filter(|(_, text)| !text.is_empty())
-        .map(|(label, text)| format!("    {label}: {text}"));
-    [format!("  {kind} {}: {}", cause.reason, cause.message)]
-        .into_iter()
-        .chain(facts)
-        .collect()
+                .filter(|group| group.finding.blocks() == blocks);
+            chosen.map(|group| group.cause(wording)).collect()
+        });
+        Self { blockers, notices }
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        [
+            described(Tone::Bad, "Blocker", &self.blockers),
+            described(Tone::Doubtful, "Note", &self.notices),
+        ]
+        .concat()
+    }
+
+    /// Adds them to the JSON object that they are about.
+    pub fn added_to(&self, mut report: Value) -> Value {
+        report["blockers"] = serde_json::json!(self.blockers);
+        report["notices"] = serde_json::json!(self.notices);
+        report
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_from_a_cluster_stays_text() {
-        assert_eq!(
-            printable("a\x1b[2J\n\u{202e}\"é→"),
-            "a\\u{1b}[2J\\n\\u{202e}\"é→"
-        );
-    }
+pub fn described(tone: Tone, label: &str, causes: &[Cause]) -> Vec<Line> {
+    let describe = |cause: &Cause| {
+        let shown = &cause.objects[..cause.objects.len().min(NAMES_SHOWN)];
+        let more = Some(cause.count - shown.len() as i64)
+            .filter(|more| *more > 0)
+            .map(|more| format!("and {more} more"));
+        let objects = Vec::from_iter(shown.iter().cloned().chain(more));
+        let facts = [
+            ("Objects", objects.join(", ")),
+            ("Paths", cause.paths.join(", ")),
+            ("Managers", cause.managers.join(", ")),
+            ("Remedy", cause.remedy.clone()),
+        ];
+        let facts = facts
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(name, text)| Line::prose(format!("{name}: {text}")).indented());
+        let head = Line::labelled(tone, format!("{label} {}:", cause.reason), &cause.message);
+        [head].into_iter().chain(facts)
+    };
+    causes.iter().flat_map(describe).collect()
 }

@@ -1,6 +1,7 @@
 //! Progress on standard error: bars on a terminal, plain lines elsewhere.
 
 use std::{
+    cell::RefCell,
     collections::BTreeSet,
     time::{Duration, Instant},
 };
@@ -9,6 +10,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::say;
 use crate::{
+    completion::Audience,
     migration::Snapshot,
     plan::{Finding, FindingGroup, Restoration},
 };
@@ -17,7 +19,7 @@ const LINE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct Progress(MultiProgress);
 
-pub struct Line {
+struct Line {
     crd: String,
     bar: ProgressBar,
     /// The last plain line, and when it was printed.
@@ -26,12 +28,23 @@ pub struct Line {
     damaged: BTreeSet<String>,
 }
 
+impl Audience for Progress {
+    fn tell(&self, crd: &str, news: &str) {
+        self.0.suspend(|| say(&format!("{crd}: {news}")));
+    }
+
+    fn follow(&self, crd: &str) -> Box<dyn Fn(Snapshot)> {
+        let line = RefCell::new(self.line(crd));
+        Box::new(move |snapshot| line.borrow_mut().show(&snapshot))
+    }
+}
+
 impl Progress {
     pub fn new() -> Self {
         Self(MultiProgress::new())
     }
 
-    pub fn line(&self, crd: &str) -> Line {
+    fn line(&self, crd: &str) -> Line {
         let style = ProgressStyle::with_template("{prefix} {bar:24} {wide_msg}")
             .expect("a constant template");
         let bar = ProgressBar::new(1)
@@ -75,7 +88,7 @@ impl Line {
         }
     }
 
-    pub fn show(&mut self, snapshot: &Snapshot) {
+    fn show(&mut self, snapshot: &Snapshot) {
         self.tell_of_damage(snapshot);
         let objects = snapshot.objects;
         let done = objects.total - objects.remaining + objects.blocked;

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::{CouldNotRun, args::RbacArgs};
 
-/// It has the name of the installs' wildcard role, so that it can take its place.
+/// It has the name of the installs' wildcard role, so that it can take its place. One for an
+/// upgrade has another, so that applying it never gives the operator those rights.
 pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     let (crds, groups) = (
         ["apiextensions.k8s.io"],
@@ -38,6 +39,9 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             "verbs": ["patch"],
         }));
     }
+    if arguments.upgrade {
+        rules.push(json!({"apiGroups": crds, "resources": ["customresourcedefinitions"], "verbs": ["create", "patch"]}));
+    }
     if arguments.references || arguments.repair {
         let verbs = if arguments.repair {
             &["get", "list", "patch"][..]
@@ -50,7 +54,7 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
-        "metadata": {"name": "restow-kinds"},
+        "metadata": {"name": if arguments.upgrade { "restow-upgrade" } else { "restow-kinds" }},
         "rules": rules,
     });
     Ok(serde_saphyr::to_string(&role)?.trim_end().to_owned())

@@ -2,35 +2,55 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use restow_crds::Cause;
+use futures::future::join_all;
 use serde_json::json;
 
 use super::{
     CouldNotRun, Exit,
-    args::{Format, RepairArgs},
-    output::{cause, say, table, write_lines, write_out},
-    resolve::{connect, explain, installed, resolve},
-    stop_after, stop_on_signal,
+    args::{Format, RepairArgs, mode},
+    connect_to_write, invocation,
+    output::{Causes, counted, listed, say, section, write_json, write_paragraphs},
+    progress::Progress,
+    reports::verdict,
+    resolve::{explain, installed, resolve},
+    text::{Line, table},
 };
 use crate::{
     cluster::{Cluster, Failure},
-    plan::{Crd, FindingGroup, FrontEnd, Mode, Reason, Upgrade, Wording},
+    migration::StartLimiter,
+    plan::{Crd, FindingGroup, Invocation, Mode, Upgrade},
     references::Search,
     release::Release,
-    repair::{Repair, Repaired},
+    repair::{Recovered, Recovery, Repair, Repaired},
+    sweep::SweepSettings,
 };
 
-pub async fn repair(arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
+pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let stop = stop_on_signal(say)?;
-    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
-        .await?
-        .until(stop.clone());
-    stop_after(arguments.timeout, &stop);
+    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
     let crds = match select(&cluster, &arguments, release.as_ref()).await {
-        Err(_) if stop.is_cancelled() => return Ok(Exit::Blocked),
+        Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
         crds => crds?,
     };
+    let sweep = SweepSettings {
+        mode: mode(arguments.dry_run),
+        concurrency: arguments.rewrite.concurrency,
+        backup: arguments.backup.clone(),
+    };
+    let recovery = Recovery {
+        cluster: &cluster,
+        options: &arguments.rewrite.options(),
+        sweep: &sweep,
+        audience: &Progress::new(),
+    };
+    // These come first: a kind that cannot be listed cannot be searched either.
+    let limiter = StartLimiter::new();
+    let recovered = join_all(
+        crds.iter()
+            .map(|(crd, _)| limiter.run(async || recovery.run(&crd.name).await)),
+    )
+    .await;
+
     let search = Search {
         groups: crds
             .iter()
@@ -43,18 +63,14 @@ pub async fn repair(arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
         return Ok(Exit::Blocked);
     };
 
-    let mode = if arguments.dry_run {
-        Mode::DryRun
-    } else {
-        Mode::Write
-    };
     let repair = Repair::new(
         &cluster,
         &references,
-        mode,
-        arguments.backup.as_deref(),
-        arguments.concurrency,
+        sweep.mode,
+        sweep.backup.as_deref(),
+        sweep.concurrency,
     );
+    let flags = arguments.rewrite.flags(sweep.backup.as_deref());
     let mut report = Report {
         crds: BTreeMap::new(),
         shared: [
@@ -63,33 +79,30 @@ pub async fn repair(arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
             repair.finish_earlier_repairs().await,
         ]
         .concat(),
-        connection_flags: arguments.connection.flags(),
-        mode,
+        invocation: invocation(program, &arguments.connection, flags),
+        mode: sweep.mode,
     };
-    for (crd, retire) in crds {
-        report
-            .crds
-            .insert(crd.name.clone(), repair.run(&crd, retire).await);
+    for ((crd, retire), mut recovered) in crds.into_iter().zip(recovered) {
+        let mut repaired = repair.run(&crd, retire).await;
+        repaired
+            .findings
+            .splice(..0, std::mem::take(&mut recovered.findings));
+        report.crds.insert(crd.name, (recovered, repaired));
     }
-    report.print(arguments.output)?;
-
-    let findings = || {
-        report
-            .crds
-            .values()
-            .flat_map(|repaired| &repaired.findings)
-            .chain(&report.shared)
-    };
-    if references.lacks_rights()
-        || findings().any(|group| group.finding.reason() == Reason::Forbidden)
-    {
+    let findings = report
+        .crds
+        .values()
+        .flat_map(|(_, repaired)| &repaired.findings);
+    let mut exit = Exit::after(&cluster, findings.chain(&report.shared));
+    if references.lacks_rights() || exit == Exit::CouldNotRun {
         say("error: no rights to search or repair every kind");
-        Ok(Exit::CouldNotRun)
-    } else if stop.is_cancelled() || findings().any(|group| group.finding.blocks()) {
-        Ok(Exit::Blocked)
-    } else {
-        Ok(Exit::Done)
+        exit = Exit::CouldNotRun;
     }
+    match arguments.output {
+        Format::Text => write_paragraphs(&report.text(exit))?,
+        Format::Json => write_json(&report.json())?,
+    }
+    Ok(exit)
 }
 
 /// Each CRD with the versions to retire.
@@ -124,88 +137,79 @@ async fn select(
 }
 
 struct Report {
-    crds: BTreeMap<String, Repaired>,
+    crds: BTreeMap<String, (Recovered, Repaired)>,
     /// What concerns every CRD.
     shared: Vec<FindingGroup>,
-    connection_flags: String,
+    invocation: Invocation,
     mode: Mode,
 }
 
 impl Report {
-    /// The blockers, and the notices.
-    fn causes(&self, crd: &str, groups: &[FindingGroup]) -> [Vec<Cause>; 2] {
-        let front_end = FrontEnd::Command {
-            connection_flags: &self.connection_flags,
-        };
-        let wording = Wording {
-            front_end,
-            resource: crd,
-        };
-        [true, false].map(|blocks| {
-            let chosen = groups
-                .iter()
-                .filter(|group| group.finding.blocks() == blocks);
-            chosen.map(|group| group.cause(&wording)).collect()
-        })
+    fn causes(&self, crd: &str, groups: &[FindingGroup]) -> Causes {
+        Causes::of(groups, &self.invocation.wording(crd))
     }
 
-    fn print(&self, format: Format) -> std::io::Result<()> {
-        if format == Format::Text {
-            return write_lines(&self.text());
-        }
-        let crd = |(name, repaired): (&String, &Repaired)| {
-            let [blockers, notices] = self.causes(name, &repaired.findings);
-            json!({
+    fn json(&self) -> serde_json::Value {
+        let crd = |(name, (recovered, repaired)): (&String, &(Recovered, Repaired))| {
+            self.causes(name, &repaired.findings).added_to(json!({
                 "name": name,
                 "targetVersion": repaired.target_version,
+                "lostVersions": recovered.versions,
+                "rewritten": recovered.rewritten,
                 "dependents": repaired.dependents,
                 "helmRevisions": repaired.helm_revisions,
-                "blockers": blockers,
-                "notices": notices,
-            })
+            }))
         };
-        let [blockers, notices] = self.causes("", &self.shared);
-        let report = json!({
+        self.causes("", &self.shared).added_to(json!({
             "dryRun": self.mode == Mode::DryRun,
             "crds": Vec::from_iter(self.crds.iter().map(crd)),
-            "blockers": blockers,
-            "notices": notices,
-        });
-        write_out(&format!("{report:#}"))
+        }))
     }
 
-    fn text(&self) -> Vec<String> {
-        let row = |(name, repaired): (&String, &Repaired)| {
-            let counts =
-                [&repaired.dependents, &repaired.helm_revisions].map(|all| all.len().to_string());
-            [[name.clone(), repaired.target_version.clone()], counts].concat()
+    fn text(&self, exit: Exit) -> Vec<Vec<Line>> {
+        let row = |(name, (recovered, repaired)): (&String, &(Recovered, Repaired))| {
+            vec![
+                name.clone(),
+                repaired.target_version.clone(),
+                listed(&recovered.versions),
+                repaired.dependents.len().to_string(),
+                repaired.helm_revisions.len().to_string(),
+            ]
         };
-        let mut lines = table(
-            &["CRD", "TARGET", "DEPENDENTS", "HELM REVISIONS"],
-            self.crds.iter().map(row),
+        let rewritten: i64 = self
+            .crds
+            .values()
+            .map(|(recovered, _)| recovered.rewritten)
+            .sum();
+        let references = self
+            .crds
+            .values()
+            .map(|(_, repaired)| repaired.dependents.len() + repaired.helm_revisions.len());
+        let so_far = format!(
+            "{} rewritten, {} repaired.",
+            counted(rewritten as usize, "object"),
+            counted(references.sum(), "reference")
         );
+        let header = [
+            "CRD",
+            "TARGET",
+            "LOST VERSIONS",
+            "DEPENDENTS",
+            "HELM REVISIONS",
+        ];
+        let head = [
+            verdict(exit, self.mode, &so_far),
+            table(&header, self.crds.iter().map(row)),
+        ];
         let per_crd = self
             .crds
             .iter()
-            .map(|(name, repaired)| (name.as_str(), &repaired.findings));
-        for (name, findings) in per_crd.chain([("All CRDs", &self.shared)]) {
-            let [blockers, notices] = self.causes(name, findings);
-            if !findings.is_empty() {
-                lines.extend([String::new(), name.to_owned()]);
-            }
-            lines.extend(
-                blockers
-                    .iter()
-                    .flat_map(|blocker| cause("Blocker", blocker)),
-            );
-            lines.extend(notices.iter().flat_map(|notice| cause("Note", notice)));
-        }
-        if self.mode == Mode::DryRun {
-            lines.extend([
-                String::new(),
-                "This was a dry run. Nothing was changed.".to_owned(),
-            ]);
-        }
-        lines
+            .map(|(name, (_, repaired))| (name.as_str(), &repaired.findings));
+        let details = per_crd
+            .chain([("All CRDs", &self.shared)])
+            .map(|(name, findings)| {
+                section(Line::heading(name), self.causes(name, findings).lines())
+            });
+        head.into_iter().chain(details).collect()
     }
 }

@@ -2,37 +2,54 @@
 
 use std::{collections::BTreeMap, io};
 
-use restow_crds::{ManagerEntries, Report, State};
+use restow_crds::{Report, State};
 use serde_json::{Value, json};
 
 use super::{
+    Exit,
     args::Format,
-    output::{cause, listed, managers, table, write_lines, write_out, writers},
+    output::{Causes, counted, listed, managers, section, write_json, write_paragraphs, writers},
+    text::{Line, Tone, table},
 };
 use crate::{
     migration::Snapshot,
-    plan::{FrontEnd, Mode, Wording},
+    plan::{Invocation, Mode},
 };
 
-pub struct Printer {
-    /// What makes a printed command reach the same cluster.
-    pub connection_flags: String,
+pub struct Printer<'a> {
+    pub invocation: &'a Invocation,
     pub mode: Mode,
 }
 
-impl Printer {
-    pub fn print(&self, snapshots: &BTreeMap<String, Snapshot>, format: Format) -> io::Result<()> {
+/// The first line of a command's report. `so_far` says how far it has come.
+pub fn verdict(exit: Exit, mode: Mode, so_far: &str) -> Vec<Line> {
+    let (tone, label) = match (exit, mode) {
+        (Exit::Done, Mode::Write) => (Tone::Good, "Done."),
+        (Exit::Done, _) => (Tone::Good, "Nothing blocks."),
+        (_, Mode::Write) => (Tone::Bad, "Not done."),
+        _ => (Tone::Bad, "Blocked."),
+    };
+    let text = match mode {
+        Mode::Write => so_far.to_owned(),
+        _ => "This was a dry run. Nothing was changed.".to_owned(),
+    };
+    vec![Line::labelled(tone, label, text)]
+}
+
+impl Printer<'_> {
+    pub fn print(
+        &self,
+        exit: Exit,
+        snapshots: &BTreeMap<String, Snapshot>,
+        format: Format,
+    ) -> io::Result<()> {
         match format {
-            Format::Text => write_lines(&self.text(snapshots)),
+            Format::Text => write_paragraphs(&self.text(exit, snapshots)),
             Format::Json => {
-                let crds: Vec<_> = snapshots
+                let crds = snapshots
                     .iter()
-                    .map(|(name, snapshot)| self.json(name, snapshot))
-                    .collect();
-                write_out(&format!(
-                    "{:#}",
-                    json!({"dryRun": self.is_dry_run(), "crds": crds})
-                ))
+                    .map(|(name, snapshot)| self.json(name, snapshot));
+                write_json(&json!({"dryRun": self.is_dry_run(), "crds": Vec::from_iter(crds)}))
             }
         }
     }
@@ -42,16 +59,10 @@ impl Printer {
     }
 
     fn report(&self, name: &str, snapshot: &Snapshot) -> Report {
-        let front_end = FrontEnd::Command {
-            connection_flags: &self.connection_flags,
-        };
-        snapshot.report(&Wording {
-            front_end,
-            resource: name,
-        })
+        snapshot.report(&self.invocation.wording(name))
     }
 
-    fn json(&self, name: &str, snapshot: &Snapshot) -> Value {
+    pub fn json(&self, name: &str, snapshot: &Snapshot) -> Value {
         let mut crd = json!(self.report(name, snapshot));
         crd["name"] = json!(name);
         crd["notMoved"] = json!(snapshot.not_moved);
@@ -63,69 +74,53 @@ impl Printer {
         crd
     }
 
-    fn text(&self, snapshots: &BTreeMap<String, Snapshot>) -> Vec<String> {
+    fn text(&self, exit: Exit, snapshots: &BTreeMap<String, Snapshot>) -> Vec<Vec<Line>> {
         let is_notable = |snapshot: &Snapshot| {
             snapshots.len() == 1
                 || snapshot.state != State::Done
                 || snapshot.versions.len() > 1
                 || snapshot.objects.rewritten > 0
         };
-        let shown: Vec<_> = snapshots
-            .iter()
-            .filter(|(_, snapshot)| is_notable(snapshot))
-            .collect();
+        let shown = Vec::from_iter(
+            snapshots
+                .iter()
+                .filter(|(_, snapshot)| is_notable(snapshot)),
+        );
         let rewritten = if self.is_dry_run() {
             "DUE"
         } else {
             "REWRITTEN"
         };
-        let header = [
-            "CRD",
-            "STATE",
-            "OBJECTS",
-            rewritten,
-            "BLOCKED",
-            "TRIMMED",
-            "REMOVABLE",
-            "NOT REMOVABLE",
-        ];
+        let header = ["CRD", "STATE", "OBJECTS", rewritten, "BLOCKED", "REMOVABLE"];
         let rows = shown
             .iter()
-            .map(|(name, snapshot)| self.row(name, &self.report(name, snapshot)));
-        let mut lines = if shown.is_empty() {
-            Vec::new()
-        } else {
-            table(&header, rows)
-        };
+            .map(|(name, snapshot)| self.row(name, snapshot));
+        let mut overview = table(&header, rows);
         match snapshots.len() - shown.len() {
-            0 if shown.is_empty() => lines.push("No CRD was selected.".to_owned()),
+            0 if shown.is_empty() => overview.push(Line::prose("No CRD was selected.")),
             0 => {}
-            quiet => lines.push(format!("Nothing is due for {quiet} CRDs with one version.")),
+            quiet => overview.push(Line::prose(format!(
+                "Nothing is due for {} with one version.",
+                counted(quiet, "CRD")
+            ))),
         }
-        for (name, snapshot) in shown {
-            let details = self.details(name, snapshot);
-            if !details.is_empty() {
-                lines.extend([String::new(), name.clone()]);
-                lines.extend(details);
-            }
+        let details = shown.iter().map(|(name, snapshot)| {
+            let causes = Causes::of(&snapshot.findings, &self.invocation.wording(name));
+            let lines = [causes.lines(), standing(snapshot), self.entries(snapshot)];
+            section(Line::heading(name), lines.concat())
+        });
+        let rewritten: i64 = snapshots.values().map(|each| each.objects.rewritten).sum();
+        let mut so_far = format!("{} rewritten.", counted(rewritten as usize, "object"));
+        if exit != Exit::Done {
+            so_far += " Follow the remedies below, then run the same command again.";
         }
-        if self.is_dry_run() {
-            lines.extend([
-                String::new(),
-                "This was a dry run. Nothing was changed.".to_owned(),
-            ]);
-        }
-        lines
+        let head = [verdict(exit, self.mode, &so_far), overview];
+        head.into_iter().chain(details).collect()
     }
 
-    fn row(&self, name: &str, report: &Report) -> Vec<String> {
-        let others = report
-            .versions
-            .iter()
-            .filter(|version| version.name != report.target_version);
-        let (removable, not_removable): (Vec<_>, Vec<_>) =
-            others.partition(|version| version.removable);
-        let objects = report.objects;
+    fn row(&self, name: &str, snapshot: &Snapshot) -> Vec<String> {
+        let removable = snapshot.versions.iter().filter(|version| version.removable);
+        let objects = snapshot.objects;
         let rewritten = if self.is_dry_run() {
             objects.remaining - objects.blocked
         } else {
@@ -133,69 +128,55 @@ impl Printer {
         };
         vec![
             name.to_owned(),
-            format!("{:?}", report.state),
+            format!("{:?}", snapshot.state),
             objects.total.to_string(),
             rewritten.to_string(),
             objects.blocked.to_string(),
-            if report.trimmed { "yes" } else { "no" }.to_owned(),
-            listed(removable.iter().map(|version| &version.name)),
-            listed(not_removable.iter().map(|version| &version.name)),
+            listed(removable.map(|version| &version.name)),
         ]
     }
 
-    fn details(&self, name: &str, snapshot: &Snapshot) -> Vec<String> {
-        let report = self.report(name, snapshot);
+    /// What became of the stale entries.
+    pub fn entries(&self, snapshot: &Snapshot) -> Vec<Line> {
         let mut lines = Vec::new();
-        if !report.converted_managers.is_empty() {
+        if !snapshot.converted_managers.is_empty() {
             let verb = if self.is_dry_run() {
                 "to replace"
             } else {
                 "replaced"
             };
-            lines.push(format!(
-                "  Stale entries {verb}: {}",
-                managers(&report.converted_managers)
-            ));
-            let is_served = |row: &ManagerEntries| {
-                report
-                    .versions
-                    .iter()
-                    .any(|version| version.served && version.name == row.version)
-            };
-            if report.converted_managers.iter().any(is_served) {
-                lines.push("  Any of these managers may still write a served version.".to_owned());
-            }
+            lines.push(Line::prose(format!(
+                "Stale managedFields entries {verb}: {}",
+                managers(&snapshot.converted_managers)
+            )));
         }
-        if !snapshot.not_moved.is_empty() {
-            lines.push("  Managers that had not moved to a newer version:".to_owned());
-            lines.extend(writers(&snapshot.not_moved));
-        }
+        lines.extend(section(
+            Line::prose("These managers had not moved to a newer version. Make sure that they do:"),
+            writers(&snapshot.not_moved),
+        ));
         for ((manager, version), paths) in snapshot.moves.0.iter().filter(|_| self.is_dry_run()) {
-            lines.push(format!(
-                "  Ownership of {manager}, {version} → {}:",
-                report.target_version
-            ));
-            for (old, new) in paths {
-                let places = if new.is_empty() {
-                    "dropped".to_owned()
-                } else {
-                    listed(new)
-                };
-                lines.push(format!("    {old} → {places}"));
-            }
+            let target = &snapshot.target_version;
+            let heading = Line::prose(format!("Ownership of {manager}, {version} → {target}:"));
+            let moves = paths.iter().map(|(old, new)| match new.is_empty() {
+                true => Line::prose(format!("{old} → dropped")),
+                false => Line::prose(format!("{old} → {}", listed(new))),
+            });
+            lines.extend(section(heading, moves.collect()));
         }
-        lines.extend(
-            report
-                .blockers
-                .iter()
-                .flat_map(|blocker| cause("Blocker", blocker)),
-        );
-        lines.extend(
-            report
-                .notices
-                .iter()
-                .flat_map(|notice| cause("Note", notice)),
-        );
         lines
     }
+}
+
+/// What a migration that has not come to its end has left.
+fn standing(snapshot: &Snapshot) -> Vec<Line> {
+    let others = snapshot.versions.iter();
+    let held = Vec::from_iter(
+        others.filter(|version| !version.removable && version.name != snapshot.target_version),
+    );
+    let sentence = format!(
+        "Not removable: {}. status.storedVersions names {}.",
+        listed(held.iter().map(|version| &version.name)),
+        listed(&snapshot.stored_versions)
+    );
+    Vec::from_iter((!held.is_empty()).then(|| Line::prose(sentence)))
 }

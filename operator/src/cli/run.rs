@@ -46,7 +46,7 @@ pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
     let settings = Settings {
         selection,
         options: arguments.sweep.options(),
-        concurrency: arguments.sweep.concurrency,
+        concurrency: arguments.sweep.rewrite.concurrency,
         rescan: arguments.rescan,
         leader_election: !arguments.no_leader_election,
     };

@@ -10,11 +10,14 @@ use serde_json::{Value, json};
 
 use super::{
     args::Format,
-    output::{cause, listed, managers, table, write_lines, write_out, writers},
+    output::{
+        counted, described, listed, managers, section, write_json, write_paragraphs, writers,
+    },
+    text::{Line, Tone, table},
 };
 use crate::{
     check::{Answer, CheckQuestion, Step, Verdict},
-    plan::{Finding, FindingGroup, FrontEnd, Reason, Wording},
+    plan::{Finding, FindingGroup, Invocation, Reason},
 };
 
 const NO_TRACE: &str = "Clients that only read leave no trace, and a converted manager can come \
@@ -23,16 +26,16 @@ const NO_TRACE: &str = "Clients that only read leave no trace, and a converted m
 const RETIRING: &str =
     "Move every client off a version before you --retire it: one that still writes it can fail.";
 
-pub struct Verdicts {
+pub struct Verdicts<'a> {
     pub crds: BTreeMap<String, Answer>,
     /// What concerns every CRD.
     pub not_checked: Vec<FindingGroup>,
     pub notices: Vec<FindingGroup>,
-    /// What makes a printed command reach the same cluster.
-    pub connection_flags: String,
+    pub is_observed: bool,
+    pub invocation: &'a Invocation,
 }
 
-impl Verdicts {
+impl Verdicts<'_> {
     pub fn verdict(&self) -> Verdict {
         let shared = if self.not_checked.is_empty() {
             Verdict::Safe
@@ -47,28 +50,41 @@ impl Verdicts {
 
     pub fn print(&self, question: CheckQuestion, format: Format) -> io::Result<()> {
         if format == Format::Json {
-            let report = json!({
+            return write_json(&json!({
                 "verdict": self.verdict(),
                 "crds": Vec::from_iter(self.crds.values().map(|answer| self.json(answer))),
                 "notChecked": self.causes("", &self.not_checked),
                 "notices": self.causes("", &self.notices),
-            "notes": [NO_TRACE],
-            });
-            return write_out(&format!("{report:#}"));
+                "notes": [NO_TRACE],
+            }));
         }
-        let mut parts = match question {
-            CheckQuestion::Overview => self.overview(),
-            _ => self
-                .crds
-                .values()
-                .map(|answer| self.in_full(answer, question))
-                .collect(),
-        };
-        parts.push(self.labelled("Not checked", "", &self.not_checked));
-        parts.push(self.labelled("Note", "", &self.notices));
-        parts.push(vec![NO_TRACE.to_owned(), self.summary()]);
-        parts.retain(|lines| !lines.is_empty());
-        write_lines(&parts.join(&String::new()))
+        let mut paragraphs = vec![vec![self.summary()], self.next_steps(question)];
+        match question {
+            CheckQuestion::Overview => {
+                paragraphs.push(self.overview());
+                paragraphs.extend(self.crds.values().map(|answer| self.in_short(answer)));
+            }
+            _ => paragraphs.extend(self.crds.values().map(|each| self.in_full(each, question))),
+        }
+        paragraphs.push(described(
+            Tone::Doubtful,
+            "Not checked",
+            &self.causes("", &self.not_checked),
+        ));
+        paragraphs.push(described(
+            Tone::Doubtful,
+            "Note",
+            &self.causes("", &self.notices),
+        ));
+        if self.calls_a_served_version_safe() && !self.is_observed {
+            paragraphs.push(vec![Line::prose(NO_TRACE)]);
+        }
+        write_paragraphs(&paragraphs)
+    }
+
+    fn calls_a_served_version_safe(&self) -> bool {
+        self.verdict() == Verdict::Safe
+            && self.crds.values().any(|answer| answer.takes_served_version)
     }
 
     fn causes<'g>(
@@ -76,37 +92,15 @@ impl Verdicts {
         crd: &str,
         groups: impl IntoIterator<Item = &'g FindingGroup>,
     ) -> Vec<Cause> {
-        let front_end = FrontEnd::Command {
-            connection_flags: &self.connection_flags,
-        };
-        let wording = Wording {
-            front_end,
-            resource: crd,
-        };
+        let wording = self.invocation.wording(crd);
         groups
             .into_iter()
             .map(|group| group.cause(&wording))
             .collect()
     }
 
-    fn labelled<'g>(
-        &self,
-        label: &str,
-        crd: &str,
-        groups: impl IntoIterator<Item = &'g FindingGroup>,
-    ) -> Vec<String> {
-        self.causes(crd, groups)
-            .iter()
-            .flat_map(|found| cause(label, found))
-            .collect()
-    }
-
     fn command(&self, step: &Step) -> Option<String> {
-        Some(format!(
-            "{}{}",
-            step.command.as_ref()?,
-            self.connection_flags
-        ))
+        Some(self.invocation.command(step.command.as_ref()?))
     }
 
     fn json(&self, answer: &Answer) -> Value {
@@ -118,7 +112,7 @@ impl Verdicts {
             "storedVersions": answer.stored_versions,
             "versions": answer.versions,
             "managers": answer.managers,
-        "writers": answer.writers,
+            "writers": answer.writers,
             "problems": self.causes(&answer.name, &answer.problems),
             "blockers": self.causes(&answer.name, &answer.blockers),
             "notChecked": self.causes(&answer.name, &answer.not_checked),
@@ -127,35 +121,90 @@ impl Verdicts {
         })
     }
 
-    fn summary(&self) -> String {
+    fn summary(&self) -> Line {
         let safe = self
             .crds
             .values()
-            .filter(|answer| answer.verdict() == Verdict::Safe)
-            .count();
-        let verdict = in_words(self.verdict());
-        format!(
-            "Verdict: {verdict}. CRDs that are safe: {safe} of {}.",
-            self.crds.len()
+            .filter(|answer| answer.verdict() == Verdict::Safe);
+        let verdict = self.verdict();
+        Line::labelled(
+            tone(verdict),
+            format!("Verdict: {}.", in_words(verdict)),
+            format!(
+                "CRDs that are safe: {} of {}.",
+                safe.count(),
+                self.crds.len()
+            ),
         )
     }
 
-    /// One row for each CRD that needs attention, and below, what a row cannot say.
-    fn overview(&self) -> Vec<Vec<String>> {
-        let (mut rows, mut details) = (Vec::new(), Vec::new());
-        for answer in self
-            .crds
-            .values()
-            .filter(|answer| answer.verdict() != Verdict::Safe)
-        {
-            let command = answer.steps.iter().find_map(|step| self.command(step));
-            rows.push(vec![
+    fn next_steps(&self, question: CheckQuestion) -> Vec<Line> {
+        let mut steps = Vec::from_iter(self.crds.values().flat_map(|answer| &answer.steps));
+        let lines = if matches!(question, CheckQuestion::Overview) {
+            let commands = Vec::from_iter(steps.iter().filter_map(|step| self.command(step)));
+            let retires = commands
+                .iter()
+                .any(|command| command.contains(" --retire "));
+            let commands = commands.iter().map(Line::verbatim);
+            commands
+                .chain(retires.then(|| Line::prose(RETIRING)))
+                .collect()
+        } else {
+            if matches!(question, CheckQuestion::Release(_)) {
+                steps = Step::of_whole_release(steps);
+            }
+            let lines = steps.iter().zip(1..).flat_map(|(step, number)| {
+                let command = self
+                    .command(step)
+                    .map(|command| Line::verbatim(command).indented());
+                [Line::prose(format!("Step {number}: {}", step.text))]
+                    .into_iter()
+                    .chain(command)
+            });
+            lines.collect()
+        };
+        section(Line::heading("What to do:"), lines)
+    }
+
+    /// One row for each CRD that needs attention.
+    fn overview(&self) -> Vec<Line> {
+        let row = |answer: &Answer| {
+            let entries: i64 = answer.managers.iter().map(|row| row.entries).sum();
+            vec![
                 answer.name.clone(),
                 listed(&answer.stored_versions),
-                managers(&answer.managers),
-                self.data_at_risk(answer),
-                command.unwrap_or("see below".to_owned()),
-            ]);
+                entries.to_string(),
+                data_at_risk(answer),
+            ]
+        };
+        let unsafe_ones = self
+            .crds
+            .values()
+            .filter(|answer| answer.verdict() != Verdict::Safe);
+        table(
+            &["CRD", "STORED", "STALE ENTRIES", "DATA AT RISK"],
+            unsafe_ones.map(row),
+        )
+    }
+
+    /// What a row of the overview cannot say.
+    fn in_short(&self, answer: &Answer) -> Vec<Line> {
+        let (name, mut lines) = (&answer.name, Vec::new());
+        if answer.verdict() != Verdict::Safe {
+            if !answer.managers.is_empty() {
+                let managers = managers(&answer.managers);
+                lines.push(Line::prose(format!(
+                    "Stale managedFields entries: {managers}"
+                )));
+            }
+            let at_risk = self.causes(name, answer.blockers.iter().filter(|group| is_loss(group)));
+            let paths = BTreeSet::from_iter(at_risk.iter().flat_map(|cause| &cause.paths));
+            if !paths.is_empty() {
+                lines.push(Line::prose(format!(
+                    "Data at risk: {}",
+                    shortened_list(paths)
+                )));
+            }
             let is_in_row = |group: &FindingGroup| {
                 matches!(
                     group.finding.reason(),
@@ -164,78 +213,49 @@ impl Verdicts {
             };
             let problems = answer.problems.iter().filter(|group| !is_in_row(group));
             let blockers = answer.blockers.iter().filter(|group| !is_loss(group));
-            let lines = [
-                self.labelled("Problem", &answer.name, problems),
-                self.labelled("Blocker", &answer.name, blockers),
-                self.labelled("Not checked", &answer.name, &answer.not_checked),
-            ]
-            .concat();
-            if !lines.is_empty() {
-                details.push([vec![answer.name.clone()], lines].concat());
-            }
+            lines.extend(described(
+                Tone::Bad,
+                "Problem",
+                &self.causes(name, problems),
+            ));
+            lines.extend(described(
+                Tone::Bad,
+                "Blocker",
+                &self.causes(name, blockers),
+            ));
+            lines.extend(described(
+                Tone::Doubtful,
+                "Not checked",
+                &self.causes(name, &answer.not_checked),
+            ));
         }
-        for answer in self.crds.values() {
-            let is_reference = |group: &&FindingGroup| {
-                matches!(group.finding, Finding::Reference(_) | Finding::Accepted(_))
-            };
-            let notes = self.labelled(
-                "Note",
-                &answer.name,
-                answer.notices.iter().filter(is_reference),
-            );
-            if !notes.is_empty() {
-                details.push([vec![answer.name.clone()], notes].concat());
-            }
-        }
-        if rows
+        let references = answer
+            .notices
             .iter()
-            .flatten()
-            .any(|cell| cell.contains(" --retire "))
-        {
-            details.push(vec![RETIRING.to_owned()]);
-        }
-        if !rows.is_empty() {
-            details.insert(
-                0,
-                table(
-                    &["CRD", "STORED", "STALE ENTRIES", "DATA AT RISK", "NEXT"],
-                    rows,
-                ),
-            );
-        }
-        details
+            .filter(|group| matches!(group.finding, Finding::Reference(_) | Finding::Accepted(_)));
+        lines.extend(described(
+            Tone::Doubtful,
+            "Note",
+            &self.causes(name, references),
+        ));
+        section(Line::heading(name), lines)
     }
 
-    fn data_at_risk(&self, answer: &Answer) -> String {
-        let at_risk = self.causes(
-            &answer.name,
-            answer.blockers.iter().filter(|group| is_loss(group)),
-        );
-        let paths: BTreeSet<_> = at_risk.iter().flat_map(|cause| &cause.paths).collect();
-        let paths = shortened_list(&Vec::from_iter(paths.into_iter().cloned()));
-        let is_unknown = !answer.not_checked.is_empty() || !answer.blockers.iter().all(is_loss);
-        match at_risk.iter().map(|cause| cause.count).sum() {
-            0 if is_unknown => "not checked".to_owned(),
-            0 => "-".to_owned(),
-            1 => format!("{paths} (1 object)"),
-            count => format!("{paths} ({count} objects)"),
-        }
-    }
-
-    fn in_full(&self, answer: &Answer, question: CheckQuestion) -> Vec<String> {
-        let mut lines = [
-            self.labelled("Problem", &answer.name, &answer.problems),
-            self.labelled("Blocker", &answer.name, &answer.blockers),
-            self.labelled("Not checked", &answer.name, &answer.not_checked),
-            self.labelled("Note", &answer.name, &answer.notices),
+    fn in_full(&self, answer: &Answer, question: CheckQuestion) -> Vec<Line> {
+        let name = &answer.name;
+        let lines = [
+            described(Tone::Bad, "Problem", &self.causes(name, &answer.problems)),
+            described(Tone::Bad, "Blocker", &self.causes(name, &answer.blockers)),
+            described(
+                Tone::Doubtful,
+                "Not checked",
+                &self.causes(name, &answer.not_checked),
+            ),
+            described(Tone::Doubtful, "Note", &self.causes(name, &answer.notices)),
+            writers(&answer.writers),
         ]
         .concat();
-        lines.extend(writers(&answer.writers));
-        for (number, step) in answer.steps.iter().enumerate() {
-            lines.push(format!("  Step {}: {}", number + 1, step.text));
-            lines.extend(self.command(step).map(|command| format!("    {command}")));
-        }
-        let heading = match (question, answer.verdict()) {
+        let verdict = match (question, answer.verdict()) {
             (CheckQuestion::Remove(versions), Verdict::Safe) => {
                 format!("removable: {}", listed(versions))
             }
@@ -245,8 +265,21 @@ impl Verdicts {
             (_, Verdict::Safe) if lines.is_empty() => return lines,
             (_, verdict) => in_words(verdict).to_owned(),
         };
-        lines.insert(0, format!("{}: {heading}", answer.name));
-        lines
+        let heading = Line::labelled(Tone::Plain, format!("{name}:"), verdict);
+        [heading]
+            .into_iter()
+            .chain(lines.into_iter().map(Line::indented))
+            .collect()
+    }
+}
+
+fn data_at_risk(answer: &Answer) -> String {
+    let at_risk = answer.blockers.iter().filter(|group| is_loss(group));
+    let is_unknown = !answer.not_checked.is_empty() || !answer.blockers.iter().all(is_loss);
+    match at_risk.map(|group| group.count as usize).sum() {
+        0 if is_unknown => "not checked".to_owned(),
+        0 => "-".to_owned(),
+        count => counted(count, "object"),
     }
 }
 
@@ -254,10 +287,16 @@ fn is_loss(group: &FindingGroup) -> bool {
     group.finding.reason() == Reason::WouldLoseData
 }
 
-fn shortened_list(paths: &[String]) -> String {
+fn shortened_list(paths: BTreeSet<&String>) -> String {
     const SHOWN: usize = 10;
     let more = (paths.len() > SHOWN).then_some("and more");
-    listed(paths.iter().map(String::as_str).take(SHOWN).chain(more))
+    listed(
+        paths
+            .into_iter()
+            .map(String::as_str)
+            .take(SHOWN)
+            .chain(more),
+    )
 }
 
 fn in_words(verdict: Verdict) -> &'static str {
@@ -265,5 +304,13 @@ fn in_words(verdict: Verdict) -> &'static str {
         Verdict::Safe => "safe",
         Verdict::Unknown => "could not tell",
         Verdict::NotSafe => "not safe",
+    }
+}
+
+fn tone(verdict: Verdict) -> Tone {
+    match verdict {
+        Verdict::Safe => Tone::Good,
+        Verdict::Unknown => Tone::Doubtful,
+        Verdict::NotSafe => Tone::Bad,
     }
 }

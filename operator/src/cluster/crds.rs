@@ -1,8 +1,8 @@
 //! Requests about CRDs.
 
-use std::time::SystemTime;
+use std::{collections::BTreeSet, time::SystemTime};
 
-use json_patch::jsonptr::Pointer;
+use json_patch::{PatchOperation, jsonptr::Pointer};
 use kube::{
     Resource as _,
     api::{GetParams, ListParams, Patch},
@@ -11,13 +11,20 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Failure, Verb,
-    requests::{all_of, own_patch},
+    Cluster, Failure, Persistence, Verb,
+    requests::{all_of, own_patch, own_post},
 };
 use crate::{
     fields::patch,
-    plan::{Crd, CrdHead, ObjectMetadata, Proof},
+    plan::{Crd, CrdHead, Definition, Entry, ObjectMetadata, Proof},
 };
+
+const ENTRIES: &Pointer = Pointer::from_static("/metadata/managedFields");
+
+fn unchanged_since(crd: &Definition) -> PatchOperation {
+    let read = crd.json()["metadata"]["resourceVersion"].clone();
+    patch::replace(Pointer::from_static("/metadata/resourceVersion"), read)
+}
 
 impl Cluster {
     /// CRDs can be a megabyte each.
@@ -50,6 +57,84 @@ impl Cluster {
         let body = Patch::<()>::Json(json_patch::Patch(vec![replace]));
         let request = all_of::<CrdHead>().patch_metadata(name, &own_patch().dry_run(), &body);
         self.send(Verb::DryRun, request).await.map(drop)
+    }
+
+    pub async fn definition(&self, name: &str) -> Result<Definition, Failure> {
+        let request = all_of::<CrdHead>().get(name, &GetParams::default());
+        self.send(Verb::Get, request).await?.json()
+    }
+
+    /// Gives the CRD as it is afterwards. Fails with a conflict if it is no longer `now`.
+    pub async fn edit_definition(
+        &self,
+        now: &Definition,
+        wanted: &Definition,
+        persistence: Persistence,
+    ) -> Result<Definition, Failure> {
+        let mut operations = vec![unchanged_since(now)];
+        for part in ["/spec", "/metadata/labels", "/metadata/annotations"] {
+            let value = wanted.json().pointer(part).cloned();
+            operations.extend(value.map(|value| patch::add(Pointer::from_static(part), value)));
+        }
+        operations.extend(
+            now.entries_for_edit()
+                .map(|entries| patch::add(ENTRIES, json!(entries))),
+        );
+        self.patch_definition(now, operations, persistence).await
+    }
+
+    pub async fn set_crd_entries(
+        &self,
+        now: &Definition,
+        entries: &[Entry],
+    ) -> Result<Definition, Failure> {
+        let operations = vec![unchanged_since(now), patch::add(ENTRIES, json!(entries))];
+        self.patch_definition(now, operations, Persistence::Store)
+            .await
+    }
+
+    async fn patch_definition(
+        &self,
+        now: &Definition,
+        operations: Vec<PatchOperation>,
+        persistence: Persistence,
+    ) -> Result<Definition, Failure> {
+        let (verb, parameters) = match persistence {
+            Persistence::Store => (Verb::EditCrd, own_patch()),
+            Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
+        };
+        let body = Patch::<()>::Json(json_patch::Patch(operations));
+        let request = all_of::<CrdHead>().patch(now.name(), &parameters, &body);
+        self.send(verb, request).await?.json()
+    }
+
+    pub async fn create_definition(
+        &self,
+        crd: &Definition,
+        persistence: Persistence,
+    ) -> Result<(), Failure> {
+        let request =
+            all_of::<CrdHead>().create(&own_post(persistence), serde_json::to_vec(crd.json())?);
+        let verb = if persistence == Persistence::Store {
+            Verb::EditCrd
+        } else {
+            Verb::DryRun
+        };
+        self.send(verb, request).await.map(drop)
+    }
+
+    /// Makes `status.storedVersions` name these versions too, and all that were in doubt: restow
+    /// becomes the owner of the list, and so vouches for it.
+    pub async fn add_stored_versions(&self, crd: &Crd, versions: &[String]) -> Result<(), Failure> {
+        let possible = crd.stored.possible(&crd.resource);
+        let all = BTreeSet::from_iter(possible.chain(versions.iter().map(String::as_str)));
+        let body = Patch::Merge(json!({
+            "metadata": {"resourceVersion": crd.resource_version},
+            "status": {"storedVersions": all},
+        }));
+        let request =
+            all_of::<CrdHead>().patch_subresource("status", &crd.name, &own_patch(), &body);
+        self.send(Verb::EditCrd, request).await.map(drop)
     }
 
     pub async fn crd_head(&self, name: &str) -> Result<CrdHead, Failure> {

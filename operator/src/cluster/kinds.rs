@@ -1,5 +1,6 @@
 //! Requests about the objects of any kind that discovery lists.
 
+use json_patch::PatchOperation;
 use kube::{
     api::{GetParams, ListParams, Patch},
     core::Request,
@@ -8,9 +9,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     Cluster, Detail, Failure, ListedPage, Persistence, Verb,
-    requests::{collection, own_patch, page},
+    requests::{collection, own_post, page, writing},
 };
-use crate::plan::ObjectName;
+use crate::plan::{Endpoint, ObjectName};
 
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_EXPIRIES: usize = 3;
@@ -86,14 +87,47 @@ impl Cluster {
         patch: &Value,
         persistence: Persistence,
     ) -> Result<Vec<u8>, Failure> {
-        let (verb, parameters) = match persistence {
-            Persistence::Store => (Verb::Rewrite, own_patch()),
-            Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
-        };
+        let (verb, parameters) = writing(persistence);
         let request =
             kind.collection(&name.namespace)
                 .patch(&name.name, &parameters, &Patch::Merge(patch));
         Ok(self.send(verb, request).await?.body)
+    }
+
+    /// Gives the whole object as it is afterwards.
+    pub async fn patch_object(
+        &self,
+        kind: &Listable,
+        name: &ObjectName,
+        operations: Vec<PatchOperation>,
+        endpoint: Endpoint,
+        persistence: Persistence,
+    ) -> Result<Vec<u8>, Failure> {
+        let (verb, parameters) = writing(persistence);
+        let (collection, patch) = (
+            kind.collection(&name.namespace),
+            Patch::<()>::Json(json_patch::Patch(operations)),
+        );
+        let request = match endpoint {
+            Endpoint::Main => collection.patch(&name.name, &parameters, &patch),
+            Endpoint::Status => {
+                collection.patch_subresource("status", &name.name, &parameters, &patch)
+            }
+        };
+        Ok(self.send(verb, request).await?.body)
+    }
+
+    pub async fn create_object(
+        &self,
+        kind: &Listable,
+        name: &ObjectName,
+        content: &Value,
+        persistence: Persistence,
+    ) -> Result<Vec<u8>, Failure> {
+        let request = kind
+            .collection(&name.namespace)
+            .create(&own_post(persistence), serde_json::to_vec(content)?);
+        Ok(self.send(writing(persistence).0, request).await?.body)
     }
 
     /// In Prometheus' text format, from whichever API server answers.

@@ -12,11 +12,11 @@ use serde_json::{Value, json, value::RawValue};
 use super::{
     Cluster, Failure, Verb,
     client::BuiltRequest,
-    requests::{collection, metadata_reply, own_patch, page},
+    requests::{collection, metadata_reply, page, writing},
 };
 use crate::{
     fields::patch,
-    plan::{Attempt, Endpoint, ObjectMetadata, ObjectName, Resource, View},
+    plan::{Attempt, Endpoint, Entry, ObjectMetadata, ObjectName, Resource, View},
 };
 
 /// A stranger to every object. It only ever sends dry runs.
@@ -174,10 +174,7 @@ impl Objects<'_> {
         let body = Patch::Merge(json!({
             "metadata": {"resourceVersion": object.resource_version, "managedFields": entries},
         }));
-        let (verb, parameters) = match patch.persistence {
-            Persistence::Store => (Verb::Rewrite, own_patch()),
-            Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
-        };
+        let (verb, parameters) = writing(patch.persistence);
         let name = object.name();
         let request = self
             .collection(through, Some(&name))
@@ -227,6 +224,26 @@ impl Objects<'_> {
         let body = Patch::Json(json_patch::Patch(operations));
         let request = self.dry_run(version, name, endpoint, &body);
         self.send(Verb::Probe, request, Detail::Metadata).await
+    }
+
+    /// A dry run whose only managedFields entry is `witness`. Gives the reply's metadata. It goes to
+    /// the main resource even for a change of status, since `/status` ignores submitted entries.
+    pub async fn dry_run_with_witness(
+        &self,
+        version: &str,
+        name: &ObjectName,
+        change: Option<PatchOperation>,
+        witness: &Entry,
+    ) -> Result<ObjectMetadata, Failure> {
+        let entries = patch::add(
+            Pointer::from_static("/metadata/managedFields"),
+            json!([witness]),
+        );
+        let operations = change.into_iter().chain([entries]).collect();
+        let reply = self
+            .dry_run_probe(version, name, operations, Endpoint::Main)
+            .await?;
+        Ok(ObjectMetadata::parse(&reply)?)
     }
 
     /// Gives the object as it would read afterwards. Fails with a conflict if it has changed.

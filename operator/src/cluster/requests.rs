@@ -3,11 +3,11 @@
 use http::{HeaderValue, header};
 use kube::{
     Resource,
-    api::{ApiResource, DynamicObject, GetParams, ListParams, PatchParams},
+    api::{ApiResource, DynamicObject, GetParams, ListParams, PatchParams, PostParams},
     core::Request,
 };
 
-use super::client::BuiltRequest;
+use super::{Persistence, Verb, client::BuiltRequest};
 use crate::plan::OWN_MANAGER;
 
 /// The objects of a type that is known when restow is built, in all namespaces.
@@ -46,6 +46,21 @@ pub fn page(token: &str, limit: usize) -> ListParams {
 
 pub fn own_patch() -> PatchParams {
     PatchParams::apply(OWN_MANAGER)
+}
+
+/// For a patch of an object.
+pub fn writing(persistence: Persistence) -> (Verb, PatchParams) {
+    match persistence {
+        Persistence::Store => (Verb::Rewrite, own_patch()),
+        Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
+    }
+}
+
+pub fn own_post(persistence: Persistence) -> PostParams {
+    PostParams {
+        dry_run: persistence == Persistence::DryRun,
+        field_manager: Some(OWN_MANAGER.to_owned()),
+    }
 }
 
 /// Asks for only the metadata in the reply. kube does not offer that for a subresource.

@@ -40,13 +40,24 @@ impl ValuePath {
     ) -> (BTreeSet<String>, BTreeSet<String>) {
         let (mut allowed, mut lost) = (BTreeSet::new(), BTreeSet::new());
         for path in paths {
-            if accepted.contains(&path.shown) || accepted.contains(&path.with_keys) {
+            if accepted.iter().any(|given| path.is_named_by(given)) {
                 allowed.insert(path.shown);
             } else {
                 lost.insert(path.shown);
             }
         }
         (allowed, lost)
+    }
+
+    /// `spec.legacy.**` names that path and all below it.
+    fn is_named_by(&self, given: &str) -> bool {
+        let names = |path: &String| match given.strip_suffix(".**") {
+            Some(parent) => path
+                .strip_prefix(parent)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '['])),
+            None => path == given,
+        };
+        names(&self.shown) || names(&self.with_keys)
     }
 
     pub fn into_shown(self) -> String {
@@ -139,5 +150,7 @@ mod tests {
 
         assert!(is_accepted("spec.config.known.*") && is_accepted("spec.config.known.hunter2"));
         assert!(!is_accepted("spec.config.known.other") && !is_accepted("spec.config"));
+        assert!(is_accepted("spec.config.**") && is_accepted("spec.config.known.hunter2.**"));
+        assert!(!is_accepted("spec.conf.**") && !is_accepted("spec.config.other.**"));
     }
 }

@@ -146,6 +146,13 @@ impl Schema {
         matches!(&self.shape, Shape::Object { fields, .. } if fields.contains_key(name))
     }
 
+    pub fn declared(&self) -> Vec<&str> {
+        match &self.shape {
+            Shape::Object { fields, .. } => fields.keys().map(String::as_str).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Has `additionalProperties` of a stated type.
     pub fn is_map(&self) -> bool {
         matches!(&self.shape, Shape::Object { others: Some(others), .. } if others.shape != Shape::Any)

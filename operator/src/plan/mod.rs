@@ -3,6 +3,7 @@
 
 mod admission;
 mod crd;
+mod definition;
 mod entry;
 mod finding;
 mod loss;
@@ -12,6 +13,7 @@ mod options;
 
 mod reply;
 mod resource;
+mod restore;
 mod rewrite;
 mod state;
 mod stored_versions;
@@ -22,25 +24,27 @@ mod version_plan;
 
 pub use admission::{Mutation, can_match, has_unexplained_change, removed_values};
 pub use crd::{Crd, CrdHead};
+pub use definition::{Definition, drop_descriptions};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
-    Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Managers, PathList,
-    PolicyFinding, Reason, ReferenceFinding, Refusal, Restoration, Severity, WebhookMessage,
-    Wording, allow_flags, shell_quoted,
+    Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation, Managers,
+    PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, Restoration, RestoreFinding,
+    Severity, UpgradeFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
-pub use options::{Mode, Options, parse_duration, parse_version_name};
+pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};
 pub use reply::{
     EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries,
     shows_own_change_of_values,
 };
 pub use resource::{Endpoint, Resource, Version};
+pub use restore::{Revision, SavedAndLive, entries_of_others, shows_later_write};
 pub use rewrite::{Attempt, Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
 pub use state::{
     Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState, Writer, Writers,
 };
 pub use stored_versions::{StoredVersions, UnprovenTrim};
 pub use temporary::{REPAIR_MANAGER, entries_for_repair, has_temporary, permanent_entries};
-pub use upgrade::{Comparison, Upgrade};
-pub use values::{Conversion, ValueCheck, ValueRules};
+pub use upgrade::{Comparison, Upgrade, Way};
+pub use values::{Conversion, Foresight, ValueCheck, ValueRules};
 pub use version_plan::{Coverage, VersionPlan};

@@ -38,6 +38,16 @@ pub fn parse_version_name(text: &str) -> Result<String, String> {
     }
 }
 
+/// Also takes an `apiVersion`, such as `example.com/v1`, which holds for that group alone.
+pub fn parse_version(text: &str) -> Result<String, String> {
+    let is_of_group = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let name = match text.split_once('/') {
+        Some((group, name)) if group.contains('.') && group.chars().all(is_of_group) => name,
+        _ => text,
+    };
+    parse_version_name(name).map(|_| text.to_owned())
+}
+
 /// The limit keeps every deadline within what a clock can hold.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;

@@ -17,6 +17,14 @@ pub struct Upgrade<'a> {
     pub next: &'a Crd,
 }
 
+/// How the cluster gets to the release.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    Direct,
+    /// Storage moves first, with today's versions and today's webhook still there.
+    OverBridge,
+}
+
 /// Objects as one of today's versions holds them, against a schema that they will meet after the
 /// upgrade.
 pub struct Comparison<'a> {
@@ -56,6 +64,16 @@ impl<'a> Upgrade<'a> {
             .collect()
     }
 
+    pub fn moves_storage(&self) -> bool {
+        self.now.resource.storage() != self.next.resource.storage()
+    }
+
+    /// Whether today's objects get to the release's versions with no webhook in between.
+    pub fn converts_by_name(&self, way: Way) -> bool {
+        let keeps_webhook = way == Way::OverBridge && self.now.resource.webhook.is_some();
+        self.next.resource.webhook.is_none() && !keeps_webhook
+    }
+
     /// Whether the release goes on storing this version, and stops serving it.
     pub fn keeps_storing_unserved(&self, version: &str) -> bool {
         let Self { now, next } = self;
@@ -83,11 +101,17 @@ impl<'a> Upgrade<'a> {
     }
 
     /// Only those whose schemas differ.
-    pub fn comparisons(&self) -> Vec<Comparison<'a>> {
+    pub fn comparisons(&self, way: Way) -> Vec<Comparison<'a>> {
         let Self { now, next } = *self;
         let mut all = Vec::new();
         for from in &now.resource.versions {
-            let is_stored = now.stored.lists(&from.name);
+            let is_stored = match way {
+                Way::Direct => now.stored.lists(&from.name),
+                Way::OverBridge => now
+                    .stored
+                    .possible(&now.resource)
+                    .any(|name| name == from.name),
+            };
             let itself = next
                 .resource
                 .version(&from.name)
@@ -100,7 +124,7 @@ impl<'a> Upgrade<'a> {
             // Without a webhook, the next write stores each value under its own name, or not at
             // all.
             let goes_by_name = is_stored
-                && next.resource.webhook.is_none()
+                && self.converts_by_name(way)
                 && (from.storage || now.resource.webhook.is_none());
             let storage = next
                 .resource
@@ -109,7 +133,11 @@ impl<'a> Upgrade<'a> {
             all.extend(storage.map(|to| Comparison {
                 from,
                 to,
-                today: now.resource.schema(now.resource.storage()),
+                today: match way {
+                    Way::Direct => now.resource.schema(now.resource.storage()),
+                    // The migration meets every value that is still stored.
+                    Way::OverBridge => &from.schema,
+                },
             }));
         }
         all.retain(|comparison| comparison.to.schema != *comparison.today);
@@ -120,8 +148,7 @@ impl<'a> Upgrade<'a> {
     pub fn stores_through_webhook(&self) -> bool {
         let Self { now, next } = self;
         next.resource.webhook.is_some()
-            && (next.resource.storage() != now.resource.storage()
-                || (now.resource.webhook.is_none() && now.needs_trim()))
+            && (self.moves_storage() || (now.resource.webhook.is_none() && now.needs_trim()))
     }
 }
 
@@ -212,7 +239,7 @@ mod tests {
             now: &now,
             next: &next,
         }
-        .comparisons();
+        .comparisons(Way::Direct);
 
         let old = comparisons
             .iter()
@@ -227,7 +254,7 @@ mod tests {
                 now: &now,
                 next: &now
             }
-            .comparisons()
+            .comparisons(Way::Direct)
             .is_empty()
         );
     }

@@ -32,8 +32,13 @@ impl VersionPlan {
         resource: Rc<Resource>,
         stored: StoredVersions,
         target: String,
-        options: Options,
+        mut options: Options,
     ) -> Self {
+        let retire = options
+            .retire
+            .iter()
+            .map(|given| resource.version_in(given).to_owned());
+        options.retire = retire.collect();
         let mut differences = BTreeMap::new();
         for (from, old) in resource.versions.iter().enumerate() {
             for (to, new) in resource

@@ -8,7 +8,6 @@ use serde_json::{Map, Value};
 use super::{
     ADMISSION_GROUP,
     tree::{MAX_OBJECT_MIB, Size},
-    upcoming::drop_descriptions,
 };
 
 pub const CRD_KIND: &str = "CustomResourceDefinition";
@@ -49,7 +48,7 @@ impl Manifests {
 }
 
 impl Document {
-    fn of_object(mut object: Value, size: &Size) -> Self {
+    fn of_object(object: Value, size: &Size) -> Self {
         let text = |pointer| {
             object
                 .pointer(pointer)
@@ -85,7 +84,6 @@ impl Document {
                 "{name:?} is larger than the limit of {MAX_OBJECT_MIB} MiB for one object"
             ));
         } else {
-            drop_descriptions(&mut object);
             document.kept.push((found, object.to_string()));
         }
         document

@@ -26,21 +26,42 @@ const MAX_BYTES: usize = 128 << 20;
 
 #[derive(Default)]
 pub struct Release {
+    /// As they were given.
+    pub paths: Vec<String>,
     pub crds: BTreeMap<String, Upcoming>,
     /// The other objects, each named with its file and line.
     manifests: BTreeMap<Type, Manifests>,
     /// The kind and the JSON of each admission webhook configuration, policy and binding.
     admission: Vec<(String, String)>,
     bytes: usize,
+    keeps_whole_crds: bool,
 }
 
 impl Release {
-    pub fn read(paths: &[PathBuf]) -> Result<Self, String> {
-        let mut release = Self::default();
+    /// Only a release that is to be installed needs its CRDs whole, with their descriptions.
+    pub fn read(paths: &[PathBuf], keeps_whole_crds: bool) -> Result<Self, String> {
+        let mut release = Self {
+            paths: paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect(),
+            keeps_whole_crds,
+            ..Self::default()
+        };
         for path in paths {
             if path == Path::new("-") {
                 release.add("standard input", io::stdin())?;
                 continue;
+            }
+            if let Some(url) = path
+                .to_str()
+                .filter(|text| text.starts_with("https://") || text.starts_with("http://"))
+            {
+                // The rest of it can hold a password or a token.
+                let scheme = url.split(':').next().unwrap_or_default();
+                return Err(format!(
+                    "restow reads no {scheme} address. Pipe it in: curl -fsSL URL | restow COMMAND -f -"
+                ));
             }
             // Hidden folders include `.git`, and the second copy of each file in a mounted
             // ConfigMap.
@@ -124,7 +145,7 @@ impl Release {
             .as_str()
             .unwrap_or_default()
             .to_owned();
-        let crd = upcoming::upcoming(value, api_version)
+        let mut crd = upcoming::upcoming(value, api_version)
             .map_err(|cause| format!("the CRD {name:?} {cause}"))?;
         if self
             .crds
@@ -135,6 +156,7 @@ impl Release {
                 "the CRD {name} is in the input twice, with different specs"
             ));
         }
+        crd.whole = self.keeps_whole_crds.then(|| json.to_owned());
         self.crds.insert(name, crd);
         Ok(())
     }

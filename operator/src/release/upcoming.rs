@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     fields::drop_nulls,
-    plan::{Crd, CrdHead, parse_version_name},
+    plan::{Crd, CrdHead, Definition, drop_descriptions, parse_version_name},
 };
 
 const CRD_API_VERSION: &str = "apiextensions.k8s.io/v1";
@@ -14,6 +14,8 @@ pub struct Upcoming {
     pub head: CrdHead,
     /// As JSON. Parsed, all the schemas of a large release would take many times the memory.
     spec: String,
+    /// The manifest as JSON, if the release was read to be installed.
+    pub(super) whole: Option<String>,
 }
 
 impl Upcoming {
@@ -27,6 +29,10 @@ impl Upcoming {
 
     pub fn spec(&self) -> serde_json::Result<Value> {
         serde_json::from_str(&self.spec)
+    }
+
+    pub fn definition(&self) -> serde_json::Result<Definition> {
+        Definition::of_manifest(self.whole.as_deref().unwrap_or_default())
     }
 
     pub fn has_spec_of(&self, other: &Self) -> bool {
@@ -45,6 +51,7 @@ pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String>
         .as_object_mut()
         .and_then(|fields| fields.remove("status"));
     drop_nulls(&mut value);
+    drop_descriptions(&mut value);
     let invalid = |error| format!("is not valid: {error}");
     let crd = Crd::deserialize(&value).map_err(invalid)?;
     let head = CrdHead::deserialize(&value).map_err(invalid)?;
@@ -83,30 +90,6 @@ pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String>
     Ok(Upcoming {
         head: head.slimmed(),
         spec: value["spec"].to_string(),
+        whole: None,
     })
-}
-
-/// They make up most of a CRD. Any other object is left as it is.
-pub fn drop_descriptions(crd: &mut Value) {
-    fn from_schema(schema: &mut Value) {
-        let Some(keywords) = schema.as_object_mut() else {
-            return;
-        };
-        keywords.remove("description");
-        for (key, part) in keywords {
-            match (key.as_str(), part) {
-                ("properties", Value::Object(fields)) => fields.values_mut().for_each(from_schema),
-                ("items" | "additionalProperties", part) => from_schema(part),
-                _ => {}
-            }
-        }
-    }
-    let versions = crd
-        .pointer_mut("/spec/versions")
-        .and_then(Value::as_array_mut);
-    let schemas = versions
-        .into_iter()
-        .flatten()
-        .filter_map(|version| version.pointer_mut("/schema/openAPIV3Schema"));
-    schemas.for_each(from_schema);
 }

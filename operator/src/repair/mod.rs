@@ -1,6 +1,7 @@
 //! Points the references that name a retired version at the target version.
 
 mod editor;
+mod lost_versions;
 mod releases;
 
 use std::{cell::RefCell, collections::BTreeSet, path::Path};
@@ -8,6 +9,7 @@ use std::{cell::RefCell, collections::BTreeSet, path::Path};
 use futures::{StreamExt, stream};
 
 use self::editor::Editor;
+pub use self::lost_versions::{Recovered, Recovery};
 use crate::{
     cluster::Cluster,
     fields::Step,

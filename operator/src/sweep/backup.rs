@@ -12,6 +12,8 @@ use tempfile::NamedTempFile;
 
 use crate::plan::{Finding, ObjectMetadata, View};
 
+/// In place of a namespace.
+pub const CLUSTER_SCOPE: &str = "_cluster";
 const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// Writes `ROOT/CRD/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`, and returns once it is on
@@ -25,7 +27,7 @@ pub async fn save(
 ) -> Result<(), Finding> {
     let name = object.name();
     let namespace = if name.namespace.is_empty() {
-        "_cluster"
+        CLUSTER_SCOPE
     } else {
         &name.namespace
     };
@@ -46,6 +48,12 @@ pub async fn save(
             directory: root.display().to_string(),
             cause: error.kind().to_string(),
         })
+}
+
+/// Finds out whether backups can be written, before anything is changed that needs them.
+pub fn prepare(root: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(root)?;
+    NamedTempFile::new_in(root).map(drop)
 }
 
 fn write_new(path: PathBuf, json: &str) -> io::Result<()> {

@@ -1,9 +1,14 @@
 //! The flags. Their doc comments are the help text.
 
 mod connection;
+mod restore;
 mod run;
+mod upgrade;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{
     ArgGroup, Args, Parser, Subcommand, ValueEnum,
@@ -12,15 +17,19 @@ use clap::{
 use kube::core::Selector;
 use restow_crds::ManagedFields;
 
-pub use self::{connection::ConnectionArgs, run::RunArgs};
+pub use self::{
+    connection::ConnectionArgs, restore::RestoreArgs, run::RunArgs, upgrade::UpgradeArgs,
+};
 use crate::{
     check::Depth,
-    plan::{Mode, Options, Reason, parse_duration, parse_version_name},
+    plan::{Mode, Options, Reason, allow_flags, parse_duration, parse_version, shell_quoted},
     release::Release,
     selection::{NamePattern, Selection, parse_selector},
 };
 
 pub const CONCURRENCY: usize = 16;
+const SETTLE: &str = "65s";
+const EXIT_CODES: &str = "Exit codes: 0 all that was asked is done; 1 blocked, timed out or interrupted; 2 could not run.";
 
 /// Makes it safe to remove a version from a Kubernetes CRD.
 #[derive(Parser)]
@@ -32,22 +41,23 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Take the cluster's CRDs to those of a release, with every migration that lies between
+    #[command(after_help = EXIT_CODES)]
+    Upgrade(UpgradeArgs),
     /// Say whether versions are safe to remove, and what to run if not. It changes nothing
     #[command(after_help = "Exit codes: 0 safe; 1 not safe; 2 could not tell.")]
     Check(CheckArgs),
     /// Rewrite objects to the storage version, convert stale managedFields entries, and trim
     /// storedVersions
-    #[command(
-        after_help = "Exit codes: 0 all that was asked is done; 1 blocked, timed out or \
-                      interrupted; 2 could not run."
-    )]
+    #[command(after_help = EXIT_CODES)]
     Migrate(MigrateArgs),
-    /// Point owner references and Helm records that name a retired version at the target version
-    #[command(
-        after_help = "Exit codes: 0 all that was found is repaired; 1 blocked, timed out or \
-                      interrupted; 2 could not run."
-    )]
+    /// Make a kind listable again that has objects in a removed version, and point owner references
+    /// and Helm records that name a retired version at the target version
+    #[command(after_help = EXIT_CODES)]
     Repair(RepairArgs),
+    /// Put back the objects that --backup saved
+    #[command(after_help = EXIT_CODES)]
+    Restore(RestoreArgs),
     /// Run the operator: report on every CRD, and migrate those that the arguments or a
     /// MigrationPolicy select
     Run(RunArgs),
@@ -66,7 +76,7 @@ pub struct CheckArgs {
         long,
         value_name = "VERSION",
         value_delimiter = ',',
-        value_parser = parse_version_name,
+        value_parser = parse_version,
         conflicts_with = "files"
     )]
     pub remove: Vec<String>,
@@ -88,7 +98,7 @@ pub struct CheckArgs {
     /// Ask again until the answer is safe, for this long at most
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub wait: Option<Duration>,
-    /// Accept the loss of values at this path, spelled as reported
+    /// Accept the loss of values at this path, spelled as reported. PATH.** takes all below it
     #[arg(long, value_name = "PATH")]
     pub allow_loss: Vec<String>,
     /// Succeed where a name, glob or selector matches no CRD
@@ -125,6 +135,9 @@ pub struct RbacArgs {
     /// Also allow `repair`. This lets it read and patch every kind, Secrets included
     #[arg(long, conflicts_with = "read_only")]
     pub repair: bool,
+    /// Also allow `upgrade`. This lets it create and change CRDs, which the operator never does
+    #[arg(long, conflicts_with = "read_only")]
+    pub upgrade: bool,
 }
 
 #[derive(Args)]
@@ -138,7 +151,7 @@ pub struct RepairArgs {
     #[arg(long)]
     pub ignore_missing: bool,
     /// A version to repair the references to, besides those that are unserved or gone
-    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version_name, conflicts_with = "all")]
+    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version, conflicts_with = "all")]
     pub retire: Vec<String>,
     /// Send every patch as a dry run, and print what would happen
     #[arg(long)]
@@ -146,9 +159,8 @@ pub struct RepairArgs {
     /// Save each object in this directory before its repair
     #[arg(long, value_name = "DIR")]
     pub backup: Option<PathBuf>,
-    /// How many objects to work on at once
-    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_parser())]
-    pub concurrency: usize,
+    #[command(flatten)]
+    pub rewrite: RewriteArgs,
     /// Stop after this long [default: no limit]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -211,10 +223,19 @@ pub struct SweepArgs {
         long,
         value_name = "VERSION",
         value_delimiter = ',',
-        value_parser = parse_version_name,
+        value_parser = parse_version,
         conflicts_with = "all"
     )]
     pub retire: Vec<String>,
+    /// Leave status.storedVersions as it is
+    #[arg(long)]
+    pub no_trim: bool,
+    #[command(flatten)]
+    pub rewrite: RewriteArgs,
+}
+
+#[derive(Args)]
+pub struct RewriteArgs {
     /// What becomes of stale entries
     #[arg(
         long,
@@ -223,14 +244,11 @@ pub struct SweepArgs {
         value_parser = managed_fields_parser()
     )]
     pub managed_fields: ManagedFields,
-    /// Accept the loss of values at this path, spelled as reported
+    /// Accept the loss of values at this path, spelled as reported. PATH.** takes all below it
     #[arg(long, value_name = "PATH")]
     pub allow_loss: Vec<String>,
-    /// Leave status.storedVersions as it is
-    #[arg(long)]
-    pub no_trim: bool,
     /// How old the CRD's last spec change must be before the first write
-    #[arg(long, value_name = "DURATION", default_value = "65s", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = SETTLE, value_parser = parse_duration)]
     pub settle: Duration,
     /// How many objects of a CRD to work on at once
     #[arg(
@@ -259,14 +277,8 @@ impl CheckArgs {
     }
 }
 
-impl MigrateArgs {
-    pub fn mode(&self) -> Mode {
-        if self.dry_run {
-            Mode::DryRun
-        } else {
-            Mode::Write
-        }
-    }
+pub fn mode(dry_run: bool) -> Mode {
+    if dry_run { Mode::DryRun } else { Mode::Write }
 }
 
 impl SelectArgs {
@@ -283,13 +295,43 @@ impl SweepArgs {
     pub fn options(&self) -> Options {
         Options {
             retire: self.retire.iter().cloned().collect(),
-            managed_fields: self.managed_fields,
-            allow_loss: self.allow_loss.iter().cloned().collect(),
             no_trim: self.no_trim,
-            force: false,
-            settle: self.settle,
+            ..self.rewrite.options()
         }
     }
+}
+
+impl RewriteArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            managed_fields: self.managed_fields,
+            allow_loss: self.allow_loss.iter().cloned().collect(),
+            settle: self.settle,
+            ..Options::default()
+        }
+    }
+
+    /// Those that a printed command must repeat, each after a space.
+    pub fn flags(&self, backup: Option<&Path>) -> String {
+        let mut flags = loss_flags(&self.allow_loss);
+        if let Some(backup) = backup {
+            flags += &format!(" --backup {}", shell_quoted(&backup.display().to_string()));
+        }
+        if self.managed_fields != ManagedFields::Convert {
+            flags += &format!(" --managed-fields {:?}", self.managed_fields).to_lowercase();
+        }
+        if parse_duration(SETTLE) != Ok(self.settle) {
+            flags += &format!(" --settle {}s", self.settle.as_secs_f64().ceil());
+        }
+        flags
+    }
+}
+
+pub fn loss_flags(paths: &[String]) -> String {
+    paths
+        .iter()
+        .map(|path| format!(" {}", allow_flags([path])))
+        .collect()
 }
 
 impl ReleaseArgs {
@@ -298,13 +340,22 @@ impl ReleaseArgs {
         if self.files.is_empty() {
             return Ok(None);
         }
-        let release = Release::read(&self.files)?;
+        self.unless_empty(Release::read(&self.files, false)?)
+            .map(Some)
+    }
+
+    /// To be installed.
+    pub fn read_whole(&self) -> Result<Release, String> {
+        self.unless_empty(Release::read(&self.files, true)?)
+    }
+
+    fn unless_empty(&self, release: Release) -> Result<Release, String> {
         if release.crds.is_empty() && !self.allow_empty {
             let hint = "Check the command that made it (`helm template` needs --include-crds), \
                         or pass --allow-empty";
             return Err(format!("the input has no CRD. {hint}"));
         }
-        Ok(Some(release))
+        Ok(release)
     }
 }
 

@@ -34,6 +34,15 @@ pub struct HeadSpec {
 }
 
 impl CrdHead {
+    /// With nothing but what its full name says.
+    pub fn named(name: &str) -> Self {
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        let mut head = Self::default();
+        head.metadata.name = Some(name.to_owned());
+        (head.spec.names.plural, head.spec.group) = (plural.to_owned(), group.to_owned());
+        head
+    }
+
     /// Drops the entries, and other people's annotations, one of which can hold a copy of the whole
     /// CRD.
     pub fn slimmed(mut self) -> Self {

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{Crd, CrdHead, HeadSpec, entries};
 use crate::{
     fields::{RawSchema, Schema},
-    plan::{ObjectName, Resource, StoredVersions, Version},
+    plan::{ObjectName, Resource, StoredVersions, Version, definition::LOST_VERSION_WARNING},
 };
 
 /// `S` is what a schema is read as.
@@ -43,6 +43,8 @@ struct RawVersion<S> {
     storage: bool,
     #[serde(default)]
     deprecated: bool,
+    #[serde(default, rename = "deprecationWarning")]
+    warning: String,
     #[serde(default)]
     subresources: RawSubresources,
     schema: Option<RawValidation<S>>,
@@ -104,6 +106,8 @@ impl Crd {
         for version in spec.versions {
             let mut schema = Schema::any().clone();
             match version.schema.and_then(|schema| schema.root).map(&read) {
+                // Its own schema is gone, as for a version that the CRD lacks.
+                _ if version.warning == LOST_VERSION_WARNING => {}
                 Some(Some(raw)) if spec.prunes_nothing => {
                     schema = Schema::root_without_pruning(raw)
                 }

@@ -1,15 +1,11 @@
 //! The meaning of every finding, in one match.
 
-use json_patch::jsonptr::Pointer;
-use serde_json::json;
-
 use super::{
     Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
     ClientRisk, Explanation, Finding, PathList, Reason, Restoration,
     Severity::{Blocker, Damage, Notice, StopsSweep},
     Wording, shell_quoted,
 };
-use crate::fields::patch;
 
 const DRY_RUN_CHANGED_ENTRIES: &str =
     "A dry run of the rewrite came back with managedFields entries changed or missing.";
@@ -101,21 +97,13 @@ impl Finding {
                 cause.message(message)
             }
             Self::StoredInRemovedVersion { version } => {
-                let end = Pointer::from_static("/status/storedVersions/-");
-                let add = json!([patch::add(end, json!(version))]).to_string();
-                let add = wording.command(&format!(
-                    "kubectl patch crd {name} --subresource status --type json -p {}",
-                    shell_quoted(&add)
-                ));
                 is(Reason::ListFailed, Blocker, Administrator)
                     .message(format!(
                         "An object is stored in {version}, which the CRD no longer has."
                     ))
                     .remedy(format!(
-                        "Put {version} back in the CRD, unserved, with its original schema and a \
-                         working conversion: with a stub schema the rewrite erases data. Then run \
-                         {add} and {}.",
-                        wording.restow("migrate")
+                        "Run {}. It brings {version} back, migrates, and takes it away again.",
+                        wording.restow("repair")
                     ))
             }
             Self::EntriesInRemovedVersion { version, managers } => {
@@ -516,10 +504,8 @@ impl Finding {
                     "The object has a deletionTimestamp and no finalizer, so any write would \
                      delete it.",
                 )
-                .remedy(format!(
-                    "Finish deleting it with {}.",
-                    wording.command("kubectl delete")
-                )),
+                .remedy("Finish deleting it.")
+                .with_kubectl("delete"),
             Self::NamespaceGone => is(Reason::NamespaceGone, Blocker, Administrator)
                 .message(
                     "The object is still stored, but its namespace is gone, so it cannot be \
@@ -534,10 +520,8 @@ impl Finding {
                         }
                         _ => "restow cannot read the object: it has malformed metadata.",
                     })
-                    .remedy(format!(
-                        "Inspect it with {}, then correct or delete it.",
-                        wording.command("kubectl get -o yaml --show-managed-fields")
-                    ))
+                    .remedy("Inspect it, then correct or delete it.")
+                    .with_kubectl("get -o yaml --show-managed-fields")
             }
             Self::Contended => is(Reason::Contended, Blocker, Nobody)
                 .message("Someone else wrote the object before each attempt.")
@@ -567,9 +551,8 @@ impl Finding {
             } => is(Reason::StillNamed, Blocker, ClientOwner)
                 .message(format!("Entries name {version}: {}.", writers.join(", ")))
                 .remedy(format!(
-                    "Move the managers that have not moved off {version}, and migrate. A \
-                         write that \
- changes nothing leaves its time as it was."
+                    "Move the managers that have not moved off {version}, and migrate. A write \
+                     that changes nothing leaves its time as it was."
                 ))
                 .managers(managers),
             Self::UnservedStorageNamed {
@@ -675,17 +658,16 @@ impl Finding {
                     ))
                     .paths(paths)
             }
-            Self::ReleaseConvertsByWebhook { storage } => {
-                is(Reason::NotChecked, Blocker, Administrator)
-                    .message(format!(
-                        "After the release a webhook converts objects to {storage}. What it drops \
+            Self::ReleaseConvertsByWebhook { storage } => is(
+                Reason::NotChecked,
+                Blocker,
+                Administrator,
+            )
+            .message(format!(
+                "After the release a webhook converts objects to {storage}. What it drops \
                      shows only then."
-                    ))
-                    .remedy(format!(
-                        "Back the objects up, and run {} right after the upgrade.",
-                        wording.restow("check")
-                    ))
-            }
+            ))
+            .remedy("Upgrade with restow, which asks the running webhook before it moves storage."),
 
             Self::ReleaseRefusesObjects {
                 version,
@@ -721,6 +703,8 @@ impl Finding {
                     "Correct the CRD. Another scope or kind needs a new CRD, with the objects \
                      made anew.",
                 ),
+            Self::Upgrade(finding) => finding.explain(wording),
+            Self::Restore(finding) => finding.explain(wording),
             Self::Accepted(finding) => {
                 let mut explanation = finding.explain(wording);
                 explanation.severity = Notice;
@@ -744,18 +728,20 @@ impl Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{FrontEnd, PathList};
+    use crate::plan::{FrontEnd, Invocation, PathList};
 
-    const COMMAND: Wording = Wording {
-        front_end: FrontEnd::Command {
-            connection_flags: " --context 'prod'",
-        },
-        resource: "widgets.example.com",
-    };
     const OPERATOR: Wording = Wording {
         front_end: FrontEnd::Operator,
-        ..COMMAND
+        resource: "widgets.example.com",
     };
+
+    fn invocation() -> Invocation {
+        Invocation {
+            program: "kubectl restow",
+            connection_flags: " --context 'prod'".into(),
+            sweep_flags: " --backup 'saved'".into(),
+        }
+    }
 
     fn loss_of(paths: impl IntoIterator<Item = String>) -> Finding {
         Finding::WouldLoseData {
@@ -779,7 +765,8 @@ mod tests {
             ),
             (
                 still_served,
-                "`restow migrate widgets.example.com --retire v1 --context 'prod'`",
+                "`kubectl restow migrate widgets.example.com --retire v1 --backup 'saved' \
+                 --context 'prod'`",
                 "add v1 to the policy's `retire`",
             ),
             (
@@ -795,7 +782,10 @@ mod tests {
         ];
         for (finding, for_command, for_operator) in cases {
             assert!(
-                finding.explain(&COMMAND).remedy.contains(for_command),
+                finding
+                    .explain(&invocation().wording(OPERATOR.resource))
+                    .remedy
+                    .contains(for_command),
                 "{finding:?}"
             );
             let remedy = finding.explain(&OPERATOR).remedy;
@@ -810,7 +800,7 @@ mod tests {
     fn thousands_of_paths_make_a_short_explanation_that_counts_them() {
         let loss = loss_of((0..3000).map(|number| format!("spec.field{number}")));
 
-        let explanation = loss.explain(&COMMAND);
+        let explanation = loss.explain(&invocation().wording(OPERATOR.resource));
 
         assert_eq!(explanation.paths.len(), 20);
         assert!(explanation.message.contains("2980 more paths"));

@@ -17,6 +17,7 @@ pub enum Reason {
     RetiringTarget,
     NotServed,
     NotSettled,
+    CrdReverted,
     ListFailed,
     WouldLoseData,
     WouldLoseOwners,
@@ -44,6 +45,9 @@ pub enum Reason {
     MissingRequired,
     UsedInInput,
     CrdDropped,
+    BackupDamaged,
+    ChangedSinceBackup,
+    DeletedSinceBackup,
     NoSuchVersion,
     NotChecked,
     LossAccepted,
@@ -86,6 +90,8 @@ pub struct Explanation {
     pub actor: Actor,
     pub message: String,
     pub remedy: String,
+    /// The kubectl verb that the remedy ends in, once the object is known.
+    pub(super) kubectl_verb: Option<&'static str>,
     pub paths: Vec<String>,
     pub managers: Vec<String>,
 }
@@ -127,6 +133,7 @@ impl Explanation {
             actor,
             message: String::new(),
             remedy: String::new(),
+            kubectl_verb: None,
             paths: Vec::new(),
             managers: Vec::new(),
         }
@@ -142,6 +149,13 @@ impl Explanation {
     pub(super) fn remedy(self, remedy: impl Into<String>) -> Self {
         Self {
             remedy: remedy.into(),
+            ..self
+        }
+    }
+
+    pub(super) fn with_kubectl(self, verb: &'static str) -> Self {
+        Self {
+            kubectl_verb: Some(verb),
             ..self
         }
     }

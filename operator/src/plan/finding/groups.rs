@@ -35,7 +35,11 @@ struct Tally {
 impl FindingGroup {
     /// As a report shows it.
     pub fn cause(&self, wording: &Wording) -> Cause {
-        let explanation = self.finding.explain(wording);
+        let mut explanation = self.finding.explain(wording);
+        if let Some((verb, first)) = explanation.kubectl_verb.zip(self.objects.first()) {
+            let command = wording.kubectl(verb, &ObjectName::parse(first));
+            explanation.remedy += &format!(" For {first}, run {command}.");
+        }
         Cause {
             reason: explanation.reason.to_string(),
             message: explanation.message,

@@ -9,6 +9,8 @@ mod paths;
 mod policy;
 mod reference;
 mod refusal;
+mod restore;
+mod upgrade;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -19,7 +21,9 @@ pub use paths::PathList;
 pub use policy::PolicyFinding;
 pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
-pub use wording::{FrontEnd, Wording, allow_flags, shell_quoted};
+pub use restore::RestoreFinding;
+pub use upgrade::UpgradeFinding;
+pub use wording::{FrontEnd, Invocation, Wording, allow_flags, shell_quoted};
 
 use super::ObjectName;
 
@@ -270,6 +274,9 @@ pub enum Finding {
     ReleaseRefused {
         causes: Vec<String>,
     },
+
+    Upgrade(UpgradeFinding),
+    Restore(RestoreFinding),
 
     /// The user has looked at it, and made it a notice.
     Accepted(Box<Finding>),

@@ -2,14 +2,48 @@
 //! policy for the operator.
 
 use super::PathList;
+use crate::plan::ObjectName;
 
 #[derive(Clone, Copy, Debug)]
 pub enum FrontEnd<'a> {
-    /// Holds the flags that make a printed command reach the same cluster, each after a space.
-    Command {
-        connection_flags: &'a str,
-    },
+    Command(&'a Invocation),
     Operator,
+}
+
+/// What a printed command takes over from the run that prints it. Each flag comes after a space.
+#[derive(Clone, Debug)]
+pub struct Invocation {
+    /// `restow`, or `kubectl restow`.
+    pub program: &'static str,
+    /// Make `restow` and `kubectl` reach the same cluster.
+    pub connection_flags: String,
+    /// Make another migration save and accept what this one does.
+    pub sweep_flags: String,
+}
+
+impl Invocation {
+    /// A `restow` or `kubectl` command, ready to be pasted.
+    pub fn command(&self, command: &str) -> String {
+        let Self {
+            program,
+            connection_flags,
+            sweep_flags,
+        } = self;
+        match command.strip_prefix("restow ") {
+            Some(rest) if rest.starts_with("migrate ") || rest.starts_with("upgrade ") => {
+                format!("{program} {rest}{sweep_flags}{connection_flags}")
+            }
+            Some(rest) => format!("{program} {rest}{connection_flags}"),
+            None => format!("{command}{connection_flags}"),
+        }
+    }
+
+    pub fn wording<'a>(&'a self, resource: &'a str) -> Wording<'a> {
+        Wording {
+            front_end: FrontEnd::Command(self),
+            resource,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,9 +63,22 @@ impl Wording<'_> {
     /// A `restow` or `kubectl` command, between backticks.
     pub(super) fn command(&self, command: &str) -> String {
         match self.front_end {
-            FrontEnd::Command { connection_flags } => format!("`{command}{connection_flags}`"),
+            FrontEnd::Command(invocation) => format!("`{}`", invocation.command(command)),
             FrontEnd::Operator => format!("`{command}`"),
         }
+    }
+
+    /// A `kubectl` command with this verb, for one object of this resource.
+    pub(super) fn kubectl(&self, verb: &str, object: &ObjectName) -> String {
+        let namespace = match object.namespace.as_str() {
+            "" => String::new(),
+            namespace => format!(" --namespace {}", shell_quoted(namespace)),
+        };
+        let name = shell_quoted(&object.name);
+        self.command(&format!(
+            "kubectl {verb} {} {name}{namespace}",
+            self.resource
+        ))
     }
 
     /// One of restow's commands, for this resource.
@@ -41,7 +88,7 @@ impl Wording<'_> {
 
     pub(super) fn accept_loss(&self, paths: &PathList) -> String {
         match self.front_end {
-            FrontEnd::Command { .. } => {
+            FrontEnd::Command(_) => {
                 format!("accept the loss with `{}`", allow_flags(paths.listed()))
             }
             FrontEnd::Operator => format!(
@@ -54,7 +101,7 @@ impl Wording<'_> {
     /// Starts a sentence.
     pub(super) fn migrate(&self) -> String {
         match self.front_end {
-            FrontEnd::Command { .. } => format!("Run {}", self.restow("migrate")),
+            FrontEnd::Command(_) => format!("Run {}", self.restow("migrate")),
             FrontEnd::Operator => {
                 "Let a policy whose `trim` is not false migrate the CRD".to_owned()
             }
@@ -63,7 +110,7 @@ impl Wording<'_> {
 
     pub(super) fn retire(&self, version: &str) -> String {
         match self.front_end {
-            FrontEnd::Command { .. } => {
+            FrontEnd::Command(_) => {
                 let command = format!("restow migrate {} --retire {version}", self.resource);
                 format!("run {}", self.command(&command))
             }
@@ -74,14 +121,14 @@ impl Wording<'_> {
     /// The setting that says what becomes of stale entries.
     pub(super) fn managed_fields(&self, mode: &str) -> String {
         match self.front_end {
-            FrontEnd::Command { .. } => format!("`--managed-fields {mode}`"),
+            FrontEnd::Command(_) => format!("`--managed-fields {mode}`"),
             FrontEnd::Operator => format!("`managedFields: {mode}` in the policy"),
         }
     }
 
     pub(super) fn try_again(&self) -> &'static str {
         match self.front_end {
-            FrontEnd::Command { .. } => "run restow again",
+            FrontEnd::Command(_) => "run restow again",
             FrontEnd::Operator => {
                 "change the CRD's annotation restow.dev/requested-at to make the operator try again"
             }

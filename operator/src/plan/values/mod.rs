@@ -5,6 +5,7 @@
 //! teaches a rule. `docs/webhooks.md` has the method.
 
 mod arrivals;
+mod foresight;
 mod one_way;
 mod order;
 mod rehearsal;
@@ -17,8 +18,8 @@ use std::{cell::LazyCell, collections::BTreeSet};
 use json_patch::PatchOperation;
 use serde_json::Value;
 
-pub use self::rules::ValueRules;
 use self::{arrivals::Arrivals, rehearsal::Rehearsal, rules::Followed};
+pub use self::{foresight::Foresight, rules::ValueRules};
 use super::{Endpoint, Finding, Version};
 use crate::fields::{
     FieldSet, Leaf, LeafKind, Step, ValuePath, is_metadata, leaves_not_in, locate, misses_defaults,

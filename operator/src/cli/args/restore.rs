@@ -1,0 +1,48 @@
+//! The flags of the command that puts a backup back.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+
+use super::{CONCURRENCY, ConnectionArgs, Format, concurrency_parser};
+use crate::{plan::parse_duration, selection::NamePattern};
+
+#[derive(Args)]
+pub struct RestoreArgs {
+    /// The directory that --backup wrote
+    #[arg(value_name = "DIR")]
+    pub directory: PathBuf,
+    /// Only these CRDs or kinds, by name or glob [default: all that were saved]
+    #[arg(value_name = "CRD", value_parser = NamePattern::parse)]
+    pub kinds: Vec<NamePattern>,
+    /// Only the objects in this namespace
+    #[arg(short, long = "namespace", value_name = "NAME", value_delimiter = ',')]
+    pub namespaces: Vec<String>,
+    /// Only this object
+    #[arg(
+        long = "object",
+        value_name = "[NAMESPACE/]NAME",
+        value_delimiter = ','
+    )]
+    pub objects: Vec<String>,
+    /// Also restore objects that someone has changed since, which undoes those changes
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Also create objects again that have been deleted since
+    #[arg(long)]
+    pub recreate: bool,
+    /// Send every write as a dry run, and print what would happen
+    #[arg(long)]
+    pub dry_run: bool,
+    /// How many objects to work on at once
+    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_parser())]
+    pub concurrency: usize,
+    /// Stop after this long [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// How to print the report
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+    pub output: Format,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+}

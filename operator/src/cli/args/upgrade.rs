@@ -1,0 +1,49 @@
+//! The flags of the command that makes a whole upgrade.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+
+use super::{ConnectionArgs, Format, ReleaseArgs, RewriteArgs, parse_acceptable};
+use crate::plan::{Reason, parse_duration, parse_version};
+
+#[derive(Args)]
+#[command(mut_arg("files", |files| files.required(true)))]
+pub struct UpgradeArgs {
+    #[command(flatten)]
+    pub release: ReleaseArgs,
+    /// Plan and check, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Stop before the release's CRDs are installed, so that Helm, Argo CD or Flux does that
+    #[arg(long)]
+    pub prepare: bool,
+    /// Also repair the owner references and Helm records that name a retired version
+    #[arg(long)]
+    pub repair: bool,
+    /// Also retire this version, which the release goes on serving
+    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version)]
+    pub retire: Vec<String>,
+    #[command(flatten)]
+    pub rewrite: RewriteArgs,
+    /// Rewrite every object though nothing seems due
+    #[arg(long)]
+    pub force: bool,
+    /// Save each object in this directory before it is written
+    #[arg(long, value_name = "DIR")]
+    pub backup: Option<PathBuf>,
+    /// Make the blockers of this reason notices
+    #[arg(long, value_name = "REASON", value_delimiter = ',', value_parser = parse_acceptable)]
+    pub accept: Vec<Reason>,
+    /// Do not search other kinds for references to the versions
+    #[arg(long, conflicts_with = "repair")]
+    pub shallow: bool,
+    /// Stop after this long [default: no limit]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// How to print the report
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+    pub output: Format,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+}

@@ -1,0 +1,167 @@
+//! `restow restore`.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::{
+    CouldNotRun, Exit,
+    args::{Format, RestoreArgs, mode},
+    connect_to_write, invocation,
+    output::{Causes, counted, say, section, write_json, write_paragraphs},
+    reports::verdict,
+    resolve::explain,
+    text::{Line, table},
+};
+use crate::{
+    plan::{CrdHead, Invocation, ObjectName},
+    restore::{Index, Restore, Restored, index},
+};
+
+pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {
+    let selected = select(&arguments)?;
+    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    let reached = cluster.first_contact().api_versions().await;
+    reached.map_err(|failure| explain(&cluster, failure))?;
+    let restore = Restore {
+        cluster: &cluster,
+        mode: mode(arguments.dry_run),
+        overwrites: arguments.overwrite,
+        recreates: arguments.recreate,
+        concurrency: arguments.concurrency,
+    };
+    let mut kinds = BTreeMap::new();
+    for (kind, files) in selected {
+        let saved = files.len();
+        let restored = restore
+            .run(&kind, files)
+            .await
+            .unwrap_or_else(|failure| Restored {
+                saved,
+                findings: vec![failure.finding().into()],
+                ..Restored::default()
+            });
+        kinds.insert(kind, restored);
+    }
+    let exit = Exit::after(
+        &cluster,
+        kinds.values().flat_map(|restored| &restored.findings),
+    );
+    if exit == Exit::CouldNotRun {
+        say("error: no rights to restore every kind");
+    }
+    let invocation = invocation(program, &arguments.connection, String::new());
+    match arguments.output {
+        Format::Text => write_paragraphs(&text(&kinds, &invocation, exit, &arguments))?,
+        Format::Json => {
+            let kind = |(name, restored): (&String, &Restored)| {
+                Causes::of(&restored.findings, &invocation.wording(name)).added_to(json!({
+                    "name": name,
+                    "saved": restored.saved,
+                    "restored": Vec::from_iter(restored.restored.iter().map(ToString::to_string)),
+                    "unchanged": restored.unchanged,
+                }))
+            };
+            write_json(
+                &json!({"dryRun": arguments.dry_run, "crds": Vec::from_iter(kinds.iter().map(kind))}),
+            )?
+        }
+    }
+    Ok(exit)
+}
+
+/// Each name that is given must match something: a mistyped one would else pass for a restore.
+fn select(arguments: &RestoreArgs) -> Result<Index, CouldNotRun> {
+    let directory = arguments.directory.display();
+    let mut saved = index(&arguments.directory)?;
+    if saved.is_empty() {
+        return Err(format!(
+            "{directory} holds no backup. Give the directory that --backup was given"
+        )
+        .into());
+    }
+    let missing =
+        |what: &str| format!("{directory} holds no backup of {what:?}, among what is selected");
+    let heads = Vec::from_iter(saved.keys().map(|name| CrdHead::named(name)));
+    if let Some(unknown) = arguments
+        .kinds
+        .iter()
+        .find(|given| !heads.iter().any(|head| given.means(head)))
+    {
+        return Err(missing(unknown.text()).into());
+    }
+    saved.retain(|name, _| {
+        arguments.kinds.is_empty()
+            || arguments
+                .kinds
+                .iter()
+                .any(|given| given.means(&CrdHead::named(name)))
+    });
+
+    type Matches = fn(&str, &ObjectName) -> bool;
+    let filters: [(_, Matches); 2] = [
+        (&arguments.namespaces, |given, object| {
+            object.namespace == given
+        }),
+        (&arguments.objects, |given, object| {
+            object.name == given || object.to_string() == given
+        }),
+    ];
+    for (all_given, matches) in filters.into_iter().filter(|(given, _)| !given.is_empty()) {
+        let is_saved = |given: &&String| {
+            saved
+                .values()
+                .flat_map(BTreeMap::keys)
+                .any(|object| matches(given, object))
+        };
+        if let Some(unknown) = all_given.iter().find(|given| !is_saved(given)) {
+            return Err(missing(unknown).into());
+        }
+        for objects in saved.values_mut() {
+            objects.retain(|object, _| all_given.iter().any(|given| matches(given, object)));
+        }
+    }
+    saved.retain(|_, objects| !objects.is_empty());
+    Ok(saved)
+}
+
+fn text(
+    kinds: &BTreeMap<String, Restored>,
+    invocation: &Invocation,
+    exit: Exit,
+    arguments: &RestoreArgs,
+) -> Vec<Vec<Line>> {
+    let row = |(name, kind): (&String, &Restored)| {
+        let (restored, unchanged) = (kind.restored.len(), kind.unchanged);
+        let counts = [
+            kind.saved,
+            restored,
+            unchanged,
+            kind.saved - restored - unchanged,
+        ];
+        [name.clone()]
+            .into_iter()
+            .chain(counts.map(|count| count.to_string()))
+            .collect()
+    };
+    let restored = kinds.values().map(|kind| kind.restored.len()).sum();
+    let so_far = format!("{} restored.", counted(restored, "object"));
+    let header = [
+        "KIND",
+        "SAVED",
+        if arguments.dry_run { "DUE" } else { "RESTORED" },
+        "AS SAVED",
+        "LEFT",
+    ];
+    let head = [
+        verdict(exit, mode(arguments.dry_run), &so_far),
+        table(&header, kinds.iter().map(row)),
+    ];
+    let details = kinds.iter().map(|(name, kind)| {
+        section(
+            Line::heading(name),
+            Causes::of(&kind.findings, &invocation.wording(name)).lines(),
+        )
+    });
+    head.into_iter().chain(details).collect()
+}

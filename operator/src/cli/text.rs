@@ -1,0 +1,185 @@
+//! The lines of a report, and how they fit a terminal.
+
+use comfy_table::{ContentArrangement, Table, presets::NOTHING};
+use console::{Style, Term, measure_text_width};
+
+/// For output that goes to no terminal, and the most that prose takes on one.
+const COLUMNS: usize = 100;
+const MIN_COLUMNS: usize = 40;
+const INDENT: &str = "  ";
+
+#[derive(Clone, Debug, Default)]
+pub struct Line {
+    depth: usize,
+    /// Comes before the text, in colour.
+    label: String,
+    tone: Tone,
+    text: String,
+    is_wrapped: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Tone {
+    #[default]
+    Plain,
+    Good,
+    Doubtful,
+    Bad,
+}
+
+impl Line {
+    pub fn prose(text: impl AsRef<str>) -> Self {
+        Self {
+            is_wrapped: true,
+            ..Self::verbatim(text)
+        }
+    }
+
+    /// Stays one line, so that it can be pasted.
+    pub fn verbatim(text: impl AsRef<str>) -> Self {
+        Self {
+            text: printable(text.as_ref()),
+            ..Self::default()
+        }
+    }
+
+    pub fn labelled(tone: Tone, label: impl AsRef<str>, text: impl AsRef<str>) -> Self {
+        Self {
+            label: printable(label.as_ref()),
+            tone,
+            ..Self::prose(text)
+        }
+    }
+
+    pub fn heading(text: impl AsRef<str>) -> Self {
+        Self::labelled(Tone::Plain, text, "")
+    }
+
+    pub fn indented(self) -> Self {
+        Self {
+            depth: self.depth + 1,
+            ..self
+        }
+    }
+
+    fn render(&self, columns: usize) -> String {
+        let indent = INDENT.repeat(self.depth);
+        let whole = format!("{} {}", self.label, self.text);
+        if !self.is_wrapped {
+            return format!("{indent}{}", self.text);
+        }
+        let mut lines = wrap(whole.trim(), columns.saturating_sub(indent.len()));
+        if let Some(rest) = lines[0]
+            .strip_prefix(&self.label)
+            .filter(|_| !self.label.is_empty())
+        {
+            lines[0] = format!("{}{rest}", self.tone.style().apply_to(&self.label));
+        }
+        format!("{indent}{}", lines.join(&format!("\n{indent}{INDENT}")))
+    }
+}
+
+impl Tone {
+    /// The library leaves it out under `NO_COLOR`, and where the output is no terminal.
+    fn style(self) -> Style {
+        let bold = Style::new().bold();
+        match self {
+            Self::Plain => bold,
+            Self::Good => bold.green(),
+            Self::Doubtful => bold.yellow(),
+            Self::Bad => bold.red(),
+        }
+    }
+}
+
+/// An empty line parts the paragraphs.
+pub fn render(paragraphs: &[Vec<Line>]) -> String {
+    let columns = columns().min(COLUMNS);
+    let paragraph = |lines: &Vec<Line>| {
+        Vec::from_iter(lines.iter().map(|line| line.render(columns))).join("\n")
+    };
+    let filled = paragraphs.iter().filter(|lines| !lines.is_empty());
+    Vec::from_iter(filled.map(paragraph)).join("\n\n")
+}
+
+fn columns() -> usize {
+    let size = Term::stdout().size_checked();
+    size.map_or(COLUMNS, |(_, columns)| {
+        usize::from(columns).max(MIN_COLUMNS)
+    })
+}
+
+/// Leaves room for the indent of the lines after the first. What is between backticks is a command,
+/// and is not broken.
+fn wrap(text: &str, columns: usize) -> Vec<String> {
+    let mut in_command = false;
+    let words = text.split(|c| {
+        in_command ^= c == '`';
+        c == ' ' && !in_command
+    });
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        let room = columns.saturating_sub(if lines.len() > 1 { INDENT.len() } else { 0 });
+        match lines.last_mut() {
+            Some(line) if measure_text_width(line) + 1 + measure_text_width(word) <= room => {
+                *line += &format!(" {word}");
+            }
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+/// Empty if there are no rows. It has room to be indented once.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<Line> {
+    let mut table = Table::new();
+    table
+        .load_style(NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(columns().try_into().unwrap_or(u16::MAX))
+        .set_header(header);
+    let printable_row = |row: Vec<String>| Vec::from_iter(row.iter().map(|cell| printable(cell)));
+    table.add_rows(rows.into_iter().map(printable_row));
+    if table.is_empty() {
+        return Vec::new();
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt().lines().map(Line::verbatim).collect()
+}
+
+/// Text from a cluster must not move the cursor, start a line or reorder what is around it.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| {
+        if "\"'\\".contains(c) {
+            c.to_string()
+        } else {
+            c.escape_debug().to_string()
+        }
+    };
+    text.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_from_a_cluster_stays_text() {
+        assert_eq!(
+            printable("a\x1b[2J\n\u{202e}\"é→"),
+            "a\\u{1b}[2J\\n\\u{202e}\"é→"
+        );
+    }
+
+    #[test]
+    fn prose_is_wrapped_and_a_command_in_it_is_not() {
+        let line = Line::prose("Then run `restow migrate widgets --retire v1`, and wait for it.");
+
+        assert_eq!(
+            line.indented().render(20),
+            "  Then run\n    `restow migrate widgets --retire v1`,\n    and wait for it."
+        );
+    }
+}

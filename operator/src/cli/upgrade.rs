@@ -1,0 +1,200 @@
+//! `restow upgrade`.
+
+use serde_json::{Value, json};
+
+use super::{
+    CouldNotRun, Exit,
+    args::{Format, UpgradeArgs, mode},
+    connect_to_write, invocation,
+    output::{Causes, counted, described, listed, say, section, write_json, write_paragraphs},
+    progress::Progress,
+    reports::{Printer, verdict},
+    resolve::installed,
+    text::{Line, Tone},
+};
+use crate::{
+    check::Depth,
+    plan::{Invocation, Mode, Options},
+    sweep::{SweepSettings, backup},
+    upgrade::{CrdUpgrade, Outcome, UpgradeJob},
+};
+
+pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
+    let release = arguments.release.read_whole()?;
+    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    // This finds out at once whether the server can be reached.
+    match installed(&cluster, &release).await {
+        Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
+        installed => drop(installed?),
+    }
+    if let Some(root) = arguments.backup.as_ref().filter(|_| !arguments.dry_run) {
+        backup::prepare(root).map_err(|error| {
+            format!(
+                "cannot write a backup in {}: {}",
+                root.display(),
+                error.kind()
+            )
+        })?;
+    }
+    let job = UpgradeJob {
+        cluster: &cluster,
+        release: &release,
+        options: Options {
+            retire: arguments.retire.iter().cloned().collect(),
+            force: arguments.force,
+            ..arguments.rewrite.options()
+        },
+        sweep: SweepSettings {
+            mode: mode(arguments.dry_run),
+            concurrency: arguments.rewrite.concurrency,
+            backup: arguments.backup.clone(),
+        },
+        prepares_only: arguments.prepare,
+        repairs: arguments.repair,
+        depth: if arguments.shallow {
+            Depth::Shallow
+        } else {
+            Depth::AsRightsAllow
+        },
+        accepted: &arguments.accept,
+        audience: &Progress::new(),
+    };
+    let outcome = job.run().await;
+
+    let findings = outcome.crds.iter().flat_map(CrdUpgrade::all_findings);
+    let mut exit = Exit::after(&cluster, findings.chain(&outcome.findings));
+    if !arguments.dry_run && !outcome.crds.iter().all(CrdUpgrade::is_finished) {
+        exit = exit.max(Exit::Blocked);
+    }
+    if exit == Exit::CouldNotRun {
+        say("error: no rights. The command rbac, with --upgrade, prints those that it needs");
+    }
+    let sweep_flags = arguments.rewrite.flags(arguments.backup.as_deref());
+    let report = Report {
+        outcome,
+        exit,
+        mode: job.sweep.mode,
+        prepares_only: arguments.prepare,
+        invocation: &invocation(program, &arguments.connection, sweep_flags),
+    };
+    match arguments.output {
+        Format::Text => write_paragraphs(&report.text())?,
+        Format::Json => write_json(&report.json())?,
+    }
+    Ok(exit)
+}
+
+struct Report<'a> {
+    outcome: Outcome,
+    exit: Exit,
+    mode: Mode,
+    prepares_only: bool,
+    invocation: &'a Invocation,
+}
+
+impl Report<'_> {
+    fn causes(&self, crd: &CrdUpgrade) -> Causes {
+        let findings = Vec::from_iter(crd.all_findings().cloned());
+        Causes::of(&findings, &self.invocation.wording(&crd.name))
+    }
+
+    fn shared_causes(&self) -> Causes {
+        Causes::of(&self.outcome.findings, &self.invocation.wording(""))
+    }
+
+    fn json(&self) -> Value {
+        let crd = |crd: &CrdUpgrade| {
+            let steps = crd.steps.iter().enumerate().map(|(index, step)| {
+                json!({"step": step.name(), "text": step.to_string(), "done": index < crd.done})
+            });
+            let migration = crd.migration.clone().unwrap_or_default();
+            let mut report = json!(crd.standing);
+            report["name"] = json!(crd.name);
+            report["steps"] = steps.collect();
+            report["objects"] = json!(migration.objects);
+            report["convertedManagers"] = json!(migration.converted_managers);
+            report["notMoved"] = json!(migration.not_moved);
+            self.causes(crd).added_to(report)
+        };
+        self.shared_causes().added_to(json!({
+            "dryRun": self.mode != Mode::Write,
+            "crds": Vec::from_iter(self.outcome.crds.iter().map(crd)),
+        }))
+    }
+
+    fn text(&self) -> Vec<Vec<Line>> {
+        let (shown, quiet): (Vec<_>, Vec<_>) = self
+            .outcome
+            .crds
+            .iter()
+            .partition(|crd| !crd.steps.is_empty() || crd.all_findings().next().is_some());
+        let mut paragraphs = vec![verdict(self.exit, self.mode, self.so_far())];
+        let (blocked, others): (Vec<_>, Vec<_>) =
+            shown.into_iter().partition(|crd| crd.is_blocked());
+        paragraphs.extend(blocked.into_iter().chain(others).map(|crd| self.about(crd)));
+        paragraphs.push(section(
+            Line::heading("All CRDs"),
+            self.shared_causes().lines(),
+        ));
+        if !quiet.is_empty() {
+            paragraphs.push(vec![Line::prose(format!(
+                "Nothing is due for {}.",
+                counted(quiet.len(), "CRD")
+            ))]);
+        }
+        paragraphs
+    }
+
+    fn so_far(&self) -> &'static str {
+        let has_changed = self.outcome.crds.iter().any(CrdUpgrade::has_changed);
+        match self.exit {
+            Exit::Done if self.prepares_only => {
+                "The cluster is ready for the release. Install it now."
+            }
+            Exit::Done => "The cluster has the release's CRDs.",
+            _ if !self.outcome.is_blocked() => {
+                "It was stopped. Run the same command again to go on."
+            }
+            _ if has_changed => {
+                "Follow the remedies below, then run the same command again to go on."
+            }
+            _ => {
+                "Everything is as it was. Follow the remedies below, then run the same command again."
+            }
+        }
+    }
+
+    fn about(&self, crd: &CrdUpgrade) -> Vec<Line> {
+        let steps = crd.steps.iter().enumerate().map(|(index, step)| {
+            let state = if index < crd.done { "Done" } else { "To do" };
+            Line::prose(format!("{state}: {step}"))
+        });
+        let standing = crd.standing.iter().map(|standing| {
+            Line::prose(format!(
+                "Now it stores {} and serves {}. status.storedVersions names {}.",
+                standing.storage_version,
+                listed(&standing.served_versions),
+                listed(&standing.stored_versions)
+            ))
+        });
+        let migration = crd.migration.iter().flat_map(|snapshot| {
+            let counts = format!(
+                "Objects rewritten: {} of {}.",
+                snapshot.objects.rewritten, snapshot.objects.total
+            );
+            let printer = Printer {
+                invocation: self.invocation,
+                mode: self.mode,
+            };
+            [vec![Line::prose(counts)], printer.entries(snapshot)].concat()
+        });
+        let Causes { blockers, notices } = self.causes(crd);
+        let lines = described(Tone::Bad, "Blocker", &blockers)
+            .into_iter()
+            .chain(steps)
+            .chain(standing)
+            .chain(migration)
+            .chain(described(Tone::Doubtful, "Note", &notices));
+        section(Line::heading(&crd.name), lines.collect())
+    }
+}

@@ -1,0 +1,67 @@
+//! Keeps a CRD's fields with their owners. Whoever changes `spec.versions` owns all of it, and the
+//! installer's next apply would conflict.
+
+use serde::Deserialize;
+
+use super::Definition;
+use crate::{
+    fields::{Path, Step},
+    plan::{
+        Entry, Managers, entries_for_repair, has_temporary, owned_by, permanent_entries,
+        temporary::is_temporary,
+    },
+};
+
+fn owns(entry: &Entry, field: &str) -> bool {
+    entry.fields.contains(&["spec", field].map(Step::field))
+}
+
+impl Definition {
+    fn entries(&self) -> Vec<Entry> {
+        Vec::deserialize(&self.0["metadata"]["managedFields"]).unwrap_or_default()
+    }
+
+    /// Those who last changed the versions.
+    pub fn version_managers(&self) -> Managers {
+        let entries = permanent_entries(&self.entries()).into_iter();
+        entries
+            .filter(|entry| owns(entry, "versions"))
+            .map(|entry| entry.manager)
+            .collect()
+    }
+
+    /// What managers other than the installer have set, such as a `caBundle`.
+    pub(super) fn injected_paths(&self) -> Vec<Path> {
+        let entries = permanent_entries(&self.entries());
+        let is_installer = |entry: &&Entry| owns(entry, "versions") || owns(entry, "group");
+        let (installers, others): (Vec<_>, Vec<_>) = entries.iter().partition(is_installer);
+        owned_by(others).difference(&owned_by(installers)).leaves()
+    }
+
+    /// The entries to send with an edit. They record who owned each field, so that any later run
+    /// can give it back. `None` for a CRD without entries, for which the server keeps none.
+    pub fn entries_for_edit(&self) -> Option<Vec<Entry>> {
+        let entries = permanent_entries(&self.entries());
+        let api_version = self.0["apiVersion"].as_str().unwrap_or_default();
+        (!entries.is_empty()).then(|| entries_for_repair(&entries, &[], api_version))
+    }
+
+    /// The entries that give each field back to its owners, if an edit has taken any. A field that
+    /// the edit has added gets no owner, so that no apply conflicts on it.
+    pub fn entries_given_back(&self) -> Option<Vec<Entry>> {
+        let now = self.entries();
+        let mut entries = permanent_entries(&now);
+        // The wait to settle counts from the time of the versions' owner.
+        let may_have_moved_storage =
+            self.stored_versions().len() > 1 && self.lost_versions().is_empty();
+        let edit = now
+            .iter()
+            .find(|entry| is_temporary(entry) && owns(entry, "versions"));
+        if let Some(edit) = edit.filter(|_| may_have_moved_storage) {
+            for owner in entries.iter_mut().filter(|entry| owns(entry, "versions")) {
+                owner.time.clone_from(&edit.time);
+            }
+        }
+        (has_temporary(&now) && !entries.is_empty()).then_some(entries)
+    }
+}

@@ -1,0 +1,102 @@
+use super::*;
+
+fn definition(versions: &[&str], conversion: Value) -> Definition {
+    let version = |words: &&str| {
+        json!({
+            "name": words.split(' ').next(),
+            "served": !words.contains("unserved"),
+            "storage": words.contains("storage"),
+        })
+    };
+    Definition(json!({
+        "metadata": {"name": "things.g", "annotations": {}},
+        "spec": {"versions": Vec::from_iter(versions.iter().map(version)), "conversion": conversion},
+    }))
+}
+
+fn by_name() -> Value {
+    json!({"strategy": "None"})
+}
+
+fn webhook(url: &str, ca_bundle: &str) -> Value {
+    json!({"strategy": "Webhook", "webhook": {"clientConfig": {"url": url, "caBundle": ca_bundle}}})
+}
+
+fn with_owners(mut crd: Definition, owners: &[(&str, Value)]) -> Definition {
+    let entry = |(manager, fields): &(&str, Value)| {
+        json!({
+            "manager": manager,
+            "operation": "Update",
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "fieldsType": "FieldsV1",
+            "fieldsV1": {"f:spec": fields},
+        })
+    };
+    crd.0["metadata"]["managedFields"] = owners.iter().map(entry).collect();
+    crd
+}
+
+#[test]
+fn every_trial_can_be_undone_and_made_twice() {
+    let mut release = definition(&["v2 storage"], webhook("new", "a"));
+    release.0["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] = json!("a/b");
+    for versions in [
+        &["v1 storage"][..],
+        &["v2 unserved", "v1 storage"],
+        &["v2", "v1 storage"],
+    ] {
+        for conversion in [by_name(), webhook("running", "b")] {
+            let now = definition(versions, conversion);
+
+            let trial = now.with_trial_of(&release);
+
+            assert!(trial.serves("v2") && trial.storage() == "v1" && trial.has_webhook());
+            assert_eq!(trial.with_trial_of(&release), trial);
+            assert_eq!(trial.before_trial(), now);
+        }
+    }
+}
+
+#[test]
+fn the_bridge_keeps_the_running_webhook_and_no_sign_of_the_trial() {
+    let now = definition(&["v1 storage"], webhook("running", "a"));
+    let release = definition(&["v2 storage"], by_name());
+
+    let bridge = now.with_trial_of(&release).with_storage_of(&release);
+
+    assert_eq!(
+        bridge,
+        definition(&["v1", "v2 storage"], webhook("running", "a"))
+    );
+}
+
+#[test]
+fn what_others_have_injected_stays_for_as_long_as_there_is_a_webhook() {
+    let client_config = |fields| json!({"f:conversion": {"f:webhook": {"f:clientConfig": fields}}});
+    let now = with_owners(
+        definition(&["v1 storage"], webhook("old", "injected")),
+        &[
+            ("helm", json!({"f:versions": {}})),
+            ("injector", client_config(json!({"f:caBundle": {}}))),
+        ],
+    );
+    let conversion_after = |conversion| {
+        now.upgraded_to(&definition(&["v1 storage"], conversion)).0["spec"]["conversion"].take()
+    };
+
+    assert_eq!(
+        conversion_after(webhook("new", "other")),
+        webhook("new", "injected")
+    );
+    assert_eq!(conversion_after(Value::Null), by_name());
+}
+
+#[test]
+fn a_placeholder_never_replaces_a_certificate_and_a_new_certificate_does() {
+    let now = definition(&["v1 storage"], webhook("a", "old"));
+    for (given, wanted) in [("Cg==", "old"), ("new", "new")] {
+        let next = now.upgraded_to(&definition(&["v1 storage"], webhook("a", given)));
+
+        assert_eq!(next.0["spec"]["conversion"], webhook("a", wanted));
+    }
+}

@@ -1,0 +1,120 @@
+//! Findings about the edits that an upgrade or a repair makes to a CRD.
+
+use super::{
+    Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
+    Explanation, Finding, Managers, PathList, Reason,
+    Severity::{Blocker, Notice},
+    Wording,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum UpgradeFinding {
+    EditRefused {
+        causes: Vec<String>,
+    },
+    EditUnfinished,
+    /// Only a notice to a migration, but no upgrade starts over it.
+    InTheWay(Box<Finding>),
+    EntriesKept {
+        version: String,
+        managers: Managers,
+    },
+    Reverted {
+        managers: Managers,
+    },
+
+    // About the trial of a version behind a webhook.
+    ControllerComesFirst {
+        version: String,
+        cause: Box<Finding>,
+    },
+    WebhookNotTried {
+        version: String,
+    },
+    NothingToConvert {
+        version: String,
+    },
+    ValuesMerged {
+        version: String,
+        paths: PathList,
+    },
+    ValuesNotTraced {
+        version: String,
+        paths: PathList,
+    },
+    TrialKept {
+        version: String,
+    },
+
+    // About a version that was removed with objects left in it.
+    LostVersionNotConverted {
+        version: String,
+        webhook: String,
+    },
+    LostVersionKept {
+        version: String,
+    },
+    LostVersionFound {
+        version: String,
+    },
+}
+
+impl From<UpgradeFinding> for Finding {
+    fn from(finding: UpgradeFinding) -> Self {
+        Self::Upgrade(finding)
+    }
+}
+
+impl UpgradeFinding {
+    pub(super) fn explain(&self, wording: &Wording) -> Explanation {
+        let (is, try_again) = (Explanation::new, wording.try_again());
+        match self {
+            Self::EditRefused { causes } => is(Reason::ReleaseRefused, Blocker, Author)
+                .message(format!("The API server refuses a change of the CRD. {}", causes.join("; ")))
+                .remedy("Correct the CRD, or exempt it from that admission rule. Another scope or kind needs a new CRD, with the objects made anew."),
+            Self::EditUnfinished => is(Reason::Contended, Blocker, Nobody)
+                .message("restow still owns fields of the CRD, so its installer's next apply can conflict.")
+                .remedy(format!("To give them back, {try_again}.")),
+            Self::InTheWay(finding) => Explanation { severity: Blocker, ..finding.explain(wording) },
+Self::EntriesKept { version, managers } => is(Reason::StillServed, Notice, ClientOwner)
+  .message(format!("These objects keep their managedFields entries in {version}. The release still serves it, and converting them could break a client that writes it."))
+  .remedy(format!("Once these managers have left {version}, {}.", wording.retire(version)))
+  .managers(managers),
+Self::Reverted { managers } => is(Reason::CrdReverted, Blocker, Administrator)
+                .message("Someone else changed the CRD's versions in the middle of the upgrade, as a GitOps controller does to undo drift.")
+                .remedy(format!("Suspend these managers' syncing of the CRD until the upgrade is done, then {try_again}."))
+                .managers(managers),
+
+            Self::ControllerComesFirst { version, cause } => {
+                is(Reason::WebhookFailed, Blocker, Administrator)
+                    .message(format!("The running webhook does not convert to {version} yet. {}", cause.explain(wording).message))
+                    .remedy(format!("The controller comes first: deploy one whose conversion webhook knows both {version} and the stored versions, and leave the CRD as it is. Then {try_again}."))
+            }
+            Self::WebhookNotTried { version } => is(Reason::NotChecked, Notice, Administrator)
+                .message(format!("What the webhook drops shows only once it converts to {version}. A real run checks that before it moves storage, and goes back if a value would be lost.")),
+            Self::NothingToConvert { version } => is(Reason::NotChecked, Notice, Administrator)
+                .message(format!("There is no object to show whether the running webhook knows {version}.")),
+            Self::ValuesMerged { version, paths } => is(Reason::WouldLoseData, Blocker, ObjectOwner)
+                .message(format!("The conversion webhook gives the same {version} for other values at these paths, so these may not come back as they are."))
+                .remedy(format!("Set values that the webhook keeps, or {}.", wording.accept_loss(paths)))
+                .paths(paths),
+            Self::ValuesNotTraced { version, paths } => is(Reason::WouldLoseData, Blocker, ObjectOwner)
+                .message(format!("These values are not found in {version}, and the server refused each dry run that could show where the conversion webhook puts them."))
+                .remedy(format!("Look at an object through {version}. Then move the values, or {}. The migration reports what it really drops.", wording.accept_loss(paths)))
+                .paths(paths),
+            Self::TrialKept { version } => is(Reason::StillNamed, Notice, Administrator)
+                .message(format!("{version} stays served, since a client may have written it. Without it, applies to those objects would fail.")),
+
+            Self::LostVersionNotConverted { version, webhook } => {
+                is(Reason::ListFailed, Blocker, Administrator)
+                    .message(format!("Objects are stored in {version}, and the conversion webhook ({webhook}) does not convert it."))
+                    .remedy(format!("Deploy a controller whose webhook still converts {version}, such as the last release that had it. Then run {}.", wording.restow("repair")))
+            }
+            Self::LostVersionKept { version } => is(Reason::StillStored, Blocker, Administrator)
+                .message(format!("{version} is back in the CRD, so the kind can be listed. It stays until its objects are migrated."))
+                .remedy(format!("Deal with the other blockers, then {try_again}.")),
+            Self::LostVersionFound { version } => is(Reason::ListFailed, Notice, Administrator)
+                .message(format!("Objects are stored in {version}, which the CRD had lost. They can be read only once it is back, so a dry run cannot check them.")),
+        }
+    }
+}

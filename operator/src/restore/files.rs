@@ -1,0 +1,152 @@
+//! Reads a backup: `DIR/KIND/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use percent_encoding::percent_decode;
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use crate::{
+    cluster::Listable,
+    plan::{ObjectMetadata, ObjectName, shows_later_write},
+    sweep::backup::CLUSTER_SCOPE,
+};
+
+/// Far above any object.
+const MAX_FILE_MIB: u64 = 16;
+
+/// The files of each object, by the name of its kind.
+pub type Index = BTreeMap<String, BTreeMap<ObjectName, Vec<PathBuf>>>;
+
+/// An object at one `resourceVersion`.
+pub struct Saved {
+    pub metadata: ObjectMetadata,
+    /// By the version that each was read through.
+    pub views: BTreeMap<String, Value>,
+}
+
+pub struct DamagedFile {
+    pub path: PathBuf,
+    pub cause: String,
+}
+
+pub fn index(root: &Path) -> Result<Index, walkdir::Error> {
+    let mut index = Index::new();
+    let entries = WalkDir::new(root)
+        .follow_links(true)
+        .max_depth(4)
+        .sort_by_file_name();
+    // A save that was cut off leaves a hidden file, and so do file managers.
+    let is_shown = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0
+            || entry.depth() == 3
+            || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    for entry in entries.into_iter().filter_entry(is_shown) {
+        let entry = entry?;
+        if entry.depth() < 4
+            || entry
+                .path()
+                .extension()
+                .is_none_or(|ending| ending != "json")
+        {
+            continue;
+        }
+        let mut folders = entry.path().iter().rev().skip(1).map(|folder| {
+            percent_decode(folder.as_encoded_bytes())
+                .decode_utf8_lossy()
+                .into_owned()
+        });
+        let [name, namespace, kind] = [(); 3].map(|()| folders.next().unwrap_or_default());
+        let namespace = if namespace == CLUSTER_SCOPE {
+            String::new()
+        } else {
+            namespace
+        };
+        let files = index
+            .entry(kind)
+            .or_default()
+            .entry(ObjectName { namespace, name });
+        files.or_default().push(entry.into_path());
+    }
+    Ok(index)
+}
+
+impl Saved {
+    /// Several runs can have saved one object. This is the earliest copy since which only restow
+    /// has written it, as far as the later copies show.
+    pub fn read(
+        kind: &str,
+        name: &ObjectName,
+        files: &[PathBuf],
+    ) -> Result<Option<Self>, DamagedFile> {
+        let mut copies: BTreeMap<(usize, String), Self> = BTreeMap::new();
+        for path in files {
+            let damaged = |cause| DamagedFile {
+                path: path.clone(),
+                cause,
+            };
+            let (metadata, version, content) = read_file(path, kind, name).map_err(damaged)?;
+            let age = (
+                metadata.resource_version.len(),
+                metadata.resource_version.clone(),
+            );
+            let copy = copies.entry(age).or_insert(Self {
+                metadata,
+                views: BTreeMap::new(),
+            });
+            copy.views.insert(version, content);
+        }
+        Ok(copies.into_values().reduce(|earlier, later| {
+            let is_same_story = earlier.metadata.uid == later.metadata.uid
+                && !shows_later_write(&earlier.metadata, &later.metadata);
+            if is_same_story { earlier } else { later }
+        }))
+    }
+}
+
+/// How to reach the object whose content this is.
+pub fn kind_of(name: &str, content: &Value) -> Listable {
+    let text = |key: &str| content[key].as_str().unwrap_or_default().to_owned();
+    Listable {
+        name: name.to_owned(),
+        api_version: text("apiVersion"),
+        plural: name.split('.').next().unwrap_or_default().to_owned(),
+        kind: text("kind"),
+    }
+}
+
+/// The parser's own message can quote a value, so no cause includes it.
+fn read_file(
+    path: &Path,
+    kind: &str,
+    name: &ObjectName,
+) -> Result<(ObjectMetadata, String, Value), String> {
+    let mut bytes = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| file.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| error.kind().to_string())? as u64 > MAX_FILE_MIB << 20 {
+        return Err(format!("larger than the limit of {MAX_FILE_MIB} MiB"));
+    }
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let content = serde_json::from_str::<Value>(&text)
+        .ok()
+        .filter(|_| !is_malformed)
+        .ok_or("not valid JSON")?;
+    let metadata = ObjectMetadata::parse(text.as_bytes()).map_err(|_| "not a Kubernetes object")?;
+    let api_version = content["apiVersion"].as_str().unwrap_or_default();
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let is_in_its_folder = metadata.name() == *name
+        && kind.split_once('.').map_or("", |(_, group)| group) == group
+        && crate::plan::parse_version_name(version).is_ok()
+        && !metadata.uid.is_empty();
+    if !is_in_its_folder {
+        return Err("not the object that its folder is named after".to_owned());
+    }
+    Ok((metadata, version.to_owned(), content))
+}

@@ -1,0 +1,146 @@
+//! Migrates a CRD to the release's storage version, and to no other.
+
+use restow_crds::{ManagedFields, State};
+
+use super::{CrdUpgrade, Step, UpgradeJob, bridge::reverted};
+use crate::{
+    cluster::Failure,
+    completion::complete,
+    crd_editor::EditError,
+    migration::{Job, Snapshot},
+    plan::{Crd, Finding, FindingGroup, Options, Reason, UpgradeFinding},
+};
+
+impl UpgradeJob<'_> {
+    pub(super) async fn migrate(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
+        if matches!(crd.next_step(), Some(Step::Migrate { .. })) {
+            // The migration says what it does, in place of what was foreseen.
+            crd.findings
+                .retain(|group| !is_told_by_migration(group.finding.reason()));
+            self.sweep_until_clear(crd, self.options.force).await?;
+            crd.done += usize::from(!crd.is_blocked());
+        }
+        Ok(())
+    }
+
+    /// Unless the CRD is blocked afterwards, the versions that the release drops are removable.
+    pub(super) async fn sweep_until_clear(
+        &self,
+        crd: &mut CrdUpgrade,
+        force: bool,
+    ) -> Result<(), EditError> {
+        let (now, _) = self.cluster.crd(&crd.name).await?;
+        let next = self.release.crds[&crd.name].crd()?;
+        let options = Options {
+            retire: self.retired(&now, &next),
+            force,
+            ..self.options.clone()
+        };
+        let mut snapshot = self.sweep(&next, options.clone()).await?;
+        if only_waits_for_clients(&snapshot, &options) {
+            // The release goes on serving their version, so their entries may stay in it.
+            let kept = snapshot.blockers().cloned().map(as_kept).collect();
+            let options = Options {
+                managed_fields: ManagedFields::Keep,
+                ..options
+            };
+            snapshot = followed_by(snapshot, self.sweep(&next, options).await?);
+            snapshot.findings = [snapshot.findings, kept].concat();
+        }
+        let (state, is_blocked) = (snapshot.state, snapshot.blockers().next().is_some());
+        let is_removable = snapshot
+            .versions
+            .iter()
+            .all(|version| version.removable || next.resource.version(&version.name).is_some());
+        crd.migration = Some(match crd.migration.take() {
+            Some(earlier) => followed_by(earlier, snapshot),
+            None => snapshot,
+        });
+        match state {
+            State::Stopped => Err(Failure::Stopped.into()),
+            State::Done if is_removable => Ok(()),
+            _ if is_blocked => Ok(()),
+            _ => Err(EditError::Blocked(Finding::Contended)),
+        }
+    }
+
+    /// A migration starts over when its CRD changes. This one must not go on to another version.
+    async fn sweep(&self, next: &Crd, options: Options) -> Result<Snapshot, EditError> {
+        let cluster = self.cluster.until(self.cluster.stop().child_token());
+        let is_reverted = |snapshot: &Snapshot| snapshot.storage_version != next.resource.storage();
+        let follower = self.audience.follow(&next.name);
+        let show = |snapshot: Snapshot| match is_reverted(&snapshot) {
+            true => cluster.stop().cancel(),
+            false => follower(snapshot),
+        };
+        let job = Job {
+            crd: next.name.clone(),
+            options,
+            sweep: self.sweep.clone(),
+        };
+        let snapshot = complete(&cluster, job, &show).await?;
+        let has_damage =
+            snapshot.has_blocker(Reason::EntriesDamaged) || snapshot.has_blocker(Reason::DataLost);
+        if is_reverted(&snapshot) && !has_damage {
+            let now = self.cluster.definition(&next.name).await?;
+            return Err(EditError::Blocked(reverted(&now)));
+        }
+        Ok(snapshot)
+    }
+}
+
+fn is_told_by_migration(reason: Reason) -> bool {
+    matches!(
+        reason,
+        Reason::LossAccepted
+            | Reason::DefaultsDropped
+            | Reason::PathsDropped
+            | Reason::UnownedValuesDropped
+            | Reason::ChangedByAdmission
+            | Reason::ChangedByConversion
+            | Reason::ValuesNotCompared
+    )
+}
+
+/// Whether all that is left are entries in versions which stay.
+fn only_waits_for_clients(snapshot: &Snapshot, options: &Options) -> bool {
+    snapshot.state == State::Blocked
+        && snapshot.is_counted
+        && snapshot.has_blocker(Reason::StillServed)
+        && snapshot
+            .blockers()
+            .all(|group| group.finding.reason() == Reason::StillServed)
+        && snapshot
+            .entries
+            .iter()
+            .all(|row| !options.retire.contains(&row.version))
+}
+
+fn as_kept(group: FindingGroup) -> FindingGroup {
+    match group.finding {
+        Finding::StillServed {
+            version, managers, ..
+        } => FindingGroup {
+            finding: UpgradeFinding::EntriesKept { version, managers }.into(),
+            ..group
+        },
+        _ => group,
+    }
+}
+
+/// Where the later sweep has left the CRD, with what both have done.
+fn followed_by(earlier: Snapshot, mut later: Snapshot) -> Snapshot {
+    let is_news = |group: &&FindingGroup| {
+        is_told_by_migration(group.finding.reason())
+            && later
+                .findings
+                .iter()
+                .all(|told| told.finding != group.finding)
+    };
+    let notices = Vec::from_iter(earlier.notices().filter(is_news).cloned());
+    later.findings.extend(notices);
+    later.objects.rewritten = later.objects.rewritten.max(earlier.objects.rewritten);
+    later.converted_managers = [earlier.converted_managers, later.converted_managers].concat();
+    later.not_moved = earlier.not_moved;
+    later
+}

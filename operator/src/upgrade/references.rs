@@ -1,0 +1,83 @@
+//! The step that `--repair` adds.
+
+use super::{Outcome, Step, UpgradeJob};
+use crate::{
+    cluster::Failure,
+    plan::{Finding, Mode, Reason},
+    references::Search,
+    repair::Repair,
+};
+
+impl UpgradeJob<'_> {
+    /// It searches anew, since the migration may have taken long.
+    pub(super) async fn repair_references(&self, outcome: &mut Outcome) {
+        let due = outcome
+            .crds
+            .iter_mut()
+            .filter(|crd| crd.next_step() == Some(&Step::Repair));
+        let due = Vec::from_iter(due);
+        let groups = due
+            .iter()
+            .map(|crd| self.release.crds[&crd.name].head.spec.group.clone());
+        let search = Search {
+            groups: groups.collect(),
+            release: Some(self.release),
+            names_kept: usize::MAX,
+        };
+        if due.is_empty() {
+            return;
+        }
+        let Ok(references) = self.cluster.unless_stopped(search.run(self.cluster)).await else {
+            return;
+        };
+        let backup = self.sweep.backup.as_deref();
+        let repair = Repair::new(
+            self.cluster,
+            &references,
+            Mode::Write,
+            backup,
+            self.sweep.concurrency,
+        );
+        outcome.findings.extend(
+            references
+                .unsearched()
+                .into_iter()
+                .filter(|group| group.finding.blocks()),
+        );
+        outcome
+            .findings
+            .extend(repair.finish_earlier_repairs().await);
+        for crd in due {
+            let read = async {
+                let (now, _) = self.cluster.crd(&crd.name).await?;
+                Ok::<_, Failure>((now, self.release.crds[&crd.name].crd()?))
+            };
+            let (now, next) = match read.await {
+                Ok(both) => both,
+                Err(failure) => {
+                    crd.findings.push(failure.finding().into());
+                    continue;
+                }
+            };
+            let repaired = repair.run(&now, self.retired(&now, &next)).await;
+            let news = format!(
+                "owner references repaired: {}. Helm revisions repaired: {}",
+                repaired.dependents.len(),
+                repaired.helm_revisions.len()
+            );
+            self.audience.tell(&crd.name, &news);
+            let is_repaired = |finding: &Finding| {
+                matches!(
+                    finding.reason(),
+                    Reason::StillReferenced | Reason::InHelmRelease
+                )
+            };
+            crd.findings.retain(|group| !is_repaired(&group.finding));
+            // The plan has judged the admission rules already.
+            let left = repaired.findings.into_iter();
+            crd.findings
+                .extend(left.filter(|group| group.finding.reason() != Reason::InAdmissionRule));
+            crd.done += usize::from(!crd.is_blocked() && self.cluster.check_running().is_ok());
+        }
+    }
+}
