@@ -115,7 +115,7 @@ impl CrdEditor<'_> {
             self.cluster.check_running()?;
             let now = self.give_back().await?;
             let wanted = edit(&now).map_err(EditError::Blocked)?;
-            if wanted == now {
+            if wanted == now || (conflicts > 0 && self.has_landed(&now, &wanted).await) {
                 return Ok(now);
             }
             check_size(&now, &wanted)?;
@@ -141,6 +141,15 @@ impl CrdEditor<'_> {
             }
         }
         Err(EditError::Blocked(Finding::Contended))
+    }
+
+    /// The server fills in defaults, so only it can tell.
+    async fn has_landed(&self, now: &Definition, wanted: &Definition) -> bool {
+        let foreseen = self
+            .cluster
+            .edit_definition(now, wanted, Persistence::DryRun)
+            .await;
+        foreseen.is_ok_and(|after| after.has_content_of(now))
     }
 
     /// Nobody owns the new CRD's fields, so any installer can take them.
@@ -190,9 +199,9 @@ impl CrdEditor<'_> {
 }
 
 fn check_size(now: &Definition, wanted: &Definition) -> Result<(), EditError> {
-    if wanted.versions().len() > now.versions().len() && wanted.is_too_large() {
+    if wanted.is_too_large() && !now.is_too_large() && wanted.versions().len() > 1 {
         return Err(refused([
-            "With both versions it would be too large for etcd.".to_owned(),
+            "With all its versions it would be too large for etcd.".to_owned(),
         ]));
     }
     Ok(())

@@ -82,8 +82,8 @@ impl<'a> Pager<'a> {
         }
     }
 
-    /// Fails at an object that cannot be converted to the target version.
-    pub fn through_target_alone(self) -> Self {
+    /// Fails at an object that cannot be converted to the version that is asked for first.
+    pub fn through_first_version_alone(self) -> Self {
         Self {
             tries_other_versions: false,
             ..self

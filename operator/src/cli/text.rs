@@ -109,12 +109,20 @@ fn columns() -> usize {
     })
 }
 
-/// Leaves room for the indent of the lines after the first. What is between backticks is a command,
-/// and is not broken.
+/// Leaves room for the indent of the lines after the first. A command between backticks is
+/// not broken.
 fn wrap(text: &str, columns: usize) -> Vec<String> {
-    let mut in_command = false;
+    let (mut in_backticks, mut in_command, mut previous) = (false, false, ' ');
     let words = text.split(|c| {
-        in_command ^= c == '`';
+        in_backticks ^= c == '`';
+        // Flags alone are added to a command by hand.
+        in_command = in_backticks
+            && if previous == '`' {
+                c != '-'
+            } else {
+                in_command
+            };
+        previous = c;
         c == ' ' && !in_command
     });
     let mut lines: Vec<String> = Vec::new();
@@ -130,13 +138,17 @@ fn wrap(text: &str, columns: usize) -> Vec<String> {
     lines
 }
 
-/// Empty if there are no rows. It has room to be indented once.
+/// Empty if there are no rows. It has room to be indented twice.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<Line> {
     let mut table = Table::new();
     table
         .load_style(NOTHING)
         .set_content_arrangement(ContentArrangement::Dynamic)
-        .set_width(columns().try_into().unwrap_or(u16::MAX))
+        .set_width(
+            (columns() - 2 * INDENT.len())
+                .try_into()
+                .unwrap_or(u16::MAX),
+        )
         .set_header(header);
     let printable_row = |row: Vec<String>| Vec::from_iter(row.iter().map(|cell| printable(cell)));
     table.add_rows(rows.into_iter().map(printable_row));

@@ -24,7 +24,7 @@ mod version_plan;
 
 pub use admission::{Mutation, can_match, has_unexplained_change, removed_values};
 pub use crd::{Crd, CrdHead};
-pub use definition::{Definition, drop_descriptions};
+pub use definition::{Definition, Outline, drop_descriptions};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
     Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation, Managers,

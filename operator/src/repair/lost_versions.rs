@@ -11,11 +11,16 @@ use crate::{
     completion::{Audience, complete},
     crd_editor::{CrdEditor, EditError},
     migration::Job,
-    plan::{Crd, Finding, FindingGroup, Mode, Options, UpgradeFinding, parse_version_name},
+    plan::{
+        Crd, Finding, FindingGroup, Mode, ObjectMetadata, Options, Outline, UpgradeFinding, View,
+        parse_version_name,
+    },
     sweep::SweepSettings,
 };
 
 const POLL: Duration = Duration::from_millis(250);
+const MIN_SCHEMA_PAUSE: Duration = Duration::from_secs(2);
+const MAX_SCHEMA_PAUSE: Duration = Duration::from_secs(10);
 const CONFLICT_TRIES: usize = 5;
 
 pub struct Recovery<'a> {
@@ -73,6 +78,9 @@ impl Recovery<'_> {
         }
         let lost = &recovered.versions;
         self.list_as_stored(name, lost).await?;
+        for version in lost {
+            self.outline_schema(&editor, version).await?;
+        }
         let job = Job {
             crd: name.to_owned(),
             options: Options {
@@ -168,8 +176,56 @@ impl Recovery<'_> {
             resource: &crd.resource,
         };
         let mut pager =
-            Pager::new(objects, &plan, Vec::new(), String::new()).through_target_alone();
+            Pager::new(objects, &plan, Vec::new(), String::new()).through_first_version_alone();
         while pager.next().await?.is_some() {}
+        Ok(())
+    }
+
+    /// Only a webhook needs it: without one, entries carry over by name.
+    async fn outline_schema(&self, editor: &CrdEditor<'_>, version: &str) -> Result<(), EditError> {
+        let (crd, _) = self.cluster.crd(editor.name).await?;
+        if crd.resource.webhook.is_none() {
+            return Ok(());
+        }
+        let (plan, mut outline) = (crd.version_plan(Options::default()), Outline::default());
+        let objects = Objects {
+            cluster: self.cluster.clone(),
+            resource: &crd.resource,
+        };
+        let mut pager =
+            Pager::new(objects, &plan, vec![version], String::new()).through_first_version_alone();
+        while let Some(page) = pager.next().await? {
+            for (_, json) in &page.items {
+                // The migration names an object that cannot be read.
+                let json = json.get().as_bytes();
+                let (Ok(object), Ok(view)) = (ObjectMetadata::parse(json), View::parse(json))
+                else {
+                    continue;
+                };
+                for entry in object
+                    .entries
+                    .iter()
+                    .filter(|entry| plan.version_of(entry) == version)
+                {
+                    outline.add(
+                        &entry.fields,
+                        &view.content,
+                        crd.resource.schema(&plan.target),
+                    );
+                }
+            }
+        }
+        let edited = editor
+            .edit(|now| Ok(now.with_outline(version, &outline)))
+            .await?;
+        if edited.generation() != crd.generation {
+            // Nothing shows when each API server has taken a schema up.
+            let pause = self
+                .options
+                .settle
+                .clamp(MIN_SCHEMA_PAUSE, MAX_SCHEMA_PAUSE);
+            self.cluster.unless_stopped(sleep(pause)).await?;
+        }
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::UpgradeJob;
 use crate::{
     assess::{AssessedObject, Assessor, Interruption, Pager, list_finding},
+    check::take_accepted,
     cluster::{Detail, Failure},
     fields::{FieldSet, Step, ValuePath, patch, pruned},
     plan::{
@@ -64,7 +65,10 @@ impl UpgradeJob<'_> {
         match found {
             Err(Failure::Stopped) => Err(Failure::Stopped),
             Err(failure) => Ok(vec![list_finding(&plan, &failure, None).into()]),
-            found => found,
+            Ok(mut found) => {
+                let accepted = take_accepted(&mut found, self.accepted);
+                Ok([found, accepted].concat())
+            }
         }
     }
 }

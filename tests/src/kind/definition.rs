@@ -93,8 +93,12 @@ impl Definition {
         self.install_on(&ControlPlane::shared())
     }
 
+    pub fn install_on(self, plane: &Arc<ControlPlane>) -> Kind {
+        Kind::install(plane, self.manifest(plane))
+    }
+
     /// In a group of its own, unless it has been given one.
-    pub fn install_on(mut self, plane: &Arc<ControlPlane>) -> Kind {
+    pub fn manifest(mut self, plane: &ControlPlane) -> Value {
         let group = self.0["spec"]["group"].as_str().map(str::to_owned);
         let group = group.unwrap_or_else(|| format!("t{}.example.com", plane.next_number()));
         let plural = self.0["spec"]["names"]["plural"]
@@ -102,6 +106,6 @@ impl Definition {
             .expect("a plural");
         self.0["metadata"] = json!({"name": format!("{plural}.{group}")});
         self.0["spec"]["group"] = json!(group);
-        Kind::install(plane, self.0)
+        self.0
     }
 }

@@ -32,22 +32,45 @@ fn versions(crd: &mut Value) -> &mut Vec<Value> {
 
 impl Kind {
     pub fn install(plane: &Arc<ControlPlane>, crd: Value) -> Self {
+        let kind = Self::named_in(plane, &crd);
+        kind.create(crd);
+        kind
+    }
+
+    /// Exactly as given, by a server-side apply.
+    pub fn applied_by(manager: &str, plane: &Arc<ControlPlane>, crd: &Value) -> Self {
+        plane
+            .api
+            .apply(
+                &format!("{}?fieldManager={manager}", Api::path_of(crd)),
+                crd,
+            )
+            .ok();
+        Self::existing(plane, crd)
+    }
+
+    /// One that something else has just installed.
+    pub fn existing(plane: &Arc<ControlPlane>, crd: &Value) -> Self {
+        let kind = Self::named_in(plane, crd);
+        until(|| kind.list(&kind.stored_versions()[0]).is_ok());
+        kind
+    }
+
+    fn named_in(plane: &Arc<ControlPlane>, crd: &Value) -> Self {
         let text = |pointer| {
             crd.pointer(pointer)
                 .and_then(Value::as_str)
                 .expect(pointer)
                 .to_owned()
         };
-        let kind = Self {
+        Self {
             plane: plane.clone(),
             name: text("/metadata/name"),
             group: text("/spec/group"),
             plural: text("/spec/names/plural"),
             kind: text("/spec/names/kind"),
             namespaced: crd["spec"]["scope"] == "Namespaced",
-        };
-        kind.create(crd);
-        kind
+        }
     }
 
     fn create(&self, mut crd: Value) {

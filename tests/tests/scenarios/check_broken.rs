@@ -45,32 +45,14 @@ fn entries_that_name_a_removed_version() {
 fn a_kind_that_cannot_be_listed_after_a_trim_by_hand() {
     let plane = operator_plane();
     let widgets = due_widgets_on(&plane, 2);
-    let (before, mut old) = (
-        widgets.essence(),
-        widgets.crd()["spec"]["versions"][0].take(),
-    );
+    let before = widgets.essence();
     widgets.set_stored_versions(&["v2"]);
     widgets.remove("v1").ok();
     assert!(!widgets.list("v2").is_ok());
 
     let problem = recognised(&widgets, "ListFailed");
 
-    assert_mentions(&problem["remedy"], &["Put v1 back", "original schema"]);
-    old["served"] = json!(false);
-    widgets
-        .try_edit(|crd| {
-            crd["spec"]["versions"]
-                .as_array_mut()
-                .unwrap()
-                .push(old.clone())
-        })
-        .ok();
-    carry_out(
-        &restow(&widgets),
-        &commands_in(&problem["remedy"]).join("\n"),
-    )
-    .ok();
-    widgets.remove("v1").ok();
+    carry_out(&restow(&widgets), commands_in(&problem["remedy"])[0]).ok();
     widgets.assert_migrated_to("v2");
     assert_eq!(widgets.essence(), before);
     check(&widgets, "").done();

@@ -147,7 +147,7 @@ fn a_selected_crd_that_has_vanished_from_the_input_is_reported() {
 
 #[test]
 fn the_steps_over_a_jump_and_back_over_a_rollback_lead_to_the_release() {
-    for (from, to, word) in [("v1", "v2", "skips the step"), ("v2", "v1", "rollback")] {
+    for (from, to) in [("v1", "v2"), ("v2", "v1")] {
         let widgets = Definition::alike().install();
         widgets.store_as(from);
         widgets.set_stored_versions(&[from]);
@@ -159,18 +159,9 @@ fn the_steps_over_a_jump_and_back_over_a_rollback_lead_to_the_release() {
 
         let steps = restow.run(&checking("-f next.json")).exits(1).report()["steps"].take();
 
-        assert_mentions(&steps[0]["text"], &[word]);
+        assert_mentions(&steps[0]["text"], &["Move every client", from]);
         carry_out(&restow, "restow migrate -f next.json -o json").blocked_by("RetiringTarget");
-        for command in steps
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter_map(|step| step["command"].as_str())
-        {
-            restow
-                .script(&command.replace("restow migrate ", "restow migrate --settle 2s "))
-                .ok();
-        }
+        carry_out(&restow, steps[1]["command"].as_str().unwrap()).ok();
         widgets.assert_migrated_to(to);
         restow.script("restow check -f next.json && kubectl apply --server-side --force-conflicts -f next.json").ok();
         assert_eq!(widgets.owners(to, "a"), owners);
@@ -178,7 +169,7 @@ fn the_steps_over_a_jump_and_back_over_a_rollback_lead_to_the_release() {
 }
 
 #[test]
-fn a_release_whose_version_the_cluster_lacks_gets_the_step_between() {
+fn a_release_whose_version_the_cluster_lacks_gets_the_upgrade_as_its_step() {
     let widgets = Definition::empty()
         .version("v1", Definition::usual_spec())
         .install();
@@ -188,7 +179,7 @@ fn a_release_whose_version_the_cluster_lacks_gets_the_step_between() {
 
     let steps = check_release(&widgets, &[crd], "").exits(1).report()["steps"].take();
 
-    assert_mentions(&steps[0]["text"], &["serves both v1 and v2, and stores v2"]);
+    assert_eq!(steps[1]["command"], "restow upgrade -f 'next.json'");
 }
 
 #[test]

@@ -47,16 +47,20 @@ fn the_overview_has_one_line_for_each_crd_that_needs_attention() {
 
     let text = restow.run("check").exits(1).stdout;
 
-    let line_of = |kind: &Kind| {
-        let lines = Vec::from_iter(text.lines().filter(|line| line.contains(&kind.name)));
-        assert_eq!(lines.len(), 1, "{text}");
-        lines[0]
+    let line_with = |start: &str| {
+        text.lines()
+            .find(|line| line.trim().starts_with(start))
+            .expect(&text)
     };
-    assert_mentions(line_of(&due), &["v1, v2", "alice (v1, 2)", "bob (v1, 2)"]);
+    let command_for = |kind: &Kind| line_with(&format!("restow migrate {}", kind.name));
+    assert!(text.starts_with("Verdict: not safe."), "{text}");
+    assert_mentions(line_with(&due.name), &["v1, v2", " 6 "]);
+    assert_mentions(line_with(&at_risk.name), &["1 object"]);
     assert_mentions(
-        line_of(&at_risk),
-        &["spec.legacy (1 object)", "--retire v1"],
+        &text,
+        &["alice (v1, 2)", "bob (v1, 2)", "Data at risk: spec.legacy"],
     );
+    assert_mentions(command_for(&at_risk), &["--retire v1"]);
     assert!(
         !text.contains(&done.name) && !text.contains("hunter2"),
         "{text}"
@@ -64,11 +68,7 @@ fn the_overview_has_one_line_for_each_crd_that_needs_attention() {
     assert_eq!((due.snapshot(), at_risk.snapshot()), before);
     assert_eq!(restow.count(|request| request.verb == "patch"), 0);
 
-    carry_out(
-        &restow,
-        &line_of(&due)[line_of(&due).find("restow migrate").unwrap()..],
-    )
-    .ok();
+    carry_out(&restow, command_for(&due)).ok();
     due.assert_migrated_to("v2");
     check(&due, "").done();
 }

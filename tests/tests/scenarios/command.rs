@@ -5,30 +5,26 @@ use rustix::process::Signal;
 use crate::prelude::*;
 
 #[test]
-fn the_table_tells_trimmed_from_removable() {
+fn the_report_tells_trimmed_from_removable() {
     let widgets = due_widgets(2);
     let row = |flags| {
         let text = migrate(&widgets, flags).ok();
         (
-            Vec::from_iter(text.lines().nth(1).unwrap().split_whitespace().skip(1)).join(" "),
+            Vec::from_iter(text.lines().nth(3).unwrap().split_whitespace().skip(1)).join(" "),
             text,
         )
     };
 
-    assert_eq!(
-        row("-o text --managed-fields keep").0,
-        "Done 2 2 0 yes - v1"
-    );
-    let (cells, text) = row("-o text");
-    assert_eq!(cells, "Done 2 2 0 yes v1 -");
+    let (cells, text) = row("-o text --managed-fields keep");
+    assert_eq!(cells, "Done 2 2 0 -");
     assert_mentions(
         text,
-        &[
-            "TRIMMED  REMOVABLE",
-            "alice (v1, 2)",
-            "may still write a served version",
-        ],
+        &["Not removable: v1. status.storedVersions names v2."],
     );
+    let (cells, text) = row("-o text");
+    assert_eq!(cells, "Done 2 2 0 v1");
+    assert!(text.starts_with("Done. 2 objects rewritten."), "{text}");
+    assert_mentions(text, &["alice (v1, 2)", "had not moved"]);
 }
 
 #[test]
@@ -223,4 +219,56 @@ fn ctrl_c_leaves_no_trim_and_the_next_run_finishes() {
     migrate(&widgets, "").done();
     widgets.assert_migrated_to("v2");
     assert_eq!(widgets.essence(), essence);
+}
+
+#[test]
+fn names_are_taken_as_kubectl_prints_them_and_an_address_is_to_be_piped_in() {
+    let widgets = widgets_with_data_at_risk(&ControlPlane::shared());
+    let restow = restow(&widgets);
+    let migrate = |prefix: &str, retired: &str| {
+        let flags = format!("--retire {retired} --allow-loss spec.legacy");
+        restow.run(&migration(&widgets, &flags).replacen(' ', &format!(" {prefix}"), 1))
+    };
+
+    let refusal = restow
+        .run("upgrade -f https://user:hunter2@example.com/crds.yaml")
+        .could_not_run();
+    assert!(
+        refusal.contains("| restow") && !refusal.contains("hunter2"),
+        "{refusal}"
+    );
+    migrate("crd/", "other.example.com/v1").blocked_by("StillServed");
+    migrate(
+        "customresourcedefinition.apiextensions.k8s.io/",
+        &widgets.api_version("v1"),
+    )
+    .done();
+
+    widgets.assert_migrated_to("v2");
+}
+
+#[test]
+fn colour_is_for_terminals_and_yields_to_no_color() {
+    let widgets = due_widgets(1);
+    let restow = restow(&widgets);
+    let check = format!("restow check --shallow {}", widgets.name);
+    let on_terminal = |variables: &str| {
+        restow
+            .script(&format!(
+                "TERM=xterm {variables} script -qc '{check}' /dev/null"
+            ))
+            .stdout
+    };
+
+    assert!(
+        !restow
+            .script(&format!("TERM=xterm {check}"))
+            .stdout
+            .contains('\x1b')
+    );
+    if cfg!(target_os = "linux") {
+        assert_mentions(on_terminal(""), &["\x1b[31m", "Verdict"]);
+        let plain = on_terminal("NO_COLOR=1");
+        assert!(plain.starts_with("Verdict"), "{plain:?}");
+    }
 }

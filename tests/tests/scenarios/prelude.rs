@@ -35,7 +35,7 @@ pub fn migration(kind: &Kind, flags: &str) -> String {
     )
 }
 
-fn with_defaults(flags: &str, defaults: &[&str]) -> String {
+pub fn with_defaults(flags: &str, defaults: &[&str]) -> String {
     let unset = defaults.iter().filter(|flag| {
         flags
             .split(' ')
@@ -81,7 +81,20 @@ pub fn check(kind: &Kind, flags: &str) -> Outcome {
 /// Runs commands that restow or the docs give, without the wait to settle.
 #[track_caller]
 pub fn carry_out(restow: &Restow, commands: &str) -> Outcome {
-    restow.script(&commands.replace("restow migrate ", "restow migrate --settle 0s "))
+    let quick = [("migrate", 0), ("repair", 0), ("upgrade", 1)].iter().fold(
+        commands.to_owned(),
+        |all, (verb, seconds)| {
+            all.replace(
+                &format!("restow {verb} "),
+                &format!("restow {verb} --settle {seconds}s "),
+            )
+        },
+    );
+    restow.script(if commands.contains("--settle") {
+        commands
+    } else {
+        &quick
+    })
 }
 
 /// The commands that a remedy gives between backticks.

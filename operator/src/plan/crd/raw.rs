@@ -106,9 +106,9 @@ impl Crd {
         for version in spec.versions {
             let mut schema = Schema::any().clone();
             match version.schema.and_then(|schema| schema.root).map(&read) {
-                // Its own schema is gone, as for a version that the CRD lacks.
-                _ if version.warning == LOST_VERSION_WARNING => {}
-                Some(Some(raw)) if spec.prunes_nothing => {
+                Some(Some(raw))
+                    if spec.prunes_nothing || version.warning == LOST_VERSION_WARNING =>
+                {
                     schema = Schema::root_without_pruning(raw)
                 }
                 Some(Some(raw)) => schema = Schema::root(raw),

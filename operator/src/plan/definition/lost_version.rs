@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Definition;
+use super::{Definition, Outline};
 
 /// Tells the version's clients, and lets a later repair recognise it.
 pub const LOST_VERSION_WARNING: &str =
@@ -19,11 +19,24 @@ impl Definition {
                 "storage": false,
                 "deprecated": true,
                 "deprecationWarning": LOST_VERSION_WARNING,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+                "schema": {"openAPIV3Schema": Outline::default().schema()},
             });
             if storage["subresources"].get("status").is_some() {
                 version["subresources"] = json!({"status": {}});
             }
+            edited.put_version(version);
+        }
+        edited
+    }
+
+    pub fn with_outline(&self, name: &str, outline: &Outline) -> Self {
+        let mut edited = self.clone();
+        if let Some(mut version) = self
+            .version(name)
+            .filter(|version| is_lost(version))
+            .cloned()
+        {
+            version["schema"]["openAPIV3Schema"] = outline.schema();
             edited.put_version(version);
         }
         edited

@@ -5,6 +5,7 @@
 
 mod bridge;
 mod lost_version;
+mod outline;
 mod owners;
 mod release;
 #[cfg(test)]
@@ -13,7 +14,7 @@ mod tests;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use self::lost_version::LOST_VERSION_WARNING;
+pub use self::{lost_version::LOST_VERSION_WARNING, outline::Outline};
 use super::Crd;
 use crate::fields::drop_nulls;
 

@@ -343,6 +343,7 @@ impl Finding {
                 | Self::ReleaseRefusesObjects { .. }
                 | Self::RuleNotEvaluated { .. }
                 | Self::ReleaseRefused { .. }
+                | Self::Upgrade(UpgradeFinding::ValuesNotTraced { .. })
         )
     }
 

@@ -98,10 +98,10 @@ Self::Reverted { managers } => is(Reason::CrdReverted, Blocker, Administrator)
                 .message(format!("The conversion webhook gives the same {version} for other values at these paths, so these may not come back as they are."))
                 .remedy(format!("Set values that the webhook keeps, or {}.", wording.accept_loss(paths)))
                 .paths(paths),
-            Self::ValuesNotTraced { version, paths } => is(Reason::WouldLoseData, Blocker, ObjectOwner)
-                .message(format!("These values are not found in {version}, and the server refused each dry run that could show where the conversion webhook puts them."))
-                .remedy(format!("Look at an object through {version}. Then move the values, or {}. The migration reports what it really drops.", wording.accept_loss(paths)))
-                .paths(paths),
+            Self::ValuesNotTraced { version, paths } => is(Reason::NotChecked, Blocker, Administrator)
+.message(format!("Whether the conversion webhook keeps these values shows only once {version} is stored. It gives other values the same {version}, or the server refused the dry runs."))
+.remedy("To go on, pass `--accept NotChecked` and `--backup DIR`. The migration then holds back each object that would lose a value, but anyone else's write can drop it.")
+.paths(paths),
             Self::TrialKept { version } => is(Reason::StillNamed, Notice, Administrator)
                 .message(format!("{version} stays served, since a client may have written it. Without it, applies to those objects would fail.")),
 

@@ -75,8 +75,12 @@ impl Foresight {
                 Fate::Kept(followers) => self.learn(conversion, leaf, &followers, &arrivals),
                 Fate::Unknown if conversion.has_unmistakably(leaf, &all, &arrivals) => {}
                 Fate::Unknown if may_be_dropped(conversion, leaf, &arrivals) => lost.push(leaf),
-                Fate::Unknown => drop(check.unproven.insert(conversion.path_of(&leaf.path))),
-                Fate::Merged => drop(check.changed.insert(conversion.path_of(&leaf.path))),
+                // One of the values that become one comes back, and only a rehearsal shows which.
+                Fate::Merged if leaf.is_switch && !leaf.is_replaced => {
+                    _ = check.unproven.insert(conversion.path_of(&leaf.path))
+                }
+                Fate::Unknown => _ = check.unproven.insert(conversion.path_of(&leaf.path)),
+                Fate::Merged => _ = check.changed.insert(conversion.path_of(&leaf.path)),
                 Fate::Lost => lost.push(leaf),
             }
         }

@@ -11,6 +11,7 @@ use crate::prelude::*;
 
 const OPERATOR: Cast = Cast {
     operator: true,
+    upgrade: false,
     webhook: false,
     seed: 0,
 };
@@ -156,7 +157,7 @@ fn two_restows_run_at_once() {
     trial.finish();
 }
 
-fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64) {
+fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64, upgrade: bool) {
     let mut random = StdRng::seed_from_u64(seed);
     let common = [
         KillRestow,
@@ -181,7 +182,8 @@ fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64) {
     };
     let faults = [pick(), pick(), pick()];
     let cast = Cast {
-        operator: random.random(),
+        operator: random.random::<bool>() && !upgrade,
+        upgrade,
         webhook: random.random_ratio(1, 3),
         seed,
     };
@@ -196,8 +198,7 @@ fn soak(plane: &Arc<ControlPlane>, late: &LateServer, seed: u64) {
 
 /// Tokens expire only without a watch cache, so each run of ten seeds has a control plane of one
 /// sort or the other.
-#[test]
-fn a_soak_mixes_them_at_random() {
+fn soak_seeds(upgrade: bool) {
     for run in Vec::from_iter(seeds(0..2)).chunk_by(|a, b| a / 10 == b / 10) {
         let has_cache = (run[0] / 10).is_multiple_of(2);
         let plane = if has_cache {
@@ -207,6 +208,17 @@ fn a_soak_mixes_them_at_random() {
         };
         plane.install_own_crds();
         let late = LateServer::beside(&plane);
-        run.iter().for_each(|seed| soak(&plane, &late, *seed));
+        run.iter()
+            .for_each(|seed| soak(&plane, &late, *seed, upgrade));
     }
+}
+
+#[test]
+fn a_soak_of_migrations_mixes_them_at_random() {
+    soak_seeds(false);
+}
+
+#[test]
+fn a_soak_of_upgrades_mixes_them_at_random() {
+    soak_seeds(true);
 }

@@ -38,6 +38,8 @@ pub enum Fault {
 pub struct Cast {
     /// `restow run` in place of `restow migrate`.
     pub operator: bool,
+    /// `restow upgrade` to a release that has v2 alone, in place of either.
+    pub upgrade: bool,
     pub webhook: bool,
     pub seed: u64,
 }
@@ -64,8 +66,16 @@ fn start(restow: &Restow, widgets: &Kind, cast: Cast) -> Running {
     restow.spawn(&if cast.operator {
         operator()
     } else {
-        migration(widgets, FLAGS)
+        arguments(widgets, cast)
     })
+}
+
+fn arguments(widgets: &Kind, cast: Cast) -> String {
+    if cast.upgrade {
+        crate::upgrade::upgrading(FLAGS)
+    } else {
+        migration(widgets, FLAGS)
+    }
 }
 
 impl Trial<'_> {
@@ -78,13 +88,16 @@ impl Trial<'_> {
                 .install_on(plane),
         );
         widgets.make_many("v1", OBJECTS);
-        widgets.store_as("v2");
+        if !cast.upgrade {
+            widgets.store_as("v2");
+        }
         widgets.backdate();
         let (turnstile, audited) = (Turnstile::to(&plane.api, 0), plane.etcd.revision());
         let (restow, expected) = (
             restow(&widgets).via(&turnstile.proxy),
             Expected::of(&widgets),
         );
+        restow.write("next.json", widgets.released(&["v2"]));
         Self {
             running: start(&restow, &widgets, cast),
             expected: Arc::new(Mutex::new(expected)),
@@ -155,7 +168,7 @@ impl Trial<'_> {
             Fault::LateSwitch => self.switch_with_a_late_server(),
             Fault::SecondRestow => self
                 .rivals
-                .push(self.restow.spawn(&migration(&widgets, FLAGS))),
+                .push(self.restow.spawn(&arguments(&widgets, self.cast))),
         }
     }
 
@@ -246,7 +259,7 @@ impl Trial<'_> {
         match operator {
             Some(_) => drop(self.widgets.record_when("Done")),
             None if self.crd_changed => {
-                drop(self.restow.run(&migration(&self.widgets, FLAGS)).done())
+                drop(self.restow.run(&arguments(&self.widgets, self.cast)).done())
             }
             None => {}
         }
@@ -256,6 +269,15 @@ impl Trial<'_> {
         }
         self.widgets.assert_no_early_trim_since(self.audited);
         self.widgets.assert_migrated_to("v2");
+        let crd = self.widgets.crd();
+        assert_eq!(
+            crd["spec"]["versions"].as_array().unwrap().len(),
+            if self.cast.upgrade { 1 } else { 2 }
+        );
+        assert!(
+            !crd["metadata"].to_string().contains("restow-repair"),
+            "{crd}"
+        );
         self.expected.lock().unwrap().assert_kept(&self.widgets);
         self.restow
     }

@@ -1,0 +1,51 @@
+{{/*
+For a template of the chart that includes this one. Takes that chart's root context, and its
+manifests as text. The Job runs `restow upgrade --prepare` on the CRDs among them.
+*/}}
+{{- define "restow-hook.prepare" -}}
+{{- $hook := index (first .).Subcharts "restow-hook" }}
+{{- if and $hook ($hook.Values.crds | or $hook.Values.release) }}
+{{- fail "restow-hook.prepare takes the place of the values crds and release" }}
+{{- else if $hook }}
+{{ include "restow-hook.prepare-objects" (list $hook (last .)) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes this chart's root context and the manifests. Each CRD gets a ConfigMap, which holds 1 MiB. */}}
+{{- define "restow-hook.prepare-objects" -}}
+{{- $hook := first . }}
+{{- $crds := list }}
+{{- $configMaps := list }}
+{{- range regexSplit "(?m)^---" (last .) -1 }}
+{{- $object := fromYaml . }}
+{{- if $object.Error }}
+{{- fail (print "restow-hook cannot read the manifests: " $object.Error) }}
+{{- end }}
+{{- range $object.items | default (list $object) }}
+{{- if eq (.kind | default "") "CustomResourceDefinition" }}
+{{- $name := printf "%s-%d" (include "restow-hook.name" $hook) (len $crds) }}
+{{- $crds = append $crds .metadata.name }}
+{{- $configMaps = append $configMaps $name }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote $hook.Release.Namespace }}
+  annotations: {{- include "restow-hook.annotations" (list $hook -10) | nindent 4 }}
+data:
+  {{ $name }}.json: {{ toJson . | toJson }}
+---
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if not $crds }}
+{{- fail "restow-hook found no CRD in the manifests" }}
+{{- end }}
+{{- $args := list "upgrade" "--prepare" "--filename=/release" }}
+{{- $task := dict "hook" $hook "args" $args "crds" $crds "crdVerbs" (list "get" "patch") "configMaps" $configMaps }}
+{{- /* Another release makes another Job, which a GitOps controller then runs. */}}
+{{- $_ := set $task "podAnnotations" (dict "restow.dev/release-checksum" (sha256sum (last .))) }}
+{{ include "restow-hook.rbac" $task }}
+---
+{{ include "restow-hook.job" $task }}
+{{- end }}
