@@ -20,6 +20,7 @@ use crate::{
 };
 
 const CONFLICT_TRIES: usize = 8;
+const MAX_ASKED_AGAIN: usize = 10_000;
 const POLL: Duration = Duration::from_millis(250);
 /// How long a webhook may be out of reach, as it is until its `caBundle` is injected.
 const WEBHOOK_GRACE: Duration = Duration::from_secs(10);
@@ -122,7 +123,14 @@ impl ConversionCheck<'_> {
             .copied()
             .chain([self.new.name.as_str()]);
         let mut pager = Pager::new(objects.clone(), plan, views.collect(), String::new());
-        let groups = RefCell::new(FindingGroups::default());
+        let (groups, doubtful) = (
+            RefCell::new(FindingGroups::default()),
+            RefCell::new(Vec::new()),
+        );
+        let note = async |name: &ObjectName, mut findings: Vec<Finding>| {
+            self.assessor.mask_refusals(name, &mut findings).await;
+            groups.borrow_mut().add(Some(name), &findings);
+        };
         // One object learns the rules, so that the others need not repeat its dry runs.
         let mut learners = 1;
         while let Some(page) = pager.next().await? {
@@ -134,14 +142,30 @@ impl ConversionCheck<'_> {
                     .for_each_concurrent(concurrency, async |(name, json)| {
                         let listed =
                             AssessedObject::parse(json.get().as_bytes(), page.view, Some(&page));
-                        let mut findings = self.object(name, listed.map_err(Into::into)).await;
-                        self.assessor.mask_refusals(name, &mut findings).await;
-                        groups.borrow_mut().add(Some(name), &findings);
+                        let findings = self.object(name, listed.map_err(Into::into)).await;
+                        if findings.iter().any(Finding::can_be_accepted)
+                            && doubtful.borrow().len() < MAX_ASKED_AGAIN
+                        {
+                            doubtful.borrow_mut().push(name.clone());
+                        } else {
+                            note(name, findings).await;
+                        }
                     })
                     .await;
             }
             objects.cluster.check_running()?;
         }
+        // A field can be immutable in one object, and teach its rule in a later one.
+        stream::iter(doubtful.take())
+            .for_each_concurrent(concurrency, async |name| {
+                note(
+                    &name,
+                    self.object(&name, self.assessor.read(&name).await).await,
+                )
+                .await;
+            })
+            .await;
+        objects.cluster.check_running()?;
         Ok(groups.take().list())
     }
 

@@ -1,4 +1,4 @@
-//! `cargo demo`: removes a version from a CRD on a throwaway control plane.
+//! `cargo demo`: upgrades a CRD to a release that swaps its version, on a throwaway control plane.
 
 use std::{env, process::ExitCode};
 
@@ -22,6 +22,13 @@ fn convert(object: &mut Value, to: &str) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+fn with_only(crd: &Value, index: usize) -> Value {
+    let mut crd = crd.clone();
+    crd["spec"]["versions"] = json!([crd["spec"]["versions"][index]]);
+    crd["spec"]["versions"][0]["storage"] = json!(true);
+    crd
 }
 
 fn show_owners(widgets: &Kind, version: &str) {
@@ -53,7 +60,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let plane = ControlPlane::start(Setup::default())?;
     let restow = Restow::new(&env::current_exe()?, &plane, plane.migrator());
     let webhook = Webhook::conversion(convert);
-    let widgets = Definition::empty()
+    let both = Definition::empty()
         .version(
             "v1",
             json!({"colour": text(), "size": integer(), "legacy": text()}),
@@ -61,7 +68,11 @@ fn main() -> anyhow::Result<ExitCode> {
         .version("v2", json!({"color": text(), "size": integer()}))
         .converted_by(&webhook)
         .edited(|crd| crd["spec"]["group"] = json!("example.com"))
-        .install_on(&plane);
+        .manifest(&plane);
+    let (today, mut release) = (with_only(&both, 0), with_only(&both, 1));
+    release["spec"]["conversion"] = json!({"strategy": "None"});
+    restow.write("release.yaml", serde_saphyr::to_string(&release)?);
+    let widgets = Kind::applied_by("helm", &plane, &today);
     for name in ["lamp", "desk", "relic"] {
         widgets
             .apply("flux v1", name, json!({"spec": {"colour": "red"}}))
@@ -87,40 +98,35 @@ fn main() -> anyhow::Result<ExitCode> {
     println!("\nThree widgets are stored as v1. The owners of one:");
     show_owners(&widgets, "v1");
 
-    widgets.store_as("v2");
     println!(
-        "\nv2 becomes the storage version. It renames spec.colour and lacks spec.legacy. \
-         Removing v1 is refused:"
+        "\nThe next release has v2 alone, which renames spec.colour and lacks spec.legacy.\nThe server refuses it:"
     );
-    let refusal = widgets.remove("v1");
-    anyhow::ensure!(refusal.code == 422, "the removal answered {}", refusal.code);
-    println!(
-        "  {}\n",
-        refusal
-            .message()
-            .split_once(" is invalid: ")
-            .unwrap_or_default()
-            .1
-            .split(';')
-            .next()
-            .unwrap_or_default()
-    );
-    run(&restow, "migrate widgets --retire v1 --settle 1s", 1);
-    widgets.assert_held_in("v1", &["relic"]);
+    let helm_applies = || {
+        plane
+            .api
+            .apply(&(widgets.crd_path() + "?fieldManager=helm"), &release)
+    };
+    let refusal = helm_applies();
+    anyhow::ensure!(refusal.code == 422, "the apply answered {}", refusal.code);
+    let cause = refusal
+        .message()
+        .split(" is invalid: ")
+        .nth(1)
+        .unwrap_or_default();
+    println!("  {}\n", cause.split(';').next().unwrap_or_default());
 
-    println!(
-        "\nOne object is held back, untouched. Its value is not needed, so we accept the loss.\n"
-    );
+    run(&restow, "upgrade -f release.yaml --settle 1s", 1);
+    widgets.assert_held_in("v1", &["desk", "lamp", "relic"]);
+    println!("\nThat value is not needed, so we accept its loss.\n");
     run(
         &restow,
-        "migrate widgets --retire v1 --settle 1s --allow-loss spec.legacy",
+        "upgrade -f release.yaml --settle 1s --allow-loss spec.legacy",
         0,
     );
     widgets.assert_migrated_to("v2");
-    widgets.remove("v1").ok();
+    helm_applies().ok();
     println!(
-        "\netcd holds only v2, and v1 is removed. A stranger's apply conflicts with the same \
-         owners:"
+        "\netcd holds only v2, and Helm applies the release with no conflict. The owners of that widget:"
     );
     show_owners(&widgets, "v2");
     Ok(ExitCode::SUCCESS)

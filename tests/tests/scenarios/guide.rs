@@ -1,34 +1,37 @@
 //! The docs say what works.
 
-use crate::prelude::*;
+use crate::{prelude::*, upgrade::Project};
 
 #[test]
-fn the_commands_of_the_guide_remove_a_version() {
-    let plane = ControlPlane::exclusive();
-    let widgets = Definition::between(json!({"legacy": text()}), json!({}))
-        .edited(|crd| crd["spec"]["group"] = json!("example.com"))
-        .install_on(&plane);
-    widgets.make_many("v1", 3);
-    let (restow, owners) = (restow(&widgets), widgets.owners("v1", "w0000"));
-    restow.write("both.yaml", widgets.released(&["v1", "v2"]));
-    restow.write("next.yaml", widgets.released(&["v2"]));
+fn the_commands_of_both_guides_remove_a_version() {
+    for guide in ["remove-a-version.md", "step-by-step.md"] {
+        let plane = ControlPlane::exclusive();
+        let all = Definition::between(json!({"legacy": text()}), json!({}))
+            .edited(|crd| crd["spec"]["group"] = json!("example.com"))
+            .manifest(&plane);
+        let project = Project::of(&plane, all, &["v1"]);
+        let (widgets, restow) = (&project.widgets, &project.restow);
+        widgets.make_many("v1", 3);
+        let owners = widgets.owners("v1", "w0000");
+        restow.write("both.yaml", project.release(&["v1", "v2"]));
+        restow.write("release.yaml", project.release(&["v2"]));
 
-    let blocks = documented("remove-a-version.md", "sh");
-    let commands = Vec::from_iter(blocks.iter().flat_map(|block| block.lines()));
-    for command in &commands {
-        let code = if command.ends_with("# exit 1") { 1 } else { 0 };
-        let _ = restow
-            .script(&command.replace("restow migrate ", "restow migrate --settle 2s "))
-            .exits(code);
+        for command in documented(guide, "sh")
+            .iter()
+            .flat_map(|block| block.lines())
+        {
+            let code = i32::from(command.ends_with("# exit 1"));
+            let command = command.replace("restow migrate ", "restow migrate --settle 2s ");
+            let _ = carry_out(restow, &command).exits(code);
+        }
+
+        widgets.assert_migrated_to("v2");
+        assert_eq!(
+            widgets.crd()["spec"]["versions"].as_array().unwrap().len(),
+            1
+        );
+        assert_eq!(widgets.owners("v2", "w0000"), owners);
     }
-
-    widgets.assert_migrated_to("v2");
-    assert_eq!(
-        widgets.crd()["spec"]["versions"].as_array().unwrap().len(),
-        1,
-        "{commands:?}"
-    );
-    assert_eq!(widgets.owners("v2", "w0000"), owners);
 }
 
 #[test]
@@ -70,6 +73,8 @@ fn every_flag_is_in_the_docs() {
         ("check", "check.md"),
         ("migrate", "migrate.md"),
         ("repair", "repair.md"),
+        ("upgrade", "upgrade.md"),
+        ("restore", "backups.md"),
         ("run", "operator.md"),
     ] {
         let (help, docs) = (

@@ -162,9 +162,14 @@ fn changes(conversion: &Conversion, leaf: &Leaf) -> [Vec<PatchOperation>; 2] {
     let mut replacements = Vec::new();
     if leaf.kind == LeafKind::Value {
         let all = Variation::all(&leaf.value, conversion.from.schema.at(&leaf.path));
-        // Text that is added shows nothing about the text that is there.
-        let is_telling =
-            |(variation, _): &&(Variation, _)| *variation != Variation::Append || all.len() == 1;
+        // Text that is added shows nothing about the text that is there. And where an enum's empty
+        // member means the same as another, it is that other which comes back.
+        let is_telling = |(variation, varied): &&(Variation, _)| match variation {
+            _ if all.len() == 1 => true,
+            Variation::Append => false,
+            Variation::Choice(_) => !is_zero(varied),
+            _ => true,
+        };
         let telling = all.iter().filter(is_telling);
         replacements
             .extend(telling.map(|(_, varied)| patch::replace(&leaf.pointer, varied.clone())));
