@@ -3,6 +3,9 @@
 release: ""
 # Or the full names of CRDs, for `restow migrate`. The Job gets rights to its CRDs alone.
 crds: []
+# Or resources of any sort to store anew, as after a key rotation: plurals with their group, such as
+# secrets or deployments.apps, or wildcards such as "*.apps".
+migrateResources: []
 # The versions that the upgrade drops or stops serving. A client that still writes one can fail from then on.
 retire: []
 # helm, argocd, or none for a plain Job.

@@ -21,23 +21,55 @@ pub trait Audience {
     fn follow(&self, crd: &str) -> Box<dyn Fn(Snapshot)>;
 }
 
-/// Runs rounds until nothing is left that could pass by itself.
+/// A migration that goes in rounds, each as far as it can go now.
+pub trait Rounds {
+    async fn next_round(
+        &mut self,
+        cluster: &Cluster,
+        show: &dyn Fn(Snapshot),
+    ) -> Result<Snapshot, Failure>;
+    fn time_without_progress(&self) -> Duration;
+}
+
+impl Rounds for Migration {
+    async fn next_round(
+        &mut self,
+        cluster: &Cluster,
+        show: &dyn Fn(Snapshot),
+    ) -> Result<Snapshot, Failure> {
+        self.round(cluster, RoundScope::Retry, show).await
+    }
+
+    fn time_without_progress(&self) -> Duration {
+        Self::time_without_progress(self)
+    }
+}
+
 pub async fn complete(
     cluster: &Cluster,
     job: Job,
     show: &dyn Fn(Snapshot),
 ) -> Result<Snapshot, Failure> {
-    let writes = job.sweep.mode == Mode::Write;
-    let mut migration = Migration::new(job, None);
-    let mut snapshot = migration.round(cluster, RoundScope::Retry, show).await?;
+    let mode = job.sweep.mode;
+    complete_rounds(cluster, &mut Migration::new(job, None), mode, show).await
+}
+
+/// Runs rounds until nothing is left that could pass by itself.
+pub async fn complete_rounds(
+    cluster: &Cluster,
+    migration: &mut impl Rounds,
+    mode: Mode,
+    show: &dyn Fn(Snapshot),
+) -> Result<Snapshot, Failure> {
+    let mut snapshot = migration.next_round(cluster, show).await?;
     for pause in backoff::doubling(FIRST_PAUSE, MAX_PAUSE) {
         let has_patience = migration.time_without_progress() < cluster.patience();
-        if !(writes && has_patience && is_worth_retrying(&snapshot)) {
+        if !(mode == Mode::Write && has_patience && is_worth_retrying(&snapshot)) {
             break;
         }
         let next_round = async {
             cluster.unless_stopped(sleep(pause)).await?;
-            migration.round(cluster, RoundScope::Retry, show).await
+            migration.next_round(cluster, show).await
         };
         snapshot = match next_round.await {
             Err(Failure::Stopped) => break,

@@ -16,6 +16,7 @@ mod plan;
 mod references;
 mod release;
 mod repair;
+mod resources;
 mod restore;
 mod selection;
 mod sweep;

@@ -2,6 +2,7 @@
 //!
 //! Helpers panic when their set-up fails, as a test would.
 
+mod encrypted;
 pub mod generated;
 pub mod helm;
 mod kind;
@@ -16,6 +17,7 @@ mod turnstile;
 mod wait;
 mod webhook;
 
+pub use encrypted::Encrypted;
 pub use kind::{Definition, Kind, Owners};
 pub use newer_server::NewerServer;
 pub use operator::{Operator, condition};

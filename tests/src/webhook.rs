@@ -18,7 +18,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
-    Kind, RUNTIME,
+    Api, ControlPlane, Kind, RUNTIME,
     plane::{free_port, identity::IDENTITY},
     until,
 };
@@ -124,6 +124,28 @@ impl Webhook {
         witness: &str,
         admit: impl Fn(&Value) -> Admission + Send + Sync + 'static,
     ) -> Self {
+        let try_it = || drop(kind.update("admin v2 dry-run", witness, json!({})));
+        Self::mutating(&kind.plane, (&kind.name, &kind.group, "*"), try_it, admit)
+    }
+
+    /// The same for the built-in kind of this object.
+    pub fn admitting(
+        plane: &ControlPlane,
+        witness: &Value,
+        admit: impl Fn(&Value) -> Admission + Send + Sync + 'static,
+    ) -> Self {
+        let path = Api::path_of(witness);
+        let plural = path.rsplit('/').nth(1).expect("a plural");
+        let try_it = || drop(plane.api.merge(&format!("{path}?dryRun=All"), &json!({})));
+        Self::mutating(plane, (plural, "", plural), try_it, admit)
+    }
+
+    fn mutating(
+        plane: &ControlPlane,
+        (name, group, resource): (&str, &str, &str),
+        try_it: impl Fn(),
+        admit: impl Fn(&Value) -> Admission + Send + Sync + 'static,
+    ) -> Self {
         let webhook = Self::serve(move |request| match admit(request) {
             Admission::Allow => json!({"allowed": true}),
             Admission::Deny(message) => json!({"allowed": false, "status": {"message": message}}),
@@ -133,15 +155,15 @@ impl Webhook {
             }
         });
         let rule = json!({
-            "apiGroups": [kind.group],
+            "apiGroups": [group],
             "apiVersions": ["*"],
             "operations": ["UPDATE"],
-            "resources": ["*"],
+            "resources": [resource],
         });
         let configuration = json!({
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "MutatingWebhookConfiguration",
-            "metadata": {"name": kind.name},
+            "metadata": {"name": name},
             "webhooks": [{
                 "name": "guard.example.com",
                 "admissionReviewVersions": ["v1"],
@@ -150,9 +172,9 @@ impl Webhook {
                 "rules": [rule],
             }],
         });
-        kind.plane.api.put(&configuration).ok();
+        plane.api.put(&configuration).ok();
         until(|| {
-            let _ = kind.update("admin v2 dry-run", witness, json!({}));
+            try_it();
             webhook.calls() > 0
         });
         webhook

@@ -16,3 +16,10 @@ argocd.argoproj.io/hook-delete-policy: BeforeHookCreation
 {}
 {{- end }}
 {{- end }}
+
+{{/* The Job with its rights. Takes what both of those templates take. */}}
+{{- define "restow-hook.objects" -}}
+{{ include "restow-hook.rbac" . }}
+---
+{{ include "restow-hook.job" . }}
+{{- end }}

@@ -4,8 +4,8 @@ manifests as text. The Job runs `restow upgrade --prepare` on the CRDs among the
 */}}
 {{- define "restow-hook.prepare" -}}
 {{- $hook := index (first .).Subcharts "restow-hook" }}
-{{- if and $hook ($hook.Values.crds | or $hook.Values.release) }}
-{{- fail "restow-hook.prepare takes the place of the values crds and release" }}
+{{- if and $hook (or $hook.Values.crds $hook.Values.release $hook.Values.migrateResources) }}
+{{- fail "restow-hook.prepare takes the place of the values crds, release and migrateResources" }}
 {{- else if $hook }}
 {{ include "restow-hook.prepare-objects" (list $hook (last .)) }}
 {{- end }}
@@ -42,10 +42,9 @@ data:
 {{- fail "restow-hook found no CRD in the manifests" }}
 {{- end }}
 {{- $args := list "upgrade" "--prepare" "--filename=/release" }}
-{{- $task := dict "hook" $hook "args" $args "crds" $crds "crdVerbs" (list "get" "patch") "configMaps" $configMaps }}
+{{- $rules := include "restow-hook.crd-rules" (list $crds (list "get" "patch")) }}
+{{- $task := dict "hook" $hook "args" $args "rules" $rules "configMaps" $configMaps }}
 {{- /* Another release makes another Job, which a GitOps controller then runs. */}}
 {{- $_ := set $task "podAnnotations" (dict "restow.dev/release-checksum" (sha256sum (last .))) }}
-{{ include "restow-hook.rbac" $task }}
----
-{{ include "restow-hook.job" $task }}
+{{ include "restow-hook.objects" $task }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{/* Takes `hook`, which is this chart's root context, `crds` and the `crdVerbs` on them. */}}
+{{/* Takes `hook`, which is this chart's root context, and the `rules` as text. */}}
 {{- define "restow-hook.rbac" -}}
 {{- $hook := .hook }}
 {{- $name := include "restow-hook.name" $hook }}
@@ -16,22 +16,10 @@ metadata:
   name: {{ $hook.Release.Namespace }}-{{ $name }}
   annotations: {{- $annotations }}
 rules:
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions]
-    resourceNames: {{ toJson .crds }}
-    verbs: {{ toJson .crdVerbs }}
-  - apiGroups: [apiextensions.k8s.io]
-    resources: [customresourcedefinitions/status]
-    resourceNames: {{ toJson .crds }}
-    verbs: [patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, mutatingadmissionpolicies]
     verbs: [list]
-  {{- range .crds }}
-  {{- $crd := splitn "." 2 . }}
-  - {apiGroups: [{{ quote $crd._1 }}], resources: [{{ quote $crd._0 }}], verbs: [get, list, patch]}
-  - {apiGroups: [{{ quote $crd._1 }}], resources: ["{{ $crd._0 }}/status"], verbs: [patch]}
-  {{- end }}
+  {{- .rules | trim | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -40,4 +28,41 @@ metadata:
   annotations: {{- $annotations }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $hook.Release.Namespace }}-{{ $name }}}
 subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $hook.Release.Namespace }}}]
+{{- end }}
+
+{{/* Takes the names of CRDs, and the verbs on those CRDs themselves. */}}
+{{- define "restow-hook.crd-rules" -}}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: {{ first . | toJson }}
+  verbs: {{ last . | toJson }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions/status]
+  resourceNames: {{ first . | toJson }}
+  verbs: [patch]
+{{- range first . }}
+{{- $crd := splitn "." 2 . }}
+- {apiGroups: [{{ quote $crd._1 }}], resources: [{{ quote $crd._0 }}], verbs: [get, list, patch]}
+- {apiGroups: [{{ quote $crd._1 }}], resources: ["{{ $crd._0 }}/status"], verbs: [patch]}
+{{- end }}
+{{- end }}
+
+{{/* Takes resources and wildcards. It grants what `restow rbac --resource` prints. */}}
+{{- define "restow-hook.resource-rules" -}}
+- {apiGroups: [internal.apiserver.k8s.io], resources: [storageversions], verbs: [get]}
+{{- range . }}
+{{- $plural := splitList "." . | first }}
+{{- $group := splitList "." . | rest | join "." }}
+- {apiGroups: [{{ quote $group }}], resources: [{{ quote $plural }}], verbs: [get, list, patch]}
+{{- if and (has $group (list "" "events.k8s.io")) (has $plural (list "events" "*")) }}
+- {apiGroups: ["", events.k8s.io], resources: [events], verbs: [get, list, patch]}
+{{- end }}
+{{- if eq $plural "*" }}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list]}
+- {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [list]}
+{{- else if contains "." $group }}
+- {apiGroups: [{{ quote $group }}], resources: ["{{ $plural }}/status"], verbs: [patch]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [{{ quote . }}], verbs: [get]}
+{{- end }}
+{{- end }}
 {{- end }}

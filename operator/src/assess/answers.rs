@@ -168,6 +168,7 @@ impl<'a> Assessor<'a> {
         for version in &self.plan.resource.versions {
             if has_message
                 && version.served
+                && self.plan.resource.may_read_content()
                 && let Ok(json) = objects.get(&version.name, name, Detail::Content).await
                 && let Ok(view) = View::parse(&json)
             {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{json, value::RawValue};
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -28,6 +29,8 @@ pub struct Pager<'a> {
     /// How often the list has had to begin again.
     restarts: usize,
     tries_other_versions: bool,
+    /// The last key that could not be decrypted.
+    stepped_past: Option<String>,
 }
 
 pub struct Page<'a> {
@@ -36,6 +39,8 @@ pub struct Page<'a> {
     pub view: Option<&'a str>,
     pub next: Option<String>,
     pub remaining: Option<i64>,
+    /// Its one item has only a name, which an error gave.
+    pub is_undecryptable: bool,
     token: String,
     other_views: BTreeMap<&'a str, OnceCell<BTreeMap<ObjectName, Box<RawValue>>>>,
 }
@@ -79,6 +84,7 @@ impl<'a> Pager<'a> {
             limit: FIRST_PAGE,
             restarts: 0,
             tries_other_versions: true,
+            stepped_past: None,
         }
     }
 
@@ -119,14 +125,45 @@ impl<'a> Pager<'a> {
                     Failure::ConversionRefused(_)
                     | Failure::ConversionDown
                     | Failure::StoredInRemoved(_)
+                    | Failure::Undecryptable(_)
                     | Failure::ReplyTooLarge,
                 ) if self.limit > 1 => {
                     self.limit = self.limit.div_ceil(4);
+                }
+                Err(Failure::Undecryptable(Some(key)))
+                    if self.stepped_past.as_ref() != Some(&key) =>
+                {
+                    return Ok(Some(self.step_past(key)));
                 }
                 Err(failure) => return Err(failure),
             }
         }
         Ok(None)
+    }
+
+    /// No list gets past an object that cannot be decrypted, so this makes the continue token that the
+    /// server would have given. A server that does not take it fails the next page.
+    fn step_past(&mut self, key: String) -> Page<'a> {
+        let mut parts = key.rsplit('/').map(str::to_owned);
+        let name = ObjectName {
+            name: parts.next().unwrap_or_default(),
+            namespace: parts
+                .next()
+                .filter(|_| self.plan.resource.namespaced)
+                .unwrap_or_default(),
+        };
+        let token = json!({"v": "meta.k8s.io/v1", "rv": -1, "start": format!("{name}\0")});
+        self.token = Some(BASE64_URL_SAFE_NO_PAD.encode(token.to_string()));
+        self.stepped_past = Some(key);
+        Page {
+            items: vec![(name, RawValue::NULL.to_owned())],
+            view: None,
+            next: self.token.clone(),
+            remaining: None,
+            is_undecryptable: true,
+            token: String::new(),
+            other_views: BTreeMap::new(),
+        }
     }
 
     fn views_of_every_page(&self) -> &[&'a str] {
@@ -178,6 +215,7 @@ impl<'a> Pager<'a> {
             view: (detail == Detail::Content).then_some(version),
             next: self.token.clone(),
             remaining,
+            is_undecryptable: false,
             token,
             other_views: self
                 .views

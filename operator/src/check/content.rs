@@ -34,7 +34,7 @@ pub async fn judge(
         return;
     }
     let way = match check.upgrade {
-        Some(_) if upgrade.moves_storage() => Way::OverBridge,
+        Some(_) if upgrade.needs_bridge() => Way::OverBridge,
         _ => Way::Direct,
     };
     let comparisons = upgrade.comparisons(way);

@@ -212,7 +212,7 @@ impl Check<'_> {
             Some(options)
                 if checked
                     .upgrade()
-                    .is_some_and(|upgrade| upgrade.moves_storage()) =>
+                    .is_some_and(|upgrade| upgrade.needs_bridge()) =>
             {
                 Options {
                     force: true,

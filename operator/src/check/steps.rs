@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Answer, CheckQuestion, CheckedCrd};
 use crate::{
     fields::patch,
-    plan::{Reason, VersionPlan, shell_quoted},
+    plan::{Finding, FindingGroup, Reason, ReferenceFinding, VersionPlan, shell_quoted},
     release::Release,
 };
 
@@ -47,8 +47,8 @@ const UPGRADE: &str = "restow upgrade";
 pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
     let (name, plan) = (&checked.crd.name, &checked.plan);
     let has = |reason: Reason| answer.has_problem(reason);
-    if has(Reason::ListFailed) {
-        let text = "Bring the lost version back for a migration.";
+    if has(Reason::ListFailed) || has(Reason::RepairUnfinished) {
+        let text = "Migrate the objects of the lost version.";
         return vec![Step::new(text, Some(format!("restow repair {name}")))];
     }
     if checked.stays_stored_unserved(plan.resource.storage()) {
@@ -75,7 +75,16 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
     if let (CheckQuestion::Release(release), Some(upgrade)) = (checked.question, checked.upgrade())
     {
         if is_due || has_references || upgrade.stores_through_webhook() {
-            steps.push(upgrade_to(release, has_references));
+            let in_own_release = |group: &FindingGroup| {
+                matches!(
+                    group.finding,
+                    Finding::Reference(ReferenceFinding::InHelmReleaseOfCrd { .. })
+                )
+            };
+            steps.push(upgrade_to(
+                release,
+                has_references || answer.notices.iter().any(in_own_release),
+            ));
         }
         return steps;
     }

@@ -3,7 +3,7 @@
 use restow_crds::{ManagerEntries, VersionReport};
 
 use super::{Answer, CheckQuestion, CheckedCrd};
-use crate::plan::{Finding, FindingGroup, Managers, Reason, Writer};
+use crate::plan::{Finding, FindingGroup, Managers, Reason, UpgradeFinding, Writer};
 
 const MANAGERS_NAMED: usize = 20;
 
@@ -34,6 +34,18 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
             .flat_map(|version| about(checked, version, &answer.writers)),
     );
     findings.extend(checked.plan.unknown_versions());
+    let brought_back = checked
+        .plan
+        .resource
+        .versions
+        .iter()
+        .filter(|version| version.is_brought_back);
+    findings.extend(brought_back.map(|version| {
+        UpgradeFinding::LostVersionKept {
+            version: version.name.clone(),
+        }
+        .into()
+    }));
     if matches!(checked.question, CheckQuestion::Release(_)) && checked.next.is_none() {
         findings.push(Finding::CrdDropped {
             objects: snapshot.objects.total,

@@ -42,11 +42,14 @@ pub async fn check(program: &'static str, arguments: CheckArgs) -> Result<Exit, 
         None => CheckQuestion::Remove(&remove),
     };
     let names = names(&cluster, &arguments, release.as_ref()).await?;
-    let invocation = invocation(
-        program,
-        &arguments.connection,
-        loss_flags(&arguments.allow_loss),
-    );
+    let invocation = Invocation {
+        check_flags: arguments.flags(),
+        ..invocation(
+            program,
+            &arguments.connection,
+            loss_flags(&arguments.allow_loss),
+        )
+    };
     let verdicts = cluster
         .unless_stopped(poll(&cluster, &arguments, question, names, &invocation))
         .await?;

@@ -7,9 +7,11 @@ mod migrate;
 mod output;
 mod progress;
 mod rbac;
+mod rbac_for_resources;
 mod repair;
 mod reports;
 mod resolve;
+mod resources;
 mod restore;
 mod run;
 mod text;
@@ -125,11 +127,18 @@ fn execute(program: &'static str, command: Command) -> Result<Exit, CouldNotRun>
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
             Command::Check(arguments) => check::check(program, arguments).await,
+            Command::Migrate(arguments) if arguments.resources.are_given() => {
+                resources::migrate(program, arguments).await
+            }
             Command::Migrate(arguments) => migrate::migrate(program, arguments).await,
             Command::Repair(arguments) => repair::repair(program, arguments).await,
             Command::Upgrade(arguments) => upgrade::upgrade(program, arguments).await,
             Command::Restore(arguments) => restore::restore(program, arguments).await,
             Command::Run(arguments) => run::run(arguments).await,
+            Command::Rbac(arguments) if arguments.resources.are_given() => Ok(output::write_out(
+                &rbac_for_resources::role(&arguments).await?,
+            )
+            .map(|()| Exit::Done)?),
             Command::Rbac(arguments) => {
                 Ok(output::write_out(&rbac::role(&arguments)?).map(|()| Exit::Done)?)
             }
@@ -149,6 +158,7 @@ fn invocation(
         program,
         connection_flags: connection.flags(),
         sweep_flags,
+        check_flags: String::new(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{CouldNotRun, args::RbacArgs};
 
@@ -28,11 +28,7 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
         }),
     ];
     if !arguments.read_only {
-        rules.push(json!({
-            "apiGroups": ["admissionregistration.k8s.io"],
-            "resources": ["mutatingwebhookconfigurations", "mutatingadmissionpolicies"],
-            "verbs": ["list"],
-        }));
+        rules.push(list_mutators());
         rules.push(json!({
             "apiGroups": crds,
             "resources": ["customresourcedefinitions/status"],
@@ -51,10 +47,29 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
         rules.push(json!({"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}));
         rules.push(json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}));
     }
+    cluster_role(
+        if arguments.upgrade {
+            "restow-upgrade"
+        } else {
+            "restow-kinds"
+        },
+        &rules,
+    )
+}
+
+pub fn list_mutators() -> Value {
+    json!({
+        "apiGroups": ["admissionregistration.k8s.io"],
+        "resources": ["mutatingwebhookconfigurations", "mutatingadmissionpolicies"],
+        "verbs": ["list"],
+    })
+}
+
+pub fn cluster_role(name: &str, rules: &[Value]) -> Result<String, CouldNotRun> {
     let role = json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",
-        "metadata": {"name": if arguments.upgrade { "restow-upgrade" } else { "restow-kinds" }},
+        "metadata": {"name": name},
         "rules": rules,
     });
     Ok(serde_saphyr::to_string(&role)?.trim_end().to_owned())

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     check::Depth,
+    migration::Snapshot,
     plan::{Invocation, Mode, Options},
     sweep::{SweepSettings, backup},
     upgrade::{CrdUpgrade, Outcome, UpgradeJob},
@@ -177,17 +178,22 @@ impl Report<'_> {
                 listed(&standing.stored_versions)
             ))
         });
-        let migration = crd.migration.iter().flat_map(|snapshot| {
-            let counts = format!(
-                "Objects rewritten: {} of {}.",
-                snapshot.objects.rewritten, snapshot.objects.total
-            );
-            let printer = Printer {
-                invocation: self.invocation,
-                mode: self.mode,
-            };
-            [vec![Line::prose(counts)], printer.entries(snapshot)].concat()
-        });
+        let has_listed = |snapshot: &&Snapshot| snapshot.is_complete || snapshot.objects.total > 0;
+        let migration = crd
+            .migration
+            .iter()
+            .filter(has_listed)
+            .flat_map(|snapshot| {
+                let counts = format!(
+                    "Objects rewritten: {} of {}.",
+                    snapshot.objects.rewritten, snapshot.objects.total
+                );
+                let printer = Printer {
+                    invocation: self.invocation,
+                    mode: self.mode,
+                };
+                [vec![Line::prose(counts)], printer.entries(snapshot)].concat()
+            });
         let Causes { blockers, notices } = self.causes(crd);
         let lines = described(Tone::Bad, "Blocker", &blockers)
             .into_iter()

@@ -66,15 +66,11 @@ impl Cluster {
 
     /// The garbage collector, too, looks only at kinds that can be listed and deleted.
     pub async fn listable(&self, api_version: &str) -> Result<Vec<Listable>, Failure> {
-        let listed: APIResourceList = self
-            .send(Verb::Get, discovery_of(api_version))
-            .await?
-            .json()?;
         let group = api_version
             .split_once('/')
             .map(|(group, _)| format!(".{group}"))
             .unwrap_or_default();
-        let kinds = listed.resources.into_iter();
+        let kinds = self.api_resources(api_version).await?.into_iter();
         let kinds = kinds.filter(|kind| {
             ["list", "delete"]
                 .iter()

@@ -9,7 +9,20 @@ use std::{error::Error, iter::successors, time::Duration};
 use kube::core::{Status, response::StatusCause};
 
 use super::validation;
-use crate::plan::{Finding, Refusal, Resource, Severity, WebhookMessage};
+use crate::plan::{Finding, Refusal, Resource, ResourceFinding, Severity, WebhookMessage};
+
+/// What the server's providers say of a row that no key of theirs fits.
+const DECRYPTION_ERRORS: [&str; 9] = [
+    "unable to transform key",
+    "no matching prefix found",
+    "no matching key was found for the provided",
+    "identity transformer tried to read encrypted data",
+    "invalid padding on input",
+    "message authentication failed",
+    "output array was not large enough for encryption",
+    "failed to decrypt DEK",
+    "data from the storage is not transformable",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -46,6 +59,9 @@ pub enum Failure {
     ConversionDown,
     #[error("an object is stored in {0}, which the CRD no longer has")]
     StoredInRemoved(String),
+    /// Holds the object's key in etcd, if the server names it.
+    #[error("the server cannot decrypt an object")]
+    Undecryptable(Option<String>),
     #[error("etcd is out of space")]
     EtcdFull,
     #[error("the server is shedding load")]
@@ -174,6 +190,16 @@ impl Failure {
                 rest.split([' ', ':', ',']).next()?.to_owned(),
             ));
         }
+        if code >= 429
+            && DECRYPTION_ERRORS
+                .iter()
+                .any(|words| message.contains(words))
+        {
+            let key = message
+                .split_once("unable to transform key ")
+                .and_then(|(_, rest)| quoted(rest, '"'));
+            return Some(Self::Undecryptable(key));
+        }
         // A watch cache that cannot fill answers 429 and quotes this cause.
         if message.contains("conversion webhook for ") {
             let is_down = message.contains("failed: Post \"");
@@ -235,6 +261,7 @@ impl Failure {
                 rules: validation::broken_rules(causes, resource.schema(version)),
             },
             Self::TooLarge => Finding::TooLarge,
+            Self::Undecryptable(_) => ResourceFinding::Undecryptable.into(),
             Self::StoredInRemoved(api_version) => Finding::StoredInRemovedVersion {
                 version: resource.version_in(api_version).to_owned(),
             },

@@ -2,6 +2,7 @@
 
 mod admission;
 pub mod backoff;
+mod catalog;
 mod client;
 mod crds;
 mod discovery;
@@ -16,6 +17,7 @@ mod rights;
 mod transport;
 mod validation;
 
+pub use catalog::STORAGE_VERSIONS_GROUP;
 pub use client::{Cluster, Connection, Observer, Verb};
 pub use failure::Failure;
 pub use kinds::Listable;

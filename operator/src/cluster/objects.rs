@@ -7,7 +7,7 @@ use kube::{
     core::Request,
 };
 use serde::Deserialize;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Map, Value, json, value::RawValue};
 
 use super::{
     Cluster, Failure, Verb,
@@ -105,7 +105,30 @@ impl Objects<'_> {
             Detail::Metadata => all.list_metadata(&page(token, limit)),
             Detail::Content => all.list(&page(token, limit)),
         };
-        self.cluster.send(Verb::List, request).await?.json()
+        let listed = self.cluster.send(Verb::List, request).await?.json()?;
+        match detail {
+            Detail::Metadata => Ok(listed),
+            Detail::Content => self.with_types(listed, version),
+        }
+    }
+
+    /// The items of a built-in kind's list lack the `apiVersion` and `kind` that any other read has.
+    fn with_types(&self, mut listed: ListedPage, version: &str) -> Result<ListedPage, Failure> {
+        for item in listed
+            .items
+            .iter_mut()
+            .flatten()
+            .filter(|_| self.resource.is_built_in())
+        {
+            let mut object: Map<String, Value> = serde_json::from_str(item.get())?;
+            object.insert(
+                "apiVersion".to_owned(),
+                json!(self.resource.api_version(version)),
+            );
+            object.insert("kind".to_owned(), json!(self.resource.kind));
+            *item = serde_json::value::to_raw_value(&object)?;
+        }
+        Ok(listed)
     }
 
     pub async fn get(
@@ -131,7 +154,8 @@ impl Objects<'_> {
             .send(Verb::List, self.revision(version, object))
             .await?
             .json()?;
-        let item = listed
+        let item = self
+            .with_types(listed, version)?
             .items
             .into_iter()
             .flatten()

@@ -70,9 +70,12 @@ impl Cluster {
             subresource,
             ..
         } = right;
-        let slash = if subresource.is_empty() { "" } else { "/" };
+        let (dot, slash) = (
+            if group.is_empty() { "" } else { "." },
+            if subresource.is_empty() { "" } else { "/" },
+        );
         Err(Failure::Forbidden(format!(
-            "this user cannot {verb} {resource}.{group}{slash}{subresource}"
+            "this user cannot {verb} {resource}{dot}{group}{slash}{subresource}"
         )))
     }
 }

@@ -76,6 +76,7 @@ impl Policy {
                 allow_loss: spec.allow_loss.iter().cloned().collect(),
                 no_trim: spec.trim == Some(false),
                 force: false,
+                keeps_served_entries: false,
                 settle: settle.unwrap_or(settings.options.settle),
             })
         };

@@ -60,7 +60,8 @@ impl Mutation {
             && generation(before) == generation(after);
         let is_loss = |change: &Change| {
             !is_only_converted
-                && change.kind != ChangeKind::Added
+                // A field that is added to a workload rolls it out.
+&& (change.kind != ChangeKind::Added || plan.resource.is_built_in())
                 && !change.is_in_metadata()
                 && !is_respelled(change)
         };

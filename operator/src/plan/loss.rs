@@ -67,6 +67,9 @@ impl Loss<'_> {
             accepted: BTreeSet::new(),
             findings: Vec::new(),
         };
+        if resource.is_built_in() {
+            return Ok(Vec::new());
+        }
         // Stored as it is written, the object passes no conversion.
         if self.evidence.is_in_storage_version
             && resource.webhook.is_some()

@@ -28,8 +28,8 @@ pub use definition::{Definition, Outline, drop_descriptions};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
     Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation, Managers,
-    PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, Restoration, RestoreFinding,
-    Severity, UpgradeFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
+    PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, ResourceFinding, Restoration,
+    RestoreFinding, Severity, UpgradeFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
 pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};
@@ -37,7 +37,7 @@ pub use reply::{
     EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries,
     shows_own_change_of_values,
 };
-pub use resource::{Endpoint, Resource, Version};
+pub use resource::{Endpoint, Origin, Resource, Version};
 pub use restore::{Revision, SavedAndLive, entries_of_others, shows_later_write};
 pub use rewrite::{Attempt, Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
 pub use state::{

@@ -47,6 +47,7 @@ pub struct ObjectMetadata {
     pub generation: i64,
     creation_timestamp: Option<String>,
     pub deletion_timestamp: Option<String>,
+    pub deletion_grace_period_seconds: Option<i64>,
     pub finalizers: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
@@ -61,6 +62,14 @@ impl ObjectMetadata {
             metadata: ObjectMetadata,
         }
         serde_json::from_slice::<Whole>(json).map(|whole| whole.metadata)
+    }
+
+    /// Whether the server would take a write for the end of its deletion. One that has a grace
+    /// period, as a Pod has, waits for that.
+    pub fn is_deleted_by_a_write(&self) -> bool {
+        self.deletion_timestamp.is_some()
+            && self.finalizers.is_empty()
+            && self.deletion_grace_period_seconds.unwrap_or_default() == 0
     }
 
     /// The latest write that has left a time in the object.

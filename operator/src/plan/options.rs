@@ -11,6 +11,8 @@ pub struct Options {
     pub allow_loss: BTreeSet<String>,
     pub no_trim: bool,
     pub force: bool,
+    /// Only the entries of retired versions are stale.
+    pub keeps_served_entries: bool,
     pub settle: Duration,
 }
 

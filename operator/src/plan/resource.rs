@@ -17,6 +17,20 @@ pub struct Resource {
     pub webhook: Option<String>,
     /// If so, its objects can be listed, and nothing can be said of their values.
     pub has_unreadable_schema: bool,
+    pub origin: Origin,
+}
+
+#[derive(Debug)]
+pub enum Origin {
+    Crd,
+    /// It has the one version that restow writes through.
+    BuiltIn {
+        /// Every `apiVersion` that serves its objects.
+        served: Vec<String>,
+        has_schema: bool,
+        /// Not so for Secrets, unless the user asks for a backup.
+        may_read_content: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -25,6 +39,8 @@ pub struct Version {
     pub served: bool,
     pub storage: bool,
     pub deprecated: bool,
+    /// A repair has put it back, without its schema.
+    pub is_brought_back: bool,
     pub has_status_subresource: bool,
     pub schema: Schema,
 }
@@ -51,7 +67,24 @@ impl Version {
 impl Resource {
     /// As kubectl takes it, such as `widgets.example.com`.
     pub fn name(&self) -> String {
-        format!("{}.{}", self.plural, self.group)
+        match self.group.as_str() {
+            "" => self.plural.clone(),
+            group => format!("{}.{group}", self.plural),
+        }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        matches!(self.origin, Origin::BuiltIn { .. })
+    }
+
+    pub fn may_read_content(&self) -> bool {
+        !matches!(
+            self.origin,
+            Origin::BuiltIn {
+                may_read_content: false,
+                ..
+            }
+        )
     }
 
     pub fn version(&self, name: &str) -> Option<&Version> {
@@ -64,7 +97,12 @@ impl Resource {
     }
 
     pub fn serves(&self, name: &str) -> bool {
-        self.version(name).is_some_and(|version| version.served)
+        match &self.origin {
+            Origin::Crd => self.version(name).is_some_and(|version| version.served),
+            Origin::BuiltIn { served, .. } => {
+                served.iter().any(|each| self.version_in(each) == name)
+            }
+        }
     }
 
     pub fn storage(&self) -> &str {
@@ -94,7 +132,10 @@ impl Resource {
     }
 
     pub fn api_version(&self, version: &str) -> String {
-        format!("{}/{version}", self.group)
+        match self.group.as_str() {
+            "" => version.to_owned(),
+            group => format!("{group}/{version}"),
+        }
     }
 
     /// The version in an entry's `apiVersion`. One of another group stays whole, and so is no

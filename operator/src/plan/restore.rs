@@ -6,7 +6,8 @@
 use serde_json::Value;
 
 use super::{
-    Entry, OWN_MANAGER, ObjectMetadata, Resource, entry::unite, owned_by, permanent_entries,
+    Endpoint, Entry, OWN_MANAGER, ObjectMetadata, Resource, entry::unite, owned_by,
+    permanent_entries,
 };
 use crate::fields::{Change, ChangeKind, FieldSet, Schema, Step, changes, misses_defaults};
 
@@ -70,6 +71,9 @@ impl SavedAndLive<'_> {
         if is_reference || is_helm_record {
             return true;
         }
+        if self.now.metadata.entries.is_empty() {
+            return self.can_be_own_untracked(change);
+        }
         let is_owned = owned.at(path).is_some() || owned.may_own(path);
         let Some(resource) = self.resource.filter(|_| !change.is_in_metadata()) else {
             let was_owned = owned_by(&self.saved.metadata.entries).may_own(path);
@@ -79,9 +83,7 @@ impl SavedAndLive<'_> {
                 !is_owned
             };
         };
-        let moves_generation = resource
-            .version(self.version)
-            .is_none_or(|version| version.endpoint_for(path) == super::Endpoint::Main);
+        let moves_generation = self.moves_generation(path);
         let generations = self.now.metadata.generation - self.saved.metadata.generation;
         let mut others = resource
             .versions
@@ -101,6 +103,30 @@ impl SavedAndLive<'_> {
         } else {
             !is_owned
         }
+    }
+
+    /// The server records no owner on an object that has no entries, so only what cannot be anyone
+    /// else's counts.
+    fn can_be_own_untracked(&self, change: &Change) -> bool {
+        let Some(resource) = self.resource.filter(|_| !change.is_in_metadata()) else {
+            return false;
+        };
+        let mut others = resource
+            .versions
+            .iter()
+            .filter(|other| other.name != self.version);
+        let is_pruned = change.kind == ChangeKind::Vanished
+            && others.any(|other| lacks(&other.schema, &change.path));
+        is_pruned
+            || (self.moves_generation(&change.path)
+                && self.now.metadata.generation == self.saved.metadata.generation)
+    }
+
+    fn moves_generation(&self, path: &[Step]) -> bool {
+        let version = self
+            .resource
+            .and_then(|resource| resource.version(self.version));
+        version.is_none_or(|version| version.endpoint_for(path) == Endpoint::Main)
     }
 
     /// Finalizers and owners stay as they are now: an old one could hold the object for good, or

@@ -34,9 +34,15 @@ fn record_path() -> [Step; 2] {
 pub fn is_temporary(entry: &Entry) -> bool {
     let is_of_rewrite =
         entry.manager == OWN_MANAGER && !entry.is_apply() && entry.subresource.is_empty();
-    let is_record =
-        entry.manager.starts_with(OWN_MANAGER) && entry.fields.at(&record_path()).is_some();
-    is_of_rewrite || is_record
+    is_of_rewrite || is_record(entry)
+}
+
+fn is_record(entry: &Entry) -> bool {
+    entry.manager.starts_with(OWN_MANAGER) && entry.fields.at(&record_path()).is_some()
+}
+
+pub fn has_record(entries: &[Entry]) -> bool {
+    entries.iter().any(is_record)
 }
 
 pub fn has_temporary(entries: &[Entry]) -> bool {

@@ -68,6 +68,18 @@ impl<'a> Upgrade<'a> {
         self.now.resource.storage() != self.next.resource.storage()
     }
 
+    /// Also so where the release gives the storage version a place for values that are still in
+    /// an old one.
+    pub fn needs_bridge(&self) -> bool {
+        let (now, next) = (&self.now.resource, &self.next.resource);
+        let gains_fields = || {
+            let difference =
+                Difference::between(next.schema(next.storage()), now.schema(now.storage()));
+            !difference.gaps.is_empty()
+        };
+        self.moves_storage() || (self.now.needs_trim() && gains_fields())
+    }
+
     /// Whether today's objects get to the release's versions with no webhook in between.
     pub fn converts_by_name(&self, way: Way) -> bool {
         let keeps_webhook = way == Way::OverBridge && self.now.resource.webhook.is_some();

@@ -104,7 +104,8 @@ impl VersionPlan {
                     .is_some_and(|version| !version.deprecated)
                 && generation(version) > generation(self.resource.storage())
         };
-        version != self.target && !incoming()
+        let is_kept = self.options.keeps_served_entries && !self.is_retired(version);
+        version != self.target && !incoming() && !is_kept
     }
 
     /// Why a client that goes on writing `version` would break once its entries are in the target.

@@ -13,7 +13,8 @@ use walkdir::WalkDir;
 
 use crate::{
     cluster::Listable,
-    plan::{ObjectMetadata, ObjectName, shows_later_write},
+    fields::{Change, ChangeKind, Schema, changes},
+    plan::{ObjectMetadata, ObjectName, parse_version_name, shows_later_write},
     sweep::backup::CLUSTER_SCOPE,
 };
 
@@ -79,7 +80,8 @@ pub fn index(root: &Path) -> Result<Index, walkdir::Error> {
 
 impl Saved {
     /// Several runs can have saved one object. This is the earliest copy since which only restow
-    /// has written it, as far as the later copies show.
+    /// has written it, as far as the later copies show. A copy is never passed over for one that
+    /// lacks some of its values.
     pub fn read(
         kind: &str,
         name: &ObjectName,
@@ -104,9 +106,20 @@ impl Saved {
         }
         Ok(copies.into_values().reduce(|earlier, later| {
             let is_same_story = earlier.metadata.uid == later.metadata.uid
-                && !shows_later_write(&earlier.metadata, &later.metadata);
+                && (!shows_later_write(&earlier.metadata, &later.metadata)
+                    || !later.has_values_of(&earlier));
             if is_same_story { earlier } else { later }
         }))
+    }
+
+    fn has_values_of(&self, earlier: &Self) -> bool {
+        earlier.views.iter().all(|(version, then)| {
+            let is_gone =
+                |change: &Change| change.kind == ChangeKind::Vanished && !change.is_in_metadata();
+            self.views
+                .get(version)
+                .is_some_and(|now| !changes(then, now, Schema::any()).iter().any(is_gone))
+        })
     }
 }
 
@@ -143,7 +156,7 @@ fn read_file(
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let is_in_its_folder = metadata.name() == *name
         && kind.split_once('.').map_or("", |(_, group)| group) == group
-        && crate::plan::parse_version_name(version).is_ok()
+        && parse_version_name(version).is_ok()
         && !metadata.uid.is_empty();
     if !is_in_its_folder {
         return Err("not the object that its folder is named after".to_owned());

@@ -2,6 +2,7 @@
 
 mod files;
 mod object;
+mod references;
 mod writer;
 
 use std::{cell::RefCell, collections::BTreeMap, path::PathBuf};

@@ -5,12 +5,13 @@ use serde_json::Value;
 use super::{
     Restore,
     files::{Saved, kind_of},
+    references,
     writer::Write,
 };
 use crate::{
     assess::Interruption,
     cluster::Failure,
-    fields::{ChangeKind, Schema, changes, display_path},
+    fields::{ChangeKind, Schema, changes, display_path, pruned},
     plan::{
         Finding, Mode, ObjectMetadata, ObjectName, PathList, Resource, RestoreFinding, Revision,
         SavedAndLive, View, has_temporary, permanent_entries, shows_later_write,
@@ -111,9 +112,8 @@ impl ObjectRestore<'_> {
 
     /// For a view whose version cannot be asked any more.
     fn fits_storage(&self, content: &Value) -> bool {
-        self.resource.is_some_and(|resource| {
-            crate::fields::pruned(content, resource.schema(resource.storage())).is_empty()
-        })
+        self.resource
+            .is_some_and(|resource| pruned(content, resource.schema(resource.storage())).is_empty())
     }
 
     /// `None` if the object is as this view has it.
@@ -173,6 +173,11 @@ impl ObjectRestore<'_> {
             };
             if is_changed && !self.job.overwrites {
                 return Err(blocked(RestoreFinding::Changed));
+            }
+            if let Some(api_version) =
+                references::unserved(self.job.cluster, &wanted, now.content).await?
+            {
+                return Err(blocked(RestoreFinding::ReferenceNotServed { api_version }));
             }
         }
         let has_status = self

@@ -31,8 +31,18 @@ impl<'a> Mutators<'a> {
         }
     }
 
-    /// Also true if restow cannot look.
+    /// Whether values must be compared, and may be.
     pub async fn can_match(&self) -> bool {
+        self.resource.may_read_content() && self.has_matching_rule().await
+    }
+
+    /// Whether one can match, and restow may not look at what it does.
+    pub async fn can_match_unseen(&self) -> bool {
+        !self.resource.may_read_content() && self.has_matching_rule().await
+    }
+
+    /// Also true if restow cannot look.
+    async fn has_matching_rule(&self) -> bool {
         if self.has_shown_itself.get() {
             return true;
         }

@@ -29,6 +29,10 @@ impl Sweep<'_> {
         };
         let due = self.state.read().due(name);
         let outcome = match due {
+            Some(due) if page.is_undecryptable => {
+                self.outcome(name, self.assessor.read(name).await, &due)
+                    .await
+            }
             Some(due) => self.outcome(name, assessed.map_err(Into::into), &due).await,
             None => Some(Outcome::Skipped),
         };

@@ -7,8 +7,8 @@ use crate::{
     assess::{AssessedObject, Interruption},
     cluster::{Cluster, Detail, Failure, Objects, Persistence, RewritePatch},
     plan::{
-        EntriesInReply, Finding, Mode, Mutation, ObjectMetadata, Rewrite, VersionPlan, View,
-        has_unexplained_change,
+        EntriesInReply, Finding, Mode, Mutation, ObjectMetadata, ResourceFinding, Rewrite,
+        VersionPlan, View, has_unexplained_change,
     },
 };
 
@@ -55,8 +55,14 @@ impl<'a> Writer<'a> {
         assessed: &mut AssessedObject<'_>,
         rewrite: &Rewrite,
     ) -> Result<Vec<Finding>, Interruption> {
-        let (attempt, foreseen) = self.choose_attempt(assessed, rewrite).await?;
+        let (attempt, mut foreseen) = self.choose_attempt(assessed, rewrite).await?;
+        let unseen = self
+            .mutators
+            .can_match_unseen()
+            .await
+            .then(|| ResourceFinding::SecretsNotCompared.into());
         if self.settings.mode != Mode::Write {
+            foreseen.extend(unseen);
             return Ok(foreseen);
         }
         self.back_up(assessed).await?;
@@ -93,7 +99,10 @@ impl<'a> Writer<'a> {
         let mut findings = self
             .check_values(&attempt.through, (before, &after), views)
             .await;
-        findings.extend(of_second_patch);
+        findings.extend(of_second_patch.into_iter().chain(unseen));
+        if self.plan.options.force && after.resource_version == before.resource_version {
+            findings.push(ResourceFinding::AlreadyCurrent.into());
+        }
         if entries == EntriesInReply::Unchanged {
             self.dry_runs.borrow_mut().distrust(&rewrite.entries);
             findings.push(Finding::EntriesNotReplaced);

@@ -42,7 +42,7 @@ impl UpgradeJob<'_> {
     }
 
     pub(super) async fn move_storage(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let Some(Step::Store { version }) = crd.next_step().cloned() else {
+        let Some(Step::Store { version, is_stored }) = crd.next_step().cloned() else {
             // An earlier run may have been killed between the two patches of this step.
             return match crd.standing {
                 Some(_) => self.editor(&crd.name).give_back().await.map(drop),
@@ -52,15 +52,17 @@ impl UpgradeJob<'_> {
         let released = self.released(&crd.name)?;
         crd.is_touched = true;
         let edit = |now: &Definition| {
-            if now.storage() == version || now.versions() == crd.checked_versions {
+            if now.storage() == version || (!is_stored && now.versions() == crd.checked_versions) {
                 Ok(now.with_storage_of(&released))
             } else {
                 Err(reverted(now))
             }
         };
         self.editor(&crd.name).edit(edit).await?;
-        self.audience
-            .tell(&crd.name, &format!("{version} is the storage version now"));
+        self.audience.tell(
+            &crd.name,
+            &format!("{version} is stored as the release has it now"),
+        );
         crd.done += 1;
         Ok(())
     }

@@ -1,6 +1,10 @@
 //! Asks the running webhook about every object, while the new version is served and not stored.
 
-use std::{cell::RefCell, collections::BTreeMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use json_patch::{PatchOperation, jsonptr::Pointer};
@@ -285,13 +289,17 @@ impl ConversionCheck<'_> {
                 UpgradeFinding::ValuesNotTraced { version, paths }.into()
             }),
         ];
-        let unless_allowed = |(paths, blocker): (_, Blocker)| {
-            let (_, lost) = ValuePath::partition(paths, &self.assessor.plan.options.allow_loss);
-            Some(blocker(
-                self.new.name.clone(),
-                PathList::unless_empty(lost)?,
-            ))
-        };
-        sorts.into_iter().filter_map(unless_allowed).collect()
+        let (mut findings, mut accepted) = (Vec::new(), BTreeSet::new());
+        for (paths, blocker) in sorts {
+            let (allowed, lost) =
+                ValuePath::partition(paths, &self.assessor.plan.options.allow_loss);
+            accepted.extend(allowed);
+            findings.extend(
+                PathList::unless_empty(lost).map(|paths| blocker(self.new.name.clone(), paths)),
+            );
+        }
+        findings
+            .extend(PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }));
+        findings
     }
 }

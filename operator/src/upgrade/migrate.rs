@@ -14,10 +14,8 @@ use crate::{
 impl UpgradeJob<'_> {
     pub(super) async fn migrate(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
         if matches!(crd.next_step(), Some(Step::Migrate { .. })) {
-            // The migration says what it does, in place of what was foreseen.
-            crd.findings
-                .retain(|group| !is_told_by_migration(group.finding.reason()));
             self.sweep_until_clear(crd, self.options.force).await?;
+            drop_foreseen_notices(crd);
             crd.done += usize::from(!crd.is_blocked());
         }
         Ok(())
@@ -87,6 +85,29 @@ impl UpgradeJob<'_> {
         }
         Ok(snapshot)
     }
+}
+
+/// The migration says what it did, in place of what was foreseen. But where it saw fewer objects
+/// lose a value, someone else's write came first, and only the plan names those.
+fn drop_foreseen_notices(crd: &mut CrdUpgrade) {
+    let Some(snapshot) = &mut crd.migration else {
+        return;
+    };
+    let is_loss = |group: &FindingGroup| group.finding.reason() == Reason::LossAccepted;
+    let losses = |groups: &[FindingGroup]| -> i64 {
+        groups
+            .iter()
+            .filter(|group| is_loss(group))
+            .map(|group| group.count)
+            .sum()
+    };
+    let has_missed_some = losses(&snapshot.findings) < losses(&crd.findings);
+    snapshot
+        .findings
+        .retain(|group| !(has_missed_some && is_loss(group)));
+    crd.findings.retain(|group| {
+        (has_missed_some && is_loss(group)) || !is_told_by_migration(group.finding.reason())
+    });
 }
 
 fn is_told_by_migration(reason: Reason) -> bool {

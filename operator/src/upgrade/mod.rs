@@ -3,6 +3,7 @@
 //! All CRDs finish one stage before any starts the next. So nothing is changed unless all can be,
 //! they settle together, and no release is installed in part because one of its CRDs is blocked.
 
+mod backup;
 mod bridge;
 mod conversion;
 mod install;
@@ -63,6 +64,10 @@ impl UpgradeJob<'_> {
         if self.may_go_on(outcome) {
             self.tell_plan(outcome);
             self.for_each(outcome, async |crd| self.try_version(crd).await)
+                .await;
+        }
+        if self.may_go_on(outcome) {
+            self.for_each(outcome, async |crd| self.back_up(crd).await)
                 .await;
         }
         if self.may_go_on(outcome) {

@@ -35,9 +35,17 @@ pub struct CrdUpgrade {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    Try { version: String },
-    Store { version: String },
-    Migrate { retire: Vec<String> },
+    Try {
+        version: String,
+    },
+    /// `is_stored` if only its schema changes.
+    Store {
+        version: String,
+        is_stored: bool,
+    },
+    Migrate {
+        retire: Vec<String>,
+    },
     Repair,
     Install,
     Create,
@@ -121,7 +129,14 @@ impl fmt::Display for Step {
                 f,
                 "Serve {version} without storing it, and check that the webhook loses no value."
             ),
-            Self::Store { version } => write!(
+            Self::Store {
+                version,
+                is_stored: true,
+            } => write!(
+                f,
+                "Give {version} the release's schema, beside today's versions."
+            ),
+            Self::Store { version, .. } => write!(
                 f,
                 "Make {version} the storage version, beside today's versions."
             ),

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use restow_crds::ManagedFields;
+
 use super::{CrdUpgrade, Outcome, Standing, Step, UpgradeJob};
 use crate::{
     check::{Answer, Check, CheckQuestion, ReferenceSearch, take_accepted, unserved_in_cluster},
     cluster::{Failure, Persistence},
     crd_editor::EditError,
     plan::{
-        Crd, Definition, Finding, FindingGroup, Mode, Options, Reason, ReferenceFinding, Upgrade,
-        UpgradeFinding,
+        Crd, Definition, Finding, FindingGroup, Mode, Options, Reason, ReferenceFinding, Severity,
+        Upgrade, UpgradeFinding,
     },
 };
 
@@ -39,7 +41,18 @@ impl UpgradeJob<'_> {
         self.for_each(&mut outcome, async |crd| self.plan_crd(&check, crd).await)
             .await;
 
-        let (mut not_checked, notices) = references.gaps();
+        let (mut not_checked, mut notices) = references.gaps();
+        let is_known = |given: &&String| {
+            let mut all = outcome.crds.iter().flat_map(|crd| &crd.checked_versions);
+            all.any(|version| version["name"].as_str() == given.rsplit('/').next())
+        };
+        let unknown = self
+            .options
+            .retire
+            .iter()
+            .filter(|given| !is_known(given))
+            .cloned();
+        notices.extend(unknown.map(|version| Finding::NoSuchVersion { version }.into()));
         match unserved_in_cluster(self.cluster, self.release).await {
             Ok(problems) => not_checked.extend(problems.into_iter().map(|(_, problem)| problem)),
             Err(failure) => not_checked.push(failure.finding().into()),
@@ -62,7 +75,8 @@ impl UpgradeJob<'_> {
         let released = self.released(&crd.name)?;
         let now = match self.cluster.definition(&crd.name).await {
             Err(Failure::Deleted) => {
-                crd.findings = self.judge(check.answer(&crd.name).await, &crd.steps);
+                crd.findings =
+                    self.judge(check.answer(&crd.name).await, &crd.steps, &BTreeSet::new());
                 return self.plan_creation(crd, &released).await;
             }
             now => now?,
@@ -70,8 +84,17 @@ impl UpgradeJob<'_> {
         let (today, next) = (now.crd()?, released.crd()?);
         crd.standing = Some(Standing::of(&today));
         crd.checked_versions = now.versions().to_vec();
-        let bridge = bridge_between(&now, &released).crd()?;
-        crd.steps = self.steps_to_bridge(&now, &released);
+        let bridge = if (Upgrade {
+            now: &today,
+            next: &next,
+        })
+        .needs_bridge()
+        {
+            crd.steps = steps_to_bridge(&now, &released);
+            bridge_between(&now, &released).crd()?
+        } else {
+            today.clone()
+        };
         let answer = check.answer(&crd.name).await;
         self.cluster.check_running()?;
 
@@ -97,8 +120,9 @@ impl UpgradeJob<'_> {
         {
             crd.steps.push(Step::Repair);
         }
-        crd.findings = self.judge(answer, &crd.steps);
-        self.try_out_edits(crd, &released).await?;
+        let tried_out = self.try_out_edits(crd, &released).await;
+        crd.findings = self.judge(answer, &crd.steps, &retire);
+        tried_out?;
         if now.entries_given_back().is_some()
             && !crd.steps.contains(&Step::Install)
             && !self.prepares_only
@@ -112,26 +136,15 @@ impl UpgradeJob<'_> {
                 crd.findings
                     .push(Finding::from(UpgradeFinding::WebhookNotTried { version }).into());
             }
-            Some(Step::Store { .. }) if now.has_webhook() && !crd.is_blocked() => {
+            Some(Step::Store {
+                is_stored: false, ..
+            }) if now.has_webhook() && !crd.is_blocked() => {
                 crd.findings
                     .extend(self.check_conversion(&today, &next).await?);
             }
             _ => {}
         }
         Ok(())
-    }
-
-    fn steps_to_bridge(&self, now: &Definition, released: &Definition) -> Vec<Step> {
-        let version = released.storage().to_owned();
-        if now.storage() == version {
-            return Vec::new();
-        }
-        let needs_trial =
-            (now.has_webhook() || released.has_webhook()) && now.with_trial_of(released) != *now;
-        let trial = needs_trial.then(|| Step::Try {
-            version: version.clone(),
-        });
-        trial.into_iter().chain([Step::Store { version }]).collect()
     }
 
     /// The versions that the release takes from the bridge, and those that the user names.
@@ -196,25 +209,36 @@ impl UpgradeJob<'_> {
     }
 
     /// What is left of a check's findings once these steps are taken into account.
-    fn judge(&self, mut answer: Answer, steps: &[Step]) -> Vec<FindingGroup> {
-        let moves_storage = steps.iter().any(|step| matches!(step, Step::Store { .. }));
+    fn judge(
+        &self,
+        mut answer: Answer,
+        steps: &[Step],
+        retired: &BTreeSet<String>,
+    ) -> Vec<FindingGroup> {
+        let has_bridge = steps.iter().any(|step| matches!(step, Step::Store { .. }));
         let migrates = steps
             .iter()
             .any(|step| matches!(step, Step::Migrate { .. }));
+        if steps.contains(&Step::Install) {
+            answer
+                .problems
+                .extend(helm_releases_left_behind(&mut answer.notices));
+        }
         answer.accept(self.accepted);
         answer
             .problems
             .retain(|group| match group.finding.reason() {
-                Reason::RetiringTarget => !moves_storage,
+                Reason::RetiringTarget => !has_bridge,
+                Reason::StillNamed if self.options.managed_fields == ManagedFields::Keep => true,
                 Reason::StillReferenced | Reason::InHelmRelease => !steps.contains(&Step::Repair),
                 _ => !is_cured_by_migration(&group.finding),
             });
         answer.blockers.retain(|group| {
-            let is_foreseen = !moves_storage || holds_in_any_version(&group.finding);
+            let is_foreseen = !has_bridge || holds_in_any_version(&group.finding);
             migrates && is_foreseen && group.finding.reason() != Reason::StillServed
         });
-        answer.notices.retain(|group| match group.finding {
-            Finding::ReleaseDefaultsFields { .. } => !migrates,
+        answer.notices.retain(|group| match &group.finding {
+            Finding::ReleaseDefaultsFields { lacked_by, .. } => !retired.contains(lacked_by),
             _ => !is_cured_by_migration(&group.finding),
         });
         let stops = [answer.problems, answer.blockers, answer.not_checked].concat();
@@ -226,12 +250,20 @@ impl UpgradeJob<'_> {
     }
 }
 
+fn steps_to_bridge(now: &Definition, released: &Definition) -> Vec<Step> {
+    let version = released.storage().to_owned();
+    let trial = (now.with_trial_of(released) != *now).then(|| Step::Try {
+        version: version.clone(),
+    });
+    let is_stored = now.storage() == version;
+    trial
+        .into_iter()
+        .chain([Step::Store { version, is_stored }])
+        .collect()
+}
+
 fn bridge_between(now: &Definition, released: &Definition) -> Definition {
-    if now.storage() == released.storage() {
-        now.clone()
-    } else {
-        now.with_trial_of(released).with_storage_of(released)
-    }
+    now.with_trial_of(released).with_storage_of(released)
 }
 
 fn is_cured_by_migration(finding: &Finding) -> bool {
@@ -243,6 +275,27 @@ fn is_cured_by_migration(finding: &Finding) -> bool {
             | Finding::StillNamed { .. }
             | Finding::EntriesInRemovedVersion { .. }
     )
+}
+
+/// Helm gets past its own record only if it is Helm that removes the version.
+fn helm_releases_left_behind(notices: &mut Vec<FindingGroup>) -> Vec<FindingGroup> {
+    let mut problems = Vec::new();
+    notices.retain(|group| {
+        let Finding::Reference(ReferenceFinding::InHelmReleaseOfCrd { version }) = &group.finding
+        else {
+            return true;
+        };
+        let finding = ReferenceFinding::InHelmRelease {
+            version: version.clone(),
+            severity: Severity::Blocker,
+        };
+        problems.push(FindingGroup {
+            finding: Finding::Reference(finding),
+            ..group.clone()
+        });
+        false
+    });
+    problems
 }
 
 /// The dry runs go to today's storage version. What they show about its schema says nothing of

@@ -47,11 +47,16 @@ fn find() -> Result<PathBuf> {
         version.split('.').all(|part| part.parse::<u8>().is_ok()),
         "RESTOW_KUBERNETES must be like 1.29"
     );
+    servers_of(&version)
+}
+
+/// The same for one version of Kubernetes, whatever the environment says.
+pub fn servers_of(version: &str) -> Result<PathBuf> {
     let cache = crate::repository().join("target/servers");
     fs::create_dir_all(&cache)?;
     let lock = fs::File::create(cache.join("lock"))?;
     lock.lock()?;
-    let (prefix, done) = (cache.join(&version), cache.join(format!("{version}.done")));
+    let (prefix, done) = (cache.join(version), cache.join(format!("{version}.done")));
     if !(done.exists() && prefix.exists()) {
         // Past the test runner's capture, since this can take a minute.
         writeln!(
@@ -59,9 +64,9 @@ fn find() -> Result<PathBuf> {
             "Fetching etcd and Kubernetes {version} into target/servers"
         )?;
         let _ = fs::remove_dir_all(&prefix);
-        if let Err(conda) = install_with_conda(&version, &prefix) {
+        if let Err(conda) = install_with_conda(version, &prefix) {
             let _ = fs::remove_dir_all(&prefix);
-            download(&version, &prefix.join("bin")).with_context(|| {
+            download(version, &prefix.join("bin")).with_context(|| {
                 format!("cannot get the servers. Set KUBEBUILDER_ASSETS to a folder with {PROGRAMS:?}. {conda:#}, and")
             })?;
         }

@@ -11,7 +11,7 @@ use std::{
     thread,
 };
 
-use super::{Api, ControlPlane, servers::Server};
+use super::{Api, ControlPlane, Setup, servers::Server};
 use crate::until;
 
 /// The server opens one connection to etcd for each resource, and keys cross it as plain text.
@@ -37,7 +37,7 @@ impl LateServer {
             }
         });
         Self {
-            server: Server::api_server(&folder, &url, &plane.secret, &[]).unwrap(),
+            server: Server::api_server(&folder, &url, &plane.secret, &Setup::default()).unwrap(),
             is_deaf,
         }
     }

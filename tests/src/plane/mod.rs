@@ -41,6 +41,8 @@ pub struct Setup<'a> {
     pub flags: &'a [&'a str],
     /// Leaves request bodies out of the audit log, which costs the server less.
     pub light_audit: bool,
+    /// Another version of kube-apiserver to start with. It needs a conda client.
+    pub kubernetes: Option<&'a str>,
 }
 
 pub struct ControlPlane {
@@ -97,8 +99,7 @@ impl ControlPlane {
             audit::policy(!setup.light_audit).to_string(),
         )?;
         let etcd_server = Server::etcd(folder.path())?;
-        let api_server =
-            Server::api_server(folder.path(), &etcd_server.api.url, &secret, setup.flags)?;
+        let api_server = Server::api_server(folder.path(), &etcd_server.api.url, &secret, &setup)?;
         let api = api_server.api.clone();
         let plane = Self {
             api,
@@ -111,8 +112,7 @@ impl ControlPlane {
         };
         // Unlike system:masters, this leaves them subject to Priority and Fairness.
         plane.bind("cluster-admin", "Group", "migrators");
-        let migrator = Api::new(plane.api.url.clone(), &plane.migrator().token);
-        until(|| migrator.get("/api/v1/namespaces/default").is_ok());
+        plane.wait_for_rbac();
         Ok(Arc::new(plane))
     }
 
@@ -286,6 +286,21 @@ impl ControlPlane {
 
     pub fn restart_api_server(&self) {
         locked(&self.api_server).restart().unwrap();
+    }
+
+    pub fn restart_api_server_even_if_unready(&self) {
+        locked(&self.api_server).restart_even_if_unready().unwrap();
+        self.wait_for_rbac();
+    }
+
+    /// To the version that the other scenarios run, on the same etcd.
+    pub fn upgrade_api_server(&self) {
+        locked(&self.api_server).upgrade().unwrap();
+    }
+
+    fn wait_for_rbac(&self) {
+        let migrator = Api::new(self.api.url.clone(), &self.migrator().token);
+        until(|| migrator.get("/api/v1/namespaces/default").is_ok());
     }
 
     pub fn restart_etcd(&self) {

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Result, bail};
 
-use super::{Api, Process, assets, identity::IDENTITY};
+use super::{Api, Process, Setup, assets, identity::IDENTITY};
 
 /// Below the range that the kernel hands out, so that no connection takes it while a server starts
 /// or restarts. None is given twice, since the first server may not be listening yet.
@@ -36,13 +36,14 @@ pub struct Server {
 
 impl Server {
     fn start(
+        programs: &Path,
         program: &str,
         flags: &[String],
         folder: &Path,
         api: Api,
         health: &'static str,
     ) -> Result<Self> {
-        let mut command = Command::new(assets::servers()?.join(program));
+        let mut command = Command::new(programs.join(program));
         // etcd reads its flags from the environment too, and the API server would use a proxy named
         // there.
         command.env_clear().env("ETCD_UNSUPPORTED_ARCH", "arm64");
@@ -73,11 +74,18 @@ impl Server {
             format!("--initial-cluster=default={peer}"),
             "--data-dir=etcd".to_owned(),
         ];
-        Self::start("etcd", &flags, folder, Api::new(client, ""), "/health")
+        Self::start(
+            &assets::servers()?,
+            "etcd",
+            &flags,
+            folder,
+            Api::new(client, ""),
+            "/health",
+        )
     }
 
     /// Expects `tokens.csv` and `audit.json` in the folder.
-    pub fn api_server(folder: &Path, etcd: &str, token: &str, more_flags: &[&str]) -> Result<Self> {
+    pub fn api_server(folder: &Path, etcd: &str, token: &str, setup: &Setup) -> Result<Self> {
         fs::write(folder.join("tls.crt"), &IDENTITY.certificate)?;
         fs::write(folder.join("tls.key"), &IDENTITY.key)?;
         fs::write(folder.join("tls.pub"), &IDENTITY.public_key)?;
@@ -106,10 +114,13 @@ impl Server {
         flags.extend(
             fixed
                 .iter()
-                .chain(more_flags)
+                .chain(setup.flags)
                 .map(|flag| (*flag).to_owned()),
         );
         Self::start(
+            &setup
+                .kubernetes
+                .map_or_else(assets::servers, assets::servers_of)?,
             "kube-apiserver",
             &flags,
             folder,
@@ -123,6 +134,30 @@ impl Server {
         self.process.kill();
         self.process = Process::spawn(&mut self.command, &self.log)?;
         self.wait_until_healthy()
+    }
+
+    /// Starts the usual version of the program in its place.
+    pub fn upgrade(&mut self) -> Result<()> {
+        let name = Path::new(self.command.get_program())
+            .file_name()
+            .unwrap_or_default();
+        let mut command = Command::new(assets::servers()?.join(name));
+        command
+            .env_clear()
+            .args(self.command.get_args())
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        command.current_dir(self.log.parent().unwrap_or(&self.log));
+        self.command = command;
+        self.restart()
+    }
+
+    /// An API server that cannot decrypt some Secret serves, and is never ready.
+    pub fn restart_even_if_unready(&mut self) -> Result<()> {
+        let usual = std::mem::replace(&mut self.health, "/livez");
+        let restarted = self.restart();
+        self.health = usual;
+        restarted
     }
 
     fn wait_until_healthy(&mut self) -> Result<()> {

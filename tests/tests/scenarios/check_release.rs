@@ -179,7 +179,10 @@ fn a_release_whose_version_the_cluster_lacks_gets_the_upgrade_as_its_step() {
 
     let steps = check_release(&widgets, &[crd], "").exits(1).report()["steps"].take();
 
-    assert_eq!(steps[1]["command"], "restow upgrade -f 'next.json'");
+    assert_eq!(
+        steps[1]["command"],
+        "restow upgrade -f 'next.json' --shallow"
+    );
 }
 
 #[test]
@@ -231,7 +234,11 @@ fn a_directory_as_people_have_it_gives_the_same_answer() {
 
     let answer = restow.run(&checking("-f chart")).exits(1).stdout;
 
-    assert_eq!(answer, restow.run(&checking("-f next.json")).stdout);
+    // The step that it prints repeats the path.
+    assert_eq!(
+        answer.replace("'chart'", "'next.json'"),
+        restow.run(&checking("-f next.json")).stdout
+    );
 }
 
 #[test]

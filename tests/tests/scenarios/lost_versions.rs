@@ -73,6 +73,8 @@ fn a_value_that_would_be_lost_keeps_the_version_back_until_the_loss_is_accepted(
     widgets.assert_held_in("v1", &["a"]);
     assert_eq!(widgets.stored("a")["spec"]["legacy"], "hunter2");
     widgets.list("v2").ok();
+    let steps = check(&widgets, "").exits(1).report()["steps"].take();
+    assert_mentions(&steps[0]["command"], &["restow repair"]);
     repair(&widgets, "--allow-loss spec.legacy").done();
     widgets.assert_migrated_to("v2");
     assert_eq!(definition(&widgets), crd);

@@ -32,6 +32,7 @@ mod pruning;
 mod references;
 mod released;
 mod replies;
+mod resources;
 mod restore;
 mod rewriting;
 mod settling;

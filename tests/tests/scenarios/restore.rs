@@ -316,3 +316,26 @@ fn a_value_that_a_webhook_dropped_comes_back_after_a_rollback_with_the_old_owner
         assert_eq!(after.pointer(part), before.pointer(part));
     }
 }
+
+#[test]
+fn a_change_of_an_object_that_has_no_entries_is_seen_too() {
+    for change in [
+        json!({"spec": {"color": "blue"}}),
+        json!({"metadata": {"labels": {"a": "b"}}}),
+    ] {
+        let widgets = due_widgets(1);
+        widgets.tamper("w0000", |object| {
+            object["metadata"]["managedFields"] = json!([])
+        });
+        let restow = restow(&widgets);
+        restow.run(&migration(&widgets, "--backup saved")).done();
+        widgets.update("bob v2", "w0000", change).ok();
+        let before = widgets.snapshot();
+
+        restow
+            .run("restore saved -o json")
+            .blocked_by("ChangedSinceBackup");
+
+        assert_eq!(widgets.snapshot(), before);
+    }
+}

@@ -1,6 +1,7 @@
 //! The flags. Their doc comments are the help text.
 
 mod connection;
+mod resources;
 mod restore;
 mod run;
 mod upgrade;
@@ -18,7 +19,8 @@ use kube::core::Selector;
 use restow_crds::ManagedFields;
 
 pub use self::{
-    connection::ConnectionArgs, restore::RestoreArgs, run::RunArgs, upgrade::UpgradeArgs,
+    connection::ConnectionArgs, resources::ResourceArgs, restore::RestoreArgs, run::RunArgs,
+    upgrade::UpgradeArgs,
 };
 use crate::{
     check::Depth,
@@ -48,7 +50,7 @@ pub enum Command {
     #[command(after_help = "Exit codes: 0 safe; 1 not safe; 2 could not tell.")]
     Check(CheckArgs),
     /// Rewrite objects to the storage version, convert stale managedFields entries, and trim
-    /// storedVersions
+    /// storedVersions. It can also store any resource anew, as after a key rotation
     #[command(after_help = EXIT_CODES)]
     Migrate(MigrateArgs),
     /// Make a kind listable again that has objects in a removed version, and point owner references
@@ -61,7 +63,7 @@ pub enum Command {
     /// Run the operator: report on every CRD, and migrate those that the arguments or a
     /// MigrationPolicy select
     Run(RunArgs),
-    /// Print a ClusterRole that lets restow migrate the CRDs of these API groups
+    /// Print a ClusterRole that lets restow migrate the CRDs of these API groups, or these resources
     Rbac(RbacArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -122,9 +124,11 @@ pub struct ReleaseArgs {
 }
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("subject").args(["groups", "resources", "encryption_config"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("of_any_sort").args(["resources", "encryption_config"]).multiple(true).conflicts_with_all(["groups", "read_only", "references", "repair", "upgrade"])))]
 pub struct RbacArgs {
     /// API groups, such as helm.toolkit.fluxcd.io
-    #[arg(value_name = "GROUP", required = true, value_parser = parse_group)]
+    #[arg(value_name = "GROUP", value_parser = parse_group)]
     pub groups: Vec<String>,
     /// Allow reports, and no migration
     #[arg(long)]
@@ -138,6 +142,10 @@ pub struct RbacArgs {
     /// Also allow `upgrade`. This lets it create and change CRDs, which the operator never does
     #[arg(long, conflicts_with = "read_only")]
     pub upgrade: bool,
+    #[command(flatten)]
+    pub resources: ResourceArgs,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
 }
 
 #[derive(Args)]
@@ -172,8 +180,11 @@ pub struct RepairArgs {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("selection").args(["crds", "selector", "all", "files"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("selection").args(["crds", "selector", "all", "files", "resources", "encryption_config"]).required(true).multiple(true)))]
+#[command(group(ArgGroup::new("of_any_sort").args(["resources", "encryption_config"]).multiple(true).conflicts_with_all(["crds", "selector", "all", "files"])))]
 pub struct MigrateArgs {
+    #[command(flatten)]
+    pub resources: ResourceArgs,
     #[command(flatten)]
     pub select: SelectArgs,
     #[command(flatten)]
@@ -186,7 +197,7 @@ pub struct MigrateArgs {
     /// Send every patch as a dry run, and print what would happen
     #[arg(long)]
     pub dry_run: bool,
-    /// Rewrite every object though nothing seems due, as after a key rotation
+    /// Rewrite every object though nothing seems due
     #[arg(long)]
     pub force: bool,
     /// Save each object in this directory before its rewrite
@@ -268,6 +279,17 @@ pub enum Format {
 }
 
 impl CheckArgs {
+    /// Those that a printed upgrade must repeat, each after a space.
+    pub fn flags(&self) -> String {
+        let accepted = self
+            .accept
+            .iter()
+            .map(|reason| format!(" --accept {reason}"));
+        accepted
+            .chain(self.shallow.then(|| " --shallow".to_owned()))
+            .collect()
+    }
+
     pub fn depth(&self) -> Depth {
         match (self.shallow, self.deep) {
             (true, _) => Depth::Shallow,

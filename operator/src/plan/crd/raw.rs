@@ -11,7 +11,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::{Crd, CrdHead, HeadSpec, entries};
 use crate::{
     fields::{RawSchema, Schema},
-    plan::{ObjectName, Resource, StoredVersions, Version, definition::LOST_VERSION_WARNING},
+    plan::{
+        ObjectName, Origin, Resource, StoredVersions, Version, definition::LOST_VERSION_WARNING,
+    },
 };
 
 /// `S` is what a schema is read as.
@@ -120,6 +122,7 @@ impl Crd {
                 served: version.served,
                 storage: version.storage,
                 deprecated: version.deprecated,
+                is_brought_back: version.warning == LOST_VERSION_WARNING,
                 has_status_subresource: version.subresources.status.is_some(),
                 schema,
             });
@@ -153,6 +156,7 @@ impl Crd {
                 namespaced: spec.scope == "Namespaced",
                 versions,
                 has_unreadable_schema,
+                origin: Origin::Crd,
                 webhook: (spec.conversion.strategy == "Webhook")
                     .then(|| address.unwrap_or_default()),
             }),

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Definition, drop_descriptions};
+use super::{
+    Definition, drop_descriptions,
+    widening::{narrow, widen},
+};
 
 /// On the CRD only while a version is served on trial, so that another run can go back.
 const TRIAL_ANNOTATION: &str = "restow.dev/trial";
@@ -14,8 +17,11 @@ const MAX_BYTES: usize = 1_400_000;
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Trial {
-    served: String,
+    version: String,
     adds_version: bool,
+    serves_version: bool,
+    /// Pointers into a version that was there already.
+    adds_fields: Vec<String>,
     adds_webhook: bool,
     adds_annotations: Vec<String>,
 }
@@ -26,20 +32,24 @@ impl Definition {
     pub fn with_trial_of(&self, release: &Self) -> Self {
         let (name, mut bridge) = (release.storage(), self.clone());
         let adds_webhook = !self.has_webhook() && release.has_webhook();
-        if self.storage() == name || (self.serves(name) && !adds_webhook) {
-            return bridge;
-        }
+        let released = release.version(name).unwrap_or(&Value::Null);
+        let mut version = self.version(name).unwrap_or(released).clone();
         let mut trial = Trial {
-            served: if self.serves(name) { "" } else { name }.to_owned(),
+            version: name.to_owned(),
             adds_version: self.version(name).is_none(),
+            serves_version: !self.serves(name),
+            adds_fields: widen(&mut version, released),
             adds_webhook,
             adds_annotations: Vec::new(),
         };
-        let mut version = self
-            .version(name)
-            .or(release.version(name))
-            .cloned()
-            .unwrap_or_default();
+        let adds_nothing = !trial.serves_version && !adds_webhook && trial.adds_fields.is_empty();
+        if self.storage() == name
+            || adds_nothing
+            || !(self.has_webhook() || adds_webhook)
+            || self.is_on_trial() && self.serves(name)
+        {
+            return bridge;
+        }
         (version["served"], version["storage"]) = (json!(true), json!(false));
         bridge.put_version(version);
         if adds_webhook {
@@ -71,18 +81,21 @@ impl Definition {
         let mut before = self.clone();
         before.remove_annotation(TRIAL_ANNOTATION);
         let is_stored = |trial: &Trial| {
-            self.storage() == trial.served
-                || (trial.adds_version && self.stored_versions().contains(&json!(trial.served)))
+            self.storage() == trial.version
+                || (trial.adds_version && self.stored_versions().contains(&json!(trial.version)))
         };
         let Some(trial) = self.trial().filter(|trial| !is_stored(trial)) else {
             return before;
         };
         before.edit_versions(|versions| {
-            versions.retain(|version| !(trial.adds_version && version["name"] == trial.served));
+            versions.retain(|version| !(trial.adds_version && version["name"] == trial.version));
             let tried = versions
                 .iter_mut()
-                .filter(|version| version["name"] == trial.served);
-            tried.for_each(|version| version["served"] = json!(false));
+                .filter(|version| version["name"] == trial.version);
+            for version in tried {
+                version["served"] = json!(!trial.serves_version);
+                narrow(version, &trial.adds_fields);
+            }
         });
         if trial.adds_webhook {
             before.0["spec"]["conversion"] = json!({"strategy": "None"});
@@ -94,20 +107,26 @@ impl Definition {
     }
 
     /// Stores and serves the release's storage version, beside all of today's versions.
+    ///
+    /// Without a webhook, those get its fields too. A write that holds a field which an entry's
+    /// version lacks, even as a default, would erase all the object's entries.
     pub fn with_storage_of(&self, release: &Self) -> Self {
-        let (name, mut bridge) = (release.storage(), self.clone());
+        let mut bridge = self.clone();
         bridge.remove_annotation(TRIAL_ANNOTATION);
-        if self.storage() == name {
-            return bridge;
-        }
+        let mut stored = release
+            .version(release.storage())
+            .cloned()
+            .unwrap_or_default();
+        stored["served"] = json!(true);
         bridge.edit_versions(|versions| {
-            versions
-                .iter_mut()
-                .for_each(|version| version["storage"] = json!(false));
+            for version in versions {
+                version["storage"] = json!(false);
+                if !self.has_webhook() {
+                    widen(version, &stored);
+                }
+            }
         });
-        let mut version = release.version(name).cloned().unwrap_or_default();
-        version["served"] = json!(true);
-        bridge.put_version(version);
+        bridge.put_version(stored);
         bridge.within_size_limit()
     }
 

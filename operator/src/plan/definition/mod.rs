@@ -10,6 +10,7 @@ mod owners;
 mod release;
 #[cfg(test)]
 mod tests;
+mod widening;
 
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -12,6 +12,15 @@ use crate::{
     },
 };
 
+/// These own only what they have changed, which need not be the versions.
+const INSTALLERS: [&str; 2] = ["helm", "kubectl-client-side-apply"];
+
+pub(super) fn ca_bundle_path() -> Path {
+    ["spec", "conversion", "webhook", "clientConfig", "caBundle"]
+        .map(Step::field)
+        .into()
+}
+
 fn owns(entry: &Entry, field: &str) -> bool {
     entry.fields.contains(&["spec", field].map(Step::field))
 }
@@ -30,12 +39,34 @@ impl Definition {
             .collect()
     }
 
-    /// What managers other than the installer have set, such as a `caBundle`.
-    pub(super) fn injected_paths(&self) -> Vec<Path> {
+    /// What managers other than an installer have set, each with whether it takes the place of the
+    /// release's own value. That is so for all of the conversion that comes with a certificate.
+    pub(super) fn injected_paths(&self) -> Vec<(Path, bool)> {
         let entries = permanent_entries(&self.entries());
-        let is_installer = |entry: &&Entry| owns(entry, "versions") || owns(entry, "group");
+        let is_installer = |entry: &&Entry| {
+            owns(entry, "versions")
+                || owns(entry, "group")
+                || INSTALLERS.contains(&entry.manager.as_str())
+        };
         let (installers, others): (Vec<_>, Vec<_>) = entries.iter().partition(is_installer);
-        owned_by(others).difference(&owned_by(installers)).leaves()
+        let ca_bundle = ca_bundle_path();
+        let with_certificate = owned_by(
+            others
+                .iter()
+                .copied()
+                .filter(|entry| entry.fields.contains(&ca_bundle)),
+        );
+        let injected = owned_by(others)
+            .difference(&owned_by(installers))
+            .leaves()
+            .into_iter();
+        injected
+            .map(|path| {
+                let prevails =
+                    path.starts_with(&ca_bundle[..2]) && with_certificate.contains(&path);
+                (path, prevails)
+            })
+            .collect()
     }
 
     /// The entries to send with an edit. They record who owned each field, so that any later run

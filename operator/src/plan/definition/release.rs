@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::Definition;
-use crate::fields::Step;
+use super::{Definition, owners::ca_bundle_path};
+use crate::fields::{Schema, Step, locate};
 
-const CA_BUNDLE: &str = "/spec/conversion/webhook/clientConfig/caBundle";
 /// Generators put a newline where the certificate will be injected.
 const NO_CERTIFICATE: [&str; 2] = ["", "Cg=="];
 /// Helm refuses a resource that exists without these.
@@ -26,16 +25,17 @@ impl Definition {
                 next["metadata"][part][key] = value.clone();
             }
         }
-        for path in self.injected_paths() {
-            keep(&self.0, &mut next, &path);
+        let given = |path: &[Step]| {
+            locate(&release.0, Schema::any(), path).filter(|value| !value.is_null())
+        };
+        for (path, prevails) in self.injected_paths() {
+            if prevails || given(&path).is_none() {
+                keep(&self.0, &mut next, &path);
+            }
         }
-        let given = next.pointer(CA_BUNDLE).and_then(Value::as_str);
-        if NO_CERTIFICATE.contains(&given.unwrap_or_default()) {
-            keep(
-                &self.0,
-                &mut next,
-                &Vec::from_iter(CA_BUNDLE.split('/').skip(1).map(Step::field)),
-            );
+        let certificate = given(&ca_bundle_path()).and_then(Value::as_str);
+        if NO_CERTIFICATE.contains(&certificate.unwrap_or_default()) {
+            keep(&self.0, &mut next, &ca_bundle_path());
         }
         let mut next = Self(next);
         if !next.has_webhook() {

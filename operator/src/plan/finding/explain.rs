@@ -17,9 +17,7 @@ impl Finding {
         match self {
             Self::RetiringStorageVersion { version } => is(Reason::RetiringTarget, Blocker, Author)
                 .message(format!(
-                    "{version} cannot be retired: it is still the storage version."
-                ))
-                .remedy("Make another served version the storage version first."),
+                    "{version} cannot be retired: it is still the storage version." )) .remedy("Make another version the storage version first. An upgrade with restow does that."),
             Self::RetiringTargetVersion { version } => is(Reason::RetiringTarget, Blocker, Author)
                 .message(format!(
                     "{version} cannot be retired: it is still the target version."
@@ -705,6 +703,7 @@ impl Finding {
                 ),
             Self::Upgrade(finding) => finding.explain(wording),
             Self::Restore(finding) => finding.explain(wording),
+            Self::Resource(finding) => finding.explain(wording),
             Self::Accepted(finding) => {
                 let mut explanation = finding.explain(wording);
                 explanation.severity = Notice;
@@ -740,6 +739,7 @@ mod tests {
             program: "kubectl restow",
             connection_flags: " --context 'prod'".into(),
             sweep_flags: " --backup 'saved'".into(),
+            check_flags: String::new(),
         }
     }
 

@@ -19,6 +19,8 @@ pub enum Reason {
     NotSettled,
     CrdReverted,
     ListFailed,
+    RepairUnfinished,
+    Undecryptable,
     WouldLoseData,
     WouldLoseOwners,
     UnmappedOwnership,
@@ -57,6 +59,7 @@ pub enum Reason {
     ChangedByAdmission,
     ChangedByConversion,
     ValuesNotCompared,
+    AlreadyCurrent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

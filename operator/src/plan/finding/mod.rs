@@ -9,6 +9,7 @@ mod paths;
 mod policy;
 mod reference;
 mod refusal;
+mod resource;
 mod restore;
 mod upgrade;
 mod wording;
@@ -21,6 +22,7 @@ pub use paths::PathList;
 pub use policy::PolicyFinding;
 pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
+pub use resource::ResourceFinding;
 pub use restore::RestoreFinding;
 pub use upgrade::UpgradeFinding;
 pub use wording::{FrontEnd, Invocation, Wording, allow_flags, shell_quoted};
@@ -277,6 +279,7 @@ pub enum Finding {
 
     Upgrade(UpgradeFinding),
     Restore(RestoreFinding),
+    Resource(ResourceFinding),
 
     /// The user has looked at it, and made it a notice.
     Accepted(Box<Finding>),

@@ -12,6 +12,7 @@ pub enum RestoreFinding {
     FileDamaged { cause: String },
     VersionNotServed { version: String },
     StorageCannotHold { version: String, paths: PathList },
+    ReferenceNotServed { api_version: String },
     HeldWithOthers,
     Changed,
     Deleted,
@@ -46,7 +47,10 @@ impl RestoreFinding {
                 .message("These saved values would not be kept: the storage version has no place for them, or mutating admission changes them.")
                 .remedy(roll_back(version))
                 .paths(paths),
-            Self::HeldWithOthers => is(Reason::WouldLoseData, Blocker, Administrator)
+            Self::ReferenceNotServed { api_version } => is(Reason::NotServed, Blocker, Administrator)
+ .message(format!("The saved copies name {api_version}, which is not served. Putting that back would break Helm or the garbage collector."))
+ .remedy(format!("Serve it again, as the command upgrade does with the earlier release. Then {try_again}.")),
+Self::HeldWithOthers => is(Reason::WouldLoseData, Blocker, Administrator)
                 .message("These objects could be restored. They were left, since the kind cannot hold all that was saved of it.")
                 .remedy("To restore some of them alone, name them with `--object`."),
             Self::Changed => is(Reason::ChangedSinceBackup, Blocker, ObjectOwner)

@@ -110,9 +110,9 @@ Self::Reverted { managers } => is(Reason::CrdReverted, Blocker, Administrator)
                     .message(format!("Objects are stored in {version}, and the conversion webhook ({webhook}) does not convert it."))
                     .remedy(format!("Deploy a controller whose webhook still converts {version}, such as the last release that had it. Then run {}.", wording.restow("repair")))
             }
-            Self::LostVersionKept { version } => is(Reason::StillStored, Blocker, Administrator)
-                .message(format!("{version} is back in the CRD, so the kind can be listed. It stays until its objects are migrated."))
-                .remedy(format!("Deal with the other blockers, then {try_again}.")),
+            Self::LostVersionKept { version } => is(Reason::RepairUnfinished, Blocker, Administrator)
+.message(format!("A repair has brought {version} back without its schema, so that the kind can be listed. It stays until that repair is finished."))
+.remedy(format!("Deal with any other blocker, then run {}.", wording.restow("repair"))),
             Self::LostVersionFound { version } => is(Reason::ListFailed, Notice, Administrator)
                 .message(format!("Objects are stored in {version}, which the CRD had lost. They can be read only once it is back, so a dry run cannot check them.")),
         }

@@ -19,6 +19,8 @@ pub struct Invocation {
     pub connection_flags: String,
     /// Make another migration save and accept what this one does.
     pub sweep_flags: String,
+    /// Make an upgrade check as this run does.
+    pub check_flags: String,
 }
 
 impl Invocation {
@@ -28,9 +30,13 @@ impl Invocation {
             program,
             connection_flags,
             sweep_flags,
+            check_flags,
         } = self;
         match command.strip_prefix("restow ") {
-            Some(rest) if rest.starts_with("migrate ") || rest.starts_with("upgrade ") => {
+            Some(rest) if rest.starts_with("upgrade ") => {
+                format!("{program} {rest}{sweep_flags}{check_flags}{connection_flags}")
+            }
+            Some(rest) if rest.starts_with("migrate ") => {
                 format!("{program} {rest}{sweep_flags}{connection_flags}")
             }
             Some(rest) => format!("{program} {rest}{connection_flags}"),

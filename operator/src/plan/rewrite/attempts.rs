@@ -24,6 +24,19 @@ pub fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Questio
         .iter()
         .map(|entry| plan.version_of(entry))
         .collect();
+    if resource.is_built_in() {
+        // Its conversions do not fail. But Events have two groups, and a write through one erases the
+        // entries of the other.
+        let in_other_group = named
+            .iter()
+            .find(|version| version.contains('/') && resource.serves(version));
+        let through = in_other_group.copied().unwrap_or(target).to_owned();
+        rewrite.attempts.push(Attempt {
+            through,
+            entries: rewrite.entries.clone(),
+        });
+        return Ok(());
+    }
     let mut versions = vec![target];
     for version in named.iter().copied().filter(|version| *version != target) {
         rewrite.needs_dry_run = true;

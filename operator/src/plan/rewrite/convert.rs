@@ -7,7 +7,8 @@ use restow_crds::ManagedFields;
 use crate::{
     fields::{Carry, FieldSet, NeedsContent},
     plan::{
-        Entry, Evidence, Finding, PathList, Question, VersionPlan, entry::owned_by, mapping::Moves,
+        Entry, Evidence, Finding, Origin, PathList, Question, ResourceFinding, VersionPlan,
+        entry::owned_by, mapping::Moves,
     },
 };
 
@@ -35,6 +36,17 @@ pub fn convert(
             .entry(plan.version_of(entry))
             .or_default()
             .push(entry);
+    }
+    if matches!(
+        plan.resource.origin,
+        Origin::BuiltIn {
+            has_schema: false,
+            ..
+        }
+    ) && !by_version.is_empty()
+    {
+        findings.push(ResourceFinding::NoSchema.into());
+        return Ok(Vec::new());
     }
     let (owned, mut converted) = (owned_by(all), Vec::new());
     for (version, entries) in by_version {
@@ -79,7 +91,11 @@ pub fn convert(
                     let carry = Carry {
                         from,
                         to: plan.resource.schema(&plan.target),
-                        content: view.as_ref().ok().map(|view| &view.content),
+                        content: match plan.resource.is_built_in() {
+                            // What only values could place is dropped, and reported.
+                            true => Some(&serde_json::Value::Null),
+                            false => view.as_ref().ok().map(|view| &view.content),
+                        },
                         applied: entry.is_apply(),
                         owned_in_version: &owned_in_version,
                         owned: &owned,

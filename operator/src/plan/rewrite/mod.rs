@@ -88,8 +88,16 @@ pub fn plan_object(
     due: &Due,
     evidence: &Evidence,
 ) -> Result<ObjectPlan, Question> {
-    let entries = temporary::permanent_entries(&object.entries);
-    let has_temporary = temporary::has_temporary(&object.entries);
+    // No default makes restow the owner of a built-in field, so what it owns there is its own.
+    let has_temporary = match plan.resource.is_built_in() {
+        true => temporary::has_record(&object.entries),
+        false => temporary::has_temporary(&object.entries),
+    };
+    let entries = if has_temporary {
+        temporary::permanent_entries(&object.entries)
+    } else {
+        unite(object.entries.clone())
+    };
     let Sorted {
         stale,
         kept,
@@ -135,9 +143,10 @@ pub fn plan_object(
     }
 
     let mut rewrite = Rewrite::default();
-    let mut outcomes = match object.deletion_timestamp {
-        Some(_) if object.finalizers.is_empty() => vec![Finding::Terminating],
-        _ => loss.findings(&plan.target)?,
+    let mut outcomes = if is_deleted_by_a_write(plan, object, evidence)? {
+        vec![Finding::Terminating]
+    } else {
+        loss.findings(&plan.target)?
     };
     if !outcomes.iter().any(|finding| finding.blocks()) {
         let converted = convert(
@@ -173,7 +182,8 @@ pub fn plan_object(
     choose_attempts(&mut rewrite, &loss)?;
 
     let size = |entries: &[Entry]| serde_json::json!(entries).to_string().len();
-    if plan.may_grow() || size(&rewrite.entries) > size(&object.entries) {
+    let grows = size(&rewrite.entries) > size(&object.entries) && !plan.resource.is_built_in();
+    if plan.may_grow() || grows {
         rewrite.size_to_check = Some(evidence.nearest_view(&plan.target)?.bytes)
             .filter(|bytes| *bytes > CHECK_SIZE_ABOVE);
     }
@@ -182,6 +192,20 @@ pub fn plan_object(
         rewrite: Some(rewrite),
         findings,
     })
+}
+
+/// A namespace has finalizers in its spec too.
+fn is_deleted_by_a_write(
+    plan: &VersionPlan,
+    object: &ObjectMetadata,
+    evidence: &Evidence,
+) -> Result<bool, Question> {
+    if !object.is_deleted_by_a_write() || plan.resource.name() != "namespaces" {
+        return Ok(object.is_deleted_by_a_write());
+    }
+    Ok(evidence.view(&plan.target)?.content["spec"]["finalizers"]
+        .get(0)
+        .is_none())
 }
 
 struct Sorted<'e> {

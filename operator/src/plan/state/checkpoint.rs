@@ -27,6 +27,8 @@ impl Fingerprint {
             allow_loss,
             force,
             no_trim: _,
+            // Only commands set it, and they keep no checkpoint.
+            keeps_served_entries: _,
             settle,
         } = options;
         let options = (

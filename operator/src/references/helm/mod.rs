@@ -267,6 +267,24 @@ impl HelmRelease {
     }
 }
 
+/// The types of all objects in a record. Empty for any other object.
+pub fn types_in_record(object: &Value) -> Vec<TypeMeta> {
+    let driver = if object["kind"] == "Secret" {
+        Driver::Secret
+    } else {
+        Driver::ConfigMap
+    };
+    let encoded = object["data"]["release"]
+        .as_str()
+        .filter(|_| object["metadata"]["labels"]["owner"] == "helm");
+    let manifests = encoded.and_then(|encoded| record::manifests(encoded, driver).ok());
+    let types = manifests
+        .iter()
+        .flatten()
+        .map(|text| manifest::types_in(text, &|_| true));
+    types.flatten().flatten().collect()
+}
+
 /// The merge patch that edits the manifests in a record. `None` if `edit` changes none.
 pub fn repair(
     object: &Value,

@@ -2,18 +2,33 @@
 
 use std::{sync::Mutex, thread, time::Instant};
 
-use restow_tests::Api;
+use restow_tests::{Api, ControlPlane};
 use serde_json::json;
 
 use crate::fixtures::Fixture;
 
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+pub const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 fn send(fixture: &Fixture, patches: Vec<(String, String)>, at_once: usize, accept: &str) -> f64 {
-    let (widgets, patches) = (&fixture.widgets, Mutex::new(patches));
-    let api = Api::new(
-        widgets.plane.api.url.clone(),
-        &widgets.plane.migrator().token,
+    let widgets = &fixture.widgets;
+    let patches = patches
+        .into_iter()
+        .map(|(name, patch)| (widgets.path("v2", &name), patch));
+    let took = send_patches(&widgets.plane, patches.collect(), at_once, accept);
+    assert!(widgets.stored_in("v1").is_empty());
+    took
+}
+
+/// Each with the path that it goes to.
+pub fn send_patches(
+    plane: &ControlPlane,
+    patches: Vec<(String, String)>,
+    at_once: usize,
+    accept: &str,
+) -> f64 {
+    let (api, patches) = (
+        Api::new(plane.api.url.clone(), &plane.migrator().token),
+        Mutex::new(patches),
     );
     let headers = [
         ("Content-Type", "application/merge-patch+json"),
@@ -23,16 +38,13 @@ fn send(fixture: &Fixture, patches: Vec<(String, String)>, at_once: usize, accep
     thread::scope(|scope| {
         for _ in 0..at_once {
             scope.spawn(|| {
-                while let Some((name, patch)) = next() {
-                    api.exchange("PATCH", &widgets.path("v2", &name), &headers, &patch)
-                        .ok();
+                while let Some((path, patch)) = next() {
+                    api.exchange("PATCH", &path, &headers, &patch).ok();
                 }
             });
         }
     });
-    let took = started.elapsed().as_secs_f64();
-    assert!(widgets.stored_in("v1").is_empty());
-    took
+    started.elapsed().as_secs_f64()
 }
 
 /// One empty patch after another.

@@ -5,6 +5,7 @@ mod baselines;
 mod checks;
 mod fixtures;
 mod operator;
+mod secrets;
 mod sweeps;
 
 use std::{env, fs, process::ExitCode, sync::Arc};
@@ -12,13 +13,14 @@ use std::{env, fs, process::ExitCode, sync::Arc};
 use restow_tests::{ControlPlane, Restow, Setup};
 
 const ROUNDS: usize = 3;
-const WORKS: [(&str, fn()); 10] = [
+const WORKS: [(&str, fn()); 11] = [
     ("plain", sweeps::plain),
     ("varied", sweeps::varied),
     ("webhook", sweeps::webhook),
     ("lists", sweeps::lists),
     ("scale", sweeps::scale),
     ("large", sweeps::large),
+    ("secrets", secrets::secrets),
     ("search", checks::search),
     ("input", checks::input),
     ("crds", operator::crds),

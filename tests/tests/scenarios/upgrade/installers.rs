@@ -87,3 +87,64 @@ fn helm_installs_the_release_after_prepare_and_takes_over_after_a_whole_upgrade(
         helm_upgrades_after(program, "");
     }
 }
+
+#[test]
+fn the_release_replaces_what_an_earlier_installer_set_and_keeps_what_it_does_not_mention() {
+    let project = Project::at(Definition::alike(), &["v1"]);
+    let earlier = json!({"metadata": {"annotations": {"version": "2", "team": "a"}}});
+    project
+        .widgets
+        .plane
+        .api
+        .merge(
+            &(project.widgets.crd_path() + "?fieldManager=deployer"),
+            &earlier,
+        )
+        .ok();
+    let mut release = project.release(&["v1"]);
+    release["metadata"]["annotations"] = json!({"version": "3"});
+
+    project.upgrade(&release, "").done();
+
+    assert_eq!(
+        project.widgets.crd()["metadata"]["annotations"],
+        json!({"version": "3", "team": "a"})
+    );
+}
+
+#[test]
+#[ignore = "needs RESTOW_TOOLS"]
+fn the_helm_release_that_holds_the_crd_is_repaired_first_and_no_restore_undoes_that() {
+    let plane = ControlPlane::exclusive();
+    let all = Definition::alike().manifest(&plane);
+    let restow = restow_as(&plane, plane.migrator()).with_tools(&tools());
+    restow.write(
+        "chart/Chart.yaml",
+        "{apiVersion: v2, name: chart, version: 1.0.0}",
+    );
+    restow.write("chart/templates/crd.yaml", release_of(&all, &["v1"]));
+    let deploy = || restow.script("helm3 upgrade --install holder ./chart").ok();
+    deploy();
+    let widgets = Kind::existing(&plane, &all);
+    let widget = |version| widgets.manifest(version, "a", json!({"spec": {"color": "red"}}));
+    restow.write("chart/templates/widget.yaml", widget("v1"));
+    deploy();
+    restow.write("next.json", release_of(&all, &["v2"]));
+
+    restow
+        .run(&upgrading("").replace("--shallow", ""))
+        .blocked_by("InHelmRelease");
+    restow
+        .run(&upgrading("--repair --backup saved --settle 1s"))
+        .done();
+    restow
+        .run("restore saved secrets -o json")
+        .blocked_by("NotServed");
+
+    restow.write("chart/templates/crd.yaml", release_of(&all, &["v2"]));
+    restow.write("chart/templates/widget.yaml", widget("v2"));
+    deploy();
+    restow
+        .script("kubectl delete secrets -l owner=helm,name=holder")
+        .ok();
+}

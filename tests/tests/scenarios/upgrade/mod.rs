@@ -3,6 +3,7 @@
 mod by_name;
 mod installers;
 mod interrupted;
+mod meanwhile;
 mod through_webhook;
 
 pub use self::through_webhook::renamed_project;

@@ -1,0 +1,10 @@
+//! Resources of any sort, named as kubectl or an EncryptionConfiguration names them.
+
+mod built_in;
+mod catalog;
+pub mod encryption_config;
+mod name;
+
+pub use built_in::BuiltInMigration;
+pub use catalog::{SelectError, Selected, Served, SkipReason, select};
+pub use name::ResourceName;
