@@ -1,15 +1,24 @@
 //! What other clients do while the bridge is in place, and values that only the bridge saves.
 
-use super::Project;
+use std::sync::Mutex;
+
+use super::{Project, is_crd_edit};
 use crate::prelude::*;
 
-/// Acts once the server stores v2, before restow has rewritten anything.
+/// Acts once the server stores v2, before the migration has listed anything.
 fn before_the_migration(project: &Project, act: impl FnOnce(&Kind) + Send + 'static) -> Proxy {
     let widgets = project.widgets.clone();
-    let is_list_of_v2 =
-        |request: &Request| request.uri.contains("/v2/widgets?") || request.is_rewrite();
-    let proxy = Proxy::before(&project.widgets.plane.api, 1, is_list_of_v2, move || {
-        act(&widgets)
+    let (is_bridged, act) = (AtomicBool::new(false), Mutex::new(Some(act)));
+    let proxy = Proxy::to(&project.widgets.plane.api, move |request| {
+        is_bridged.fetch_or(is_crd_edit(request), Relaxed);
+        if is_bridged.load(Relaxed) && request.uri.contains("/widgets?") {
+            act.lock()
+                .unwrap()
+                .take()
+                .into_iter()
+                .for_each(|act| act(&widgets));
+        }
+        Fate::Forward
     });
     project.restow.connect_to(&proxy.url);
     proxy
