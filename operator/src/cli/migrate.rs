@@ -25,7 +25,7 @@ use crate::{
 
 pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    let cluster = connect_to_write(&arguments.common).await?;
     let jobs = match prepare(&cluster, &arguments, release.as_ref()).await {
         Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
         jobs => jobs?,
@@ -62,10 +62,10 @@ pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Ex
         ""
     };
     let printer = Printer {
-        invocation: &invocation(program, &arguments.connection, flags),
+        invocation: &invocation(program, &arguments.common.connection, flags),
         mode: mode(arguments.dry_run),
     };
-    printer.print(exit, &snapshots, arguments.output)?;
+    printer.print(exit, &snapshots, arguments.common.output)?;
     Ok(exit)
 }
 

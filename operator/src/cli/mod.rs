@@ -26,7 +26,7 @@ use clap::{Parser, error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::args::{Cli, Command, ConnectionArgs};
+use self::args::{Cli, Command, CommonArgs, ConnectionArgs};
 use crate::{
     cluster::Cluster,
     plan::{FindingGroup, Invocation, Reason},
@@ -163,13 +163,10 @@ fn invocation(
 }
 
 /// The cluster stops at a signal, or after the timeout.
-async fn connect_to_write(
-    connection: &ConnectionArgs,
-    timeout: Option<Duration>,
-) -> Result<Cluster, CouldNotRun> {
+async fn connect_to_write(arguments: &CommonArgs) -> Result<Cluster, CouldNotRun> {
     let stop = stop_on_signal(output::say)?;
-    let cluster = resolve::connect(connection, Box::new(|_, _, _| ())).await?;
-    stop_after(timeout, &stop);
+    let cluster = resolve::connect(&arguments.connection, Box::new(|_, _, _| ())).await?;
+    stop_after(arguments.timeout, &stop);
     Ok(cluster.until(stop))
 }
 

@@ -27,7 +27,7 @@ use crate::{
 
 pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    let cluster = connect_to_write(&arguments.common).await?;
     let crds = match select(&cluster, &arguments, release.as_ref()).await {
         Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
         crds => crds?,
@@ -79,7 +79,7 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
             repair.finish_earlier_repairs().await,
         ]
         .concat(),
-        invocation: invocation(program, &arguments.connection, flags),
+        invocation: invocation(program, &arguments.common.connection, flags),
         mode: sweep.mode,
     };
     for ((crd, retire), mut recovered) in crds.into_iter().zip(recovered) {
@@ -98,7 +98,7 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         say("error: no rights to search or repair every kind");
         exit = Exit::CouldNotRun;
     }
-    match arguments.output {
+    match arguments.common.output {
         Format::Text => write_paragraphs(&report.text(exit))?,
         Format::Json => write_json(&report.json())?,
     }

@@ -27,7 +27,7 @@ use crate::{
 
 pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let names = arguments.resources.names(arguments.ignore_missing)?;
-    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    let cluster = connect_to_write(&arguments.common).await?;
     let prepared = async {
         let selected = select(&cluster, &names).await?;
         Ok((
@@ -82,10 +82,10 @@ pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Ex
     let report = Report {
         swept,
         skipped,
-        invocation: invocation(program, &arguments.connection, flags),
+        invocation: invocation(program, &arguments.common.connection, flags),
         mode: mode(arguments.dry_run),
     };
-    match arguments.output {
+    match arguments.common.output {
         Format::Text => write_paragraphs(&report.text(exit))?,
         Format::Json => write_json(&report.json())?,
     }

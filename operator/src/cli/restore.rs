@@ -20,7 +20,7 @@ use crate::{
 
 pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {
     let selected = select(&arguments)?;
-    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    let cluster = connect_to_write(&arguments.common).await?;
     let reached = cluster.first_contact().api_versions().await;
     reached.map_err(|failure| explain(&cluster, failure))?;
     let restore = Restore {
@@ -50,8 +50,8 @@ pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Ex
     if exit == Exit::CouldNotRun {
         say("error: no rights to restore every kind");
     }
-    let invocation = invocation(program, &arguments.connection, String::new());
-    match arguments.output {
+    let invocation = invocation(program, &arguments.common.connection, String::new());
+    match arguments.common.output {
         Format::Text => write_paragraphs(&text(&kinds, &invocation, exit, &arguments))?,
         Format::Json => {
             let kind = |(name, restored): (&String, &Restored)| {

@@ -22,7 +22,7 @@ use crate::{
 
 pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read_whole()?;
-    let cluster = connect_to_write(&arguments.connection, arguments.timeout).await?;
+    let cluster = connect_to_write(&arguments.common).await?;
     // This finds out at once whether the server can be reached.
     match installed(&cluster, &release).await {
         Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
@@ -76,9 +76,9 @@ pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Ex
         exit,
         mode: job.sweep.mode,
         prepares_only: arguments.prepare,
-        invocation: &invocation(program, &arguments.connection, sweep_flags),
+        invocation: &invocation(program, &arguments.common.connection, sweep_flags),
     };
-    match arguments.output {
+    match arguments.common.output {
         Format::Text => write_paragraphs(&report.text())?,
         Format::Json => write_json(&report.json())?,
     }

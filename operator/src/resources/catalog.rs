@@ -130,6 +130,7 @@ pub async fn select(
             if !name.is_wildcard() && group.contains('.') && is_crd(&name.to_string()).await? {
                 selected.crds.insert(name.to_string());
             } else if name.is_wildcard() && has_others {
+                continue;
             } else if *may_be_missing {
                 selected
                     .skipped

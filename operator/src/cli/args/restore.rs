@@ -1,11 +1,11 @@
 //! The flags of the command that puts a backup back.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{CONCURRENCY, ConnectionArgs, Format, concurrency_parser};
-use crate::{plan::parse_duration, selection::NamePattern};
+use super::{CONCURRENCY, CommonArgs, concurrency_parser};
+use crate::selection::NamePattern;
 
 #[derive(Args)]
 pub struct RestoreArgs {
@@ -37,12 +37,6 @@ pub struct RestoreArgs {
     /// How many objects to work on at once
     #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_parser())]
     pub concurrency: usize,
-    /// Stop after this long [default: no limit]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub timeout: Option<Duration>,
-    /// How to print the report
-    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
-    pub output: Format,
     #[command(flatten)]
-    pub connection: ConnectionArgs,
+    pub common: CommonArgs,
 }

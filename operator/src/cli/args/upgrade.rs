@@ -1,11 +1,11 @@
 //! The flags of the command that makes a whole upgrade.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use clap::Args;
 
-use super::{ConnectionArgs, Format, ReleaseArgs, RewriteArgs, parse_acceptable};
-use crate::plan::{Reason, parse_duration, parse_version};
+use super::{CommonArgs, ReleaseArgs, RewriteArgs, parse_acceptable};
+use crate::plan::{Reason, parse_version};
 
 #[derive(Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
@@ -38,12 +38,6 @@ pub struct UpgradeArgs {
     /// Do not search other kinds for references to the versions
     #[arg(long, conflicts_with = "repair")]
     pub shallow: bool,
-    /// Stop after this long [default: no limit]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    pub timeout: Option<Duration>,
-    /// How to print the report
-    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
-    pub output: Format,
     #[command(flatten)]
-    pub connection: ConnectionArgs,
+    pub common: CommonArgs,
 }
