@@ -95,12 +95,6 @@ impl Cluster {
                 .patch(&name.name, &parameters, &Patch::Merge(patch));
         Ok(self.send(verb, request).await?.body)
     }
-
-    /// In Prometheus' text format, from whichever API server answers.
-    pub async fn metrics(&self) -> Result<Vec<u8>, Failure> {
-        let request = Request::new("").get("metrics", &GetParams::default());
-        Ok(self.send(Verb::Get, request).await?.body)
-    }
 }
 
 /// The number of objects in the first page, and the most in any.
