@@ -1,6 +1,6 @@
 //! Which CRDs the user means: by name or glob, and by label.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use globset::{Glob, GlobMatcher};
 use kube::core::{Expression, Selector, SelectorExt};
@@ -25,27 +25,68 @@ pub struct Selection {
 
 impl Selection {
     pub fn matches(&self, crd: &CrdHead) -> bool {
-        (self.names.is_empty() || self.names.iter().any(|name| name.matches(crd)))
+        let mut included = self.included().peekable();
+        (included.peek().is_none() || included.any(|name| name.matches(crd)))
+            && !self.excluded().any(|name| name.matches(crd))
             && self.selector.matches(crd.labels())
+    }
+
+    pub fn included(&self) -> impl Iterator<Item = &NamePattern> {
+        self.names.iter().filter(|name| !name.is_exclusion)
+    }
+
+    /// An exclusion wins wherever it stands in the list.
+    pub fn excluded(&self) -> impl Iterator<Item = &NamePattern> {
+        self.names.iter().filter(|name| name.is_exclusion)
+    }
+
+    /// Exclusions alone are refused, since nobody should select every CRD by accident.
+    pub fn validate(&self) -> Result<(), String> {
+        match (self.included().next(), self.excluded().next()) {
+            (None, Some(first)) if self.selector.selects_all() => Err(format!(
+                "\"{first}\" only leaves CRDs out. Add a name or glob that selects some, such as \"*\""
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
+/// A name or a glob. With `!` before it, it leaves CRDs out.
 #[derive(Clone, Debug)]
-pub struct NamePattern(GlobMatcher);
+pub struct NamePattern {
+    glob: GlobMatcher,
+    is_exclusion: bool,
+}
+
+impl fmt::Display for NamePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = if self.is_exclusion { "!" } else { "" };
+        write!(f, "{mark}{}", self.text())
+    }
+}
 
 impl NamePattern {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim().to_lowercase();
+        let excluded = text.strip_prefix('!').map(str::trim_start);
+        let (is_exclusion, text) = (excluded.is_some(), excluded.unwrap_or(&text));
         let text = match text.split_once('/') {
             Some((kind, name)) if CRD_NAMES.contains(&kind.trim_end_matches(CRD_GROUP)) => name,
-            _ => &text,
+            _ => text,
         };
         if text.is_empty() {
             return Err("a CRD name cannot be empty".to_owned());
         }
-        Glob::new(text)
-            .map(|glob| Self(glob.compile_matcher()))
-            .map_err(|error| error.to_string())
+        let glob = Glob::new(text).map_err(|error| error.to_string())?;
+        let pattern = Self {
+            glob: glob.compile_matcher(),
+            is_exclusion,
+        };
+        // It would leave out nothing, and the CRD that was meant would be migrated.
+        if is_exclusion && !pattern.can_match() {
+            return Err(format!("\"{pattern}\" can match no CRD's name"));
+        }
+        Ok(pattern)
     }
 
     /// For the operator, where a short name could come to mean another CRD.
@@ -59,8 +100,23 @@ impl NamePattern {
         ))
     }
 
+    /// Without the `!`.
     pub fn text(&self) -> &str {
-        self.0.glob().glob()
+        self.glob.glob().glob()
+    }
+
+    /// False if it asks for a character that no CRD's name has, as a regular expression, a list or
+    /// an `apiVersion` does.
+    pub fn can_match(&self) -> bool {
+        let mut depth = 0;
+        let is_possible = |c: char| {
+            depth += i32::from("[{".contains(c)) - i32::from("]}".contains(c));
+            depth > 0 || c.is_ascii_alphanumeric() || "-.*?]}\\".contains(c)
+        };
+        let text = self.text();
+        text.chars().all(is_possible)
+            && !text.starts_with(['.', '-'])
+            && !text.ends_with(['.', '-'])
     }
 
     pub fn is_glob(&self) -> bool {
@@ -68,7 +124,7 @@ impl NamePattern {
     }
 
     pub fn matches(&self, crd: &CrdHead) -> bool {
-        self.0.is_match(crd.name())
+        self.glob.is_match(crd.name())
     }
 
     /// Also takes what kubectl takes for the CRD: its plural, singular, kind or short name, with or
@@ -133,6 +189,42 @@ fn requirement(term: &str) -> Option<Expression> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn selection(names: &[&str]) -> Selection {
+        let names = names.iter().map(|name| NamePattern::parse(name).unwrap());
+        Selection {
+            names: names.collect(),
+            ..Selection::default()
+        }
+    }
+
+    #[test]
+    fn an_exclusion_wins_wherever_it_stands_and_selects_nothing_by_itself() {
+        let matches = |names: &[&str], name: &str| {
+            let mut crd = CrdHead::default();
+            crd.metadata.name = Some(name.to_owned());
+            selection(names).matches(&crd)
+        };
+
+        for names in [["*.g", "!widgets.*"], [" ! crd/Widgets.g", "*.g"]] {
+            assert!(matches(&names, "things.g") && !matches(&names, "widgets.g"));
+            assert!(!matches(&names, "things.other") && selection(&names).validate().is_ok());
+        }
+        assert!(selection(&["!widgets.*"]).validate().is_err());
+    }
+
+    #[test]
+    fn a_pattern_that_no_name_can_match_is_known_and_cannot_exclude() {
+        for text in [
+            "^a.*$", "a.g,b.g", "a.g/v1", "a_b.g", ".g", "a.g b.g", "a.!g",
+        ] {
+            assert!(!NamePattern::parse(text).unwrap().can_match(), "{text}");
+            assert!(NamePattern::parse(&format!("!{text}")).is_err(), "{text}");
+        }
+        for text in ["*", "{a,b}.g", "[!a]?.g", "a-1.g"] {
+            assert!(NamePattern::parse(text).unwrap().can_match(), "{text}");
+        }
+    }
 
     #[test]
     fn selectors_are_read_as_kubectl_reads_them() {

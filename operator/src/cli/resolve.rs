@@ -63,8 +63,12 @@ pub async fn resolve(
             .flat_map(|release| release.crds.values())
             .map(|upcoming| &upcoming.head)
     };
+    // With a release, exclusions alone take away from its CRDs.
+    if release.is_none() {
+        selection.validate()?;
+    }
     let (mut found, mut listed) = (Vec::<CrdHead>::new(), None);
-    for pattern in &selection.names {
+    for pattern in selection.included() {
         if !pattern.is_glob() && pattern.text().contains('.') {
             match cluster.crd_head(pattern.text()).await {
                 Ok(head) => {
@@ -96,11 +100,19 @@ pub async fn resolve(
         }
         found.extend(matched);
     }
-    if selection.names.is_empty() {
+    if selection.included().next().is_none() {
         found = cluster
             .crd_heads(&selection.selector.to_string())
             .await
             .map_err(|failure| explain(cluster, failure))?;
+    }
+    for pattern in selection.excluded() {
+        let is_known = found.iter().any(|head| pattern.means(head))
+            || upcoming().any(|head| pattern.means(head));
+        // A mistyped exclusion would have the CRD that was meant migrated.
+        if !is_known && !ignore_missing && !exists(cluster, pattern).await? {
+            return Err(format!("no CRD matches \"{pattern}\"").into());
+        }
     }
     found.retain(|head| selection.selector.matches(head.labels()));
     let is_upcoming = upcoming().any(|head| selection.selector.matches(head.labels()));
@@ -111,7 +123,20 @@ pub async fn resolve(
         )
         .into());
     }
+    if let Some(release) = release.filter(|_| selection.validate().is_err()) {
+        found.retain(|head| release.crds.contains_key(head.name()));
+    }
+    found.retain(|head| !selection.excluded().any(|pattern| pattern.means(head)));
     Ok(found.iter().map(|head| head.name().to_owned()).collect())
+}
+
+/// True as well if this user cannot find out.
+async fn exists(cluster: &Cluster, pattern: &NamePattern) -> Result<bool, CouldNotRun> {
+    match cluster.crd_heads("").await {
+        Ok(heads) => Ok(heads.iter().any(|head| pattern.means(head))),
+        Err(Failure::Forbidden(_)) => Ok(true),
+        Err(failure) => Err(explain(cluster, failure)),
+    }
 }
 
 fn matching(pattern: &NamePattern, heads: &[CrdHead]) -> Result<Vec<CrdHead>, CouldNotRun> {
