@@ -15,6 +15,7 @@ use crate::{
 const WATCHES: &str = "apiserver_longrunning_requests{";
 const REQUESTS: &str = "apiserver_request_total{";
 const STARTED: &str = "process_start_time_seconds ";
+const WANTED: [&str; 3] = [WATCHES, REQUESTS, STARTED];
 
 /// By group, version and plural.
 type Counts = BTreeMap<[String; 3], u64>;
@@ -39,7 +40,7 @@ impl Usage {
         cluster: &Cluster,
         observe: Option<Duration>,
     ) -> Result<Self, ReferenceFinding> {
-        let read = async || match cluster.first_contact().metrics().await {
+        let read = async || match cluster.first_contact().metrics(&WANTED).await {
             Ok(text) => Ok(Reading::parse(&String::from_utf8_lossy(&text))),
             Err(Failure::Forbidden(_)) => Err(ReferenceFinding::MetricsForbidden),
             Err(failure) => Err(ReferenceFinding::MetricsUnread {
@@ -122,15 +123,7 @@ impl Usage {
 
 impl Reading {
     fn parse(text: &str) -> Self {
-        let is_wanted = |line: &&str| {
-            [WATCHES, REQUESTS, STARTED]
-                .iter()
-                .any(|start| line.starts_with(start))
-        };
-        let lines = text
-            .lines()
-            .filter(is_wanted)
-            .map(|line| Ok(line.to_owned()));
+        let lines = text.lines().map(|line| Ok(line.to_owned()));
         let mut reading = Self::default();
         for sample in Scrape::parse(lines)
             .into_iter()

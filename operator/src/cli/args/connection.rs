@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{Args, builder::NonEmptyStringValueParser};
 
 use crate::{
     cluster::{Connection, Source},
@@ -18,6 +18,12 @@ pub struct ConnectionArgs {
     /// The kubeconfig context
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// The user or service account to impersonate
+    #[arg(long = "as", value_name = "USER", value_parser = NonEmptyStringValueParser::new())]
+    user: Option<String>,
+    /// A group to impersonate. It can be repeated
+    #[arg(long = "as-group", value_name = "GROUP", value_parser = NonEmptyStringValueParser::new())]
+    groups: Vec<String>,
     /// Requests a second, over all CRDs. 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 100)]
     qps: u32,
@@ -33,8 +39,10 @@ impl ConnectionArgs {
             .kubeconfig
             .iter()
             .map(|path| ("kubeconfig", path.display().to_string()));
-        let flags = kubeconfig.chain(self.context.iter().map(|name| ("context", name.clone())));
-        flags
+        kubeconfig
+            .chain(self.context.iter().map(|name| ("context", name.clone())))
+            .chain(self.user.iter().map(|name| ("as", name.clone())))
+            .chain(self.groups.iter().map(|name| ("as-group", name.clone())))
             .map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value)))
             .collect()
     }
@@ -42,7 +50,9 @@ impl ConnectionArgs {
     pub fn connection(&self) -> Connection {
         let source = Source {
             kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
+            context: self.context.clone().filter(|name| !name.is_empty()),
+            user: self.user.clone(),
+            groups: self.groups.clone(),
         };
         Connection {
             source,

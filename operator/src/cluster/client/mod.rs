@@ -1,5 +1,7 @@
 //! Sends requests within one budget, and retries those that fail for a passing reason.
 
+mod streams;
+
 use std::{
     cell::Cell,
     error::Error,
@@ -14,11 +16,13 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::streams::WantedLines;
 use super::{Failure, Source, backoff, pace::Pace, transport::DEADLINE};
 
 /// The server gives up first, so that its answer can say why.
 const SERVER_DEADLINE: &str = "35s";
-/// Far above any one object. A larger page is asked for again in smaller pieces.
+/// After decompression, and far above any one object. A larger page is asked for again in smaller
+/// pieces.
 const MAX_REPLY_BYTES: usize = 16 << 20;
 /// For failures that may be particular to one object.
 const FEW_TRIES: usize = 3;
@@ -282,6 +286,7 @@ impl Cluster {
         };
         let uri = format!("{}{separator}timeout={SERVER_DEADLINE}", request.uri());
         *request.uri_mut() = uri.parse().map_err(|error| Failure::unreachable(&error))?;
+        let wanted = request.extensions().get::<WantedLines>().copied();
         let response = self
             .shared
             .client
@@ -289,10 +294,13 @@ impl Cluster {
             .await
             .map_err(|error| Failure::unreachable(&error))?;
         let (head, body) = response.into_parts();
-        let body: Vec<u8> = match Limited::new(body, MAX_REPLY_BYTES).collect().await {
-            Ok(body) => body.to_bytes().into(),
-            Err(error) if error.is::<LengthLimitError>() => return Err(Failure::ReplyTooLarge),
-            Err(error) => return Err(Failure::unreachable(&*error)),
+        let body: Vec<u8> = match wanted.filter(|_| head.status.is_success()) {
+            Some(wanted) => wanted.read(body).await?,
+            None => match Limited::new(body, MAX_REPLY_BYTES).collect().await {
+                Ok(body) => body.to_bytes().into(),
+                Err(error) if error.is::<LengthLimitError>() => return Err(Failure::ReplyTooLarge),
+                Err(error) => return Err(Failure::unreachable(&*error)),
+            },
         };
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
         if !head.status.is_success() {

@@ -1,0 +1,156 @@
+//! The HTTP client. It loads the credentials again when they expire or the server refuses them, so
+//! that they can rotate.
+//!
+//! The client library's errors can quote a kubeconfig, a proxy's password or a plugin's output, so
+//! none leaves this module as it is.
+
+mod credentials;
+mod kubeconfig;
+mod plugin;
+mod proxy;
+
+use std::{error::Error, iter::successors, sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::Limited;
+use kube::{Client, Config, client::Body};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+use tower::BoxError;
+
+pub use self::kubeconfig::Source;
+use self::{credentials::Credentials, kubeconfig::Destination};
+
+pub const DEADLINE: Duration = Duration::from_secs(40);
+/// Longer than a watch lasts. It ends a watcher's list whose body has stalled.
+const SILENCE: Duration = Duration::from_secs(300);
+/// Loading can run a credential plugin.
+const RELOAD_EVERY: Duration = Duration::from_secs(1);
+/// After decompression. It is for the lists of the watchers, since other replies have a lower one.
+const MAX_BODY_BYTES: usize = 64 << 20;
+
+/// Marks a request whose reply is read line by line, and so may be of any length.
+#[derive(Clone, Copy)]
+pub struct Streamed;
+
+struct Transport {
+    source: Source,
+    current: Mutex<Session>,
+}
+
+/// A client, for as long as its credentials last.
+struct Session {
+    destination: Destination,
+    client: Client,
+    loaded: Instant,
+    expires: Option<Instant>,
+}
+
+impl Source {
+    /// The client, and the server's address.
+    pub async fn connect(&self) -> Result<(Client, String), BoxError> {
+        let destination = self.load()?;
+        // Someone may switch to another context while restow runs.
+        let source = Self {
+            context: destination.context.clone(),
+            ..self.clone()
+        };
+        let Config {
+            cluster_url,
+            default_namespace,
+            ..
+        } = destination.config.clone();
+        let current = Mutex::new(Session::open(destination).await?);
+        let transport = Arc::new(Transport { source, current });
+        let service = tower::service_fn(move |request| transport.clone().send(request));
+        let client = Client::new(service, default_namespace);
+        Ok((client, cluster_url.to_string()))
+    }
+}
+
+impl Session {
+    async fn open(destination: Destination) -> Result<Self, String> {
+        let mut config = destination.config.clone();
+        let Credentials { user, lifetime } = Credentials::load(config.auth_info).await?;
+        config.auth_info = user;
+        // The built-in retries would go on for minutes, outside the budget.
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        config.read_timeout = Some(SILENCE);
+        let agent = HeaderValue::from_static(concat!("restow/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((header::USER_AGENT, agent));
+        let loaded = Instant::now();
+        Ok(Self {
+            client: Client::try_from(config).map_err(|error| credentials::explain(&error))?,
+            destination,
+            loaded,
+            expires: lifetime.and_then(|lifetime| loaded.checked_add(lifetime)),
+        })
+    }
+
+    /// What a sweep has proved holds for one cluster, so credentials for another address are not
+    /// taken. Then, or if the kubeconfig was a pipe, those of the first reading are renewed.
+    async fn reload(&mut self, source: &Source) -> Result<(), String> {
+        if self.loaded.elapsed() < RELOAD_EVERY {
+            return Ok(());
+        }
+        let server = &self.destination.config.cluster_url;
+        let fresh = source.load_again();
+        let fresh = fresh.filter(|fresh| fresh.config.cluster_url == *server);
+        let opened = Self::open(fresh.unwrap_or_else(|| self.destination.clone())).await;
+        self.loaded = Instant::now();
+        *self = opened?;
+        Ok(())
+    }
+}
+
+impl Transport {
+    async fn send(
+        self: Arc<Self>,
+        request: Request<Body>,
+    ) -> Result<Response<Limited<Body>>, BoxError> {
+        let is_watch = (request.uri().query()).is_some_and(|query| query.contains("watch=true"));
+        let is_streamed = is_watch || request.extensions().get::<Streamed>().is_some();
+        let (client, proxy) = self.client().await;
+        let response = match timeout(DEADLINE, client.send(request)).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error @ kube::Error::Auth(_))) => Err(credentials::explain(&error))?,
+            Ok(Err(error)) => Err(format!("{}{proxy}", root_cause(&error)))?,
+            Err(_) => Err(format!("no answer in time{proxy}"))?,
+        };
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.reload(&mut *self.current.lock().await).await;
+        }
+        let limit = if is_streamed {
+            usize::MAX
+        } else {
+            MAX_BODY_BYTES
+        };
+        Ok(response.map(|body| Limited::new(body, limit)))
+    }
+
+    /// With the words for its proxy, if it has one.
+    async fn client(&self) -> (Client, String) {
+        let session = &mut *self.current.lock().await;
+        if session.expires.is_some_and(|at| at <= Instant::now()) {
+            self.reload(session).await;
+        }
+        let proxy = session.destination.config.proxy_url.as_ref();
+        let proxy = proxy.map(|url| format!(" (through the proxy {})", proxy::address(url)));
+        (session.client.clone(), proxy.unwrap_or_default())
+    }
+
+    /// If it fails, the old credentials stay, and the server says whether they still do.
+    async fn reload(&self, session: &mut Session) {
+        if let Err(error) = session.reload(&self.source).await {
+            tracing::warn!(error, "cannot renew the credentials");
+        }
+    }
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    let chain = successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
+}
