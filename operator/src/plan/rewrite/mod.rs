@@ -38,6 +38,8 @@ pub enum Returned {
     Nobody,
     These(Rc<ManagerVersions>),
     Everyone,
+    /// Everyone in these versions, and elsewhere as the second part says.
+    InVersions(Rc<BTreeSet<String>>, Box<Self>),
 }
 
 /// Pairs of a manager and a version.
@@ -49,6 +51,9 @@ impl Returned {
             Self::Nobody => false,
             Self::These(pairs) => pairs.contains(&(manager.to_owned(), version.to_owned())),
             Self::Everyone => true,
+            Self::InVersions(versions, others) => {
+                versions.contains(version) || others.includes(manager, version)
+            }
         }
     }
 }
