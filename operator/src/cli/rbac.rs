@@ -13,9 +13,9 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
         BTreeSet::from_iter(&arguments.groups),
     );
     let verbs = if arguments.read_only {
-        &["get", "list"][..]
+        &["get", "list", "watch"][..]
     } else {
-        &["get", "list", "patch"]
+        &["get", "list", "watch", "patch"]
     };
     let mut rules = vec![
         json!({"apiGroups": groups, "resources": ["*"], "verbs": verbs}),
@@ -40,9 +40,9 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     }
     if arguments.references || arguments.repair {
         let verbs = if arguments.repair {
-            &["get", "list", "patch"][..]
+            &["get", "list", "watch", "patch"][..]
         } else {
-            &["list"]
+            &["list", "watch"]
         };
         rules.push(json!({"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}));
         rules.push(json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}));
