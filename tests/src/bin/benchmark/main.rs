@@ -12,7 +12,7 @@ use std::{env, fs, process::ExitCode, sync::Arc};
 use restow_tests::{ControlPlane, Restow, Setup};
 
 const ROUNDS: usize = 3;
-const WORKS: [(&str, fn()); 10] = [
+const WORKS: [(&str, fn()); 12] = [
     ("plain", sweeps::plain),
     ("varied", sweeps::varied),
     ("webhook", sweeps::webhook),
@@ -22,6 +22,8 @@ const WORKS: [(&str, fn()); 10] = [
     ("search", checks::search),
     ("input", checks::input),
     ("crds", operator::crds),
+    ("watched", operator::watched),
+    ("guard", operator::guard),
     ("failover", operator::failover),
 ];
 
