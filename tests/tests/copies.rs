@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use restow_tests::repository;
 
-const COPIES: [(&str, &str); 7] = [
+const COPIES: [(&str, &str); 8] = [
     ("crds/yaml/migrationpolicies.yaml", "crds"),
     ("crds/yaml/storagemigrations.yaml", "crds"),
     ("dashboards/alerts.yaml", "files"),
@@ -15,6 +15,7 @@ const COPIES: [(&str, &str); 7] = [
         "manifests/components/low-priority/low-priority.yaml",
         "files",
     ),
+    ("manifests/components/references/references.yaml", "files"),
     ("manifests/rbac.yaml", "files"),
 ];
 
