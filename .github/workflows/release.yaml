@@ -20,15 +20,21 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-15, platform: darwin-arm64}
+          # Static, so that the binary does not need a C library as new as the runner's.
+          - {runner: ubuntu-24.04, platform: linux-amd64, target: x86_64-unknown-linux-musl}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64, target: aarch64-unknown-linux-musl}
+          - {runner: macos-15, platform: darwin-arm64, target: aarch64-apple-darwin}
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
       - run: rustup default 1.95
-      - run: cargo build --release --locked --package restow
-      - run: tar -czf restow-${{ matrix.platform }}.tar.gz LICENSE -C target/release restow
+      - run: rustup target add ${{ matrix.target }}
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          echo "CC_$(tr - _ <<< '${{ matrix.target }}')=musl-gcc" >> "$GITHUB_ENV"
+      - run: cargo build --release --locked --package restow --target ${{ matrix.target }}
+      - run: tar -czf restow-${{ matrix.platform }}.tar.gz LICENSE -C target/${{ matrix.target }}/release restow
       - uses: actions/upload-artifact@v4
         with:
           name: restow-${{ matrix.platform }}
