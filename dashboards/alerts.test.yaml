@@ -71,6 +71,30 @@ tests:
               summary: ci last wrote bad through the deprecated v1.
               runbook_url: docs/runbook.md#restowdeprecatedversionwritten
 
+  - interval: 1m
+    input_series:
+      - {series: 'restow_references{crd="bad", version="v1", reason="InHelmRelease"}', values: 2+0x400}
+      - {series: 'restow_references{crd="repaired", version="v1", reason="StillReferenced"}', values: 2+0x200 stale}
+      - {series: 'restow_unproven_trim{crd="bad"}', values: 1+0x400}
+      - {series: 'restow_unproven_trim{crd="proved"}', values: 1+0x40 0+0x360}
+    alert_rule_test:
+      - {alertname: RestowVersionReferenced, eval_time: 5h}
+      - alertname: RestowVersionReferenced
+        eval_time: 390m
+        exp_alerts:
+          - exp_labels: {crd: bad, version: v1, reason: InHelmRelease, severity: info}
+            exp_annotations:
+              summary: "References keep v1 of bad from being removed: InHelmRelease."
+              runbook_url: docs/runbook.md#restowversionreferenced
+      - {alertname: RestowUnprovenTrim, eval_time: 50m}
+      - alertname: RestowUnprovenTrim
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {crd: bad, severity: warning}
+            exp_annotations:
+              summary: The stored versions of bad were trimmed with no proof that its objects were rewritten.
+              runbook_url: docs/runbook.md#restowunproventrim
+
   # A leader for half an hour, then only standbys for half an hour, then nothing.
   - interval: 1m
     input_series:

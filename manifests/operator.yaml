@@ -29,7 +29,8 @@ spec:
           image: restow
           imagePullPolicy: IfNotPresent
           # With no CRD named here and no MigrationPolicy, it only reports.
-          args: [run, "--listen=0.0.0.0:8080"]
+          # The address takes both IPv6 and IPv4, whichever the node has.
+          args: [run, "--listen=[::]:8080"]
           ports: [{name: metrics, containerPort: 8080}]
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, timeoutSeconds: 5}

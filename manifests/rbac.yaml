@@ -13,15 +13,18 @@ rules:
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations, mutatingadmissionpolicies], verbs: [list]}
   - {apiGroups: [restow.dev], resources: [migrationpolicies], verbs: [get, list, watch]}
   - {apiGroups: [restow.dev], resources: [storagemigrations], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [restow.dev], resources: [removalguards], verbs: [list, watch, create, patch]}
   - {apiGroups: [restow.dev], resources: [migrationpolicies/status, storagemigrations/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  # A policy's retireDeprecatedAfter asks how many writes the API server has counted.
+  - {nonResourceURLs: [/metrics], verbs: [get]}
 ---
 # The wildcard covers built-in kinds too, Secrets among them. `restow rbac GROUP...` prints a narrow replacement.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: restow-kinds}
 rules:
-  - {apiGroups: ["*"], resources: ["*"], verbs: [get, list, patch]}
+  - {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -9,7 +9,10 @@ mod migration;
 mod policy;
 mod report;
 
-pub use migration::{Checkpoint, StorageMigration, StorageMigrationSpec, StorageMigrationStatus};
+pub use migration::{
+    Checkpoint, DeprecatedVersion, FormerManager, StorageMigration, StorageMigrationSpec,
+    StorageMigrationStatus, WriteCount,
+};
 pub use policy::{
     CrdSelection, ManagedFields, MigrationPolicy, MigrationPolicySpec, MigrationPolicyStatus,
 };

@@ -3,7 +3,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ManagerEntries, Report};
+use crate::{Cause, ManagerEntries, Report};
 
 /// Empty: restow writes this resource, and users read it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -48,7 +48,9 @@ use crate::{ManagerEntries, Report};
         name = "Age",
         type_ = "date",
         json_path = ".metadata.creationTimestamp"
-    )
+    ),
+    printcolumn(name = "Progress", type_ = "string", json_path = ".status.progress"),
+    printcolumn(name = "Next", type_ = "string", json_path = ".status.nextStep")
 )]
 pub struct StorageMigrationSpec {}
 
@@ -66,6 +68,19 @@ pub struct StorageMigrationStatus {
     pub report: Report,
     /// The versions of the CRD that are removable.
     pub removable_versions: Vec<String>,
+    /// The objects that need nothing more, and all objects, such as `120/130`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<String>,
+    /// What has to happen next, in a few words. The message of `Ready` says more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<String>,
+    /// What else names a retiring version, if the operator searches for that: owner references,
+    /// Helm releases and admission rules.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub references: Vec<Cause>,
+    /// The versions that a policy's `retireDeprecatedAfter` applies to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deprecated_versions: Vec<DeprecatedVersion>,
     /// When `Ready` last became true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_success_time: Option<Time>,
@@ -74,6 +89,39 @@ pub struct StorageMigrationStatus {
     pub last_handled_request: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<Checkpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeprecatedVersion {
+    pub name: String,
+    /// Its last known write, or when the operator began to look for writes if that is later.
+    pub unwritten_since: Time,
+    /// Whether that has been long enough.
+    pub retired: bool,
+    /// The managers that have left it once. One that comes back is not converted again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_managers: Vec<FormerManager>,
+    /// What each API server had last counted, so that writes during a restart of restow are seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub write_counts: Vec<WriteCount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteCount {
+    /// It tells one API server from another.
+    pub server_started: Time,
+    pub writes: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FormerManager {
+    pub name: String,
+    /// Its last write of the version, while it is back in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub came_back: Option<Time>,
 }
 
 /// Where a restarted operator goes on. For restow's own use.

@@ -31,11 +31,25 @@ use serde::{Deserialize, Serialize};
         name = "Age",
         type_ = "date",
         json_path = ".metadata.creationTimestamp"
+    ),
+    printcolumn(name = "Priority", type_ = "integer", json_path = ".spec.priority"),
+    printcolumn(
+        name = "Unmatched",
+        type_ = "string",
+        json_path = ".status.unmatchedNames"
     )
 )]
 #[serde(rename_all = "camelCase")]
 pub struct MigrationPolicySpec {
     pub crds: CrdSelection,
+    /// Of the policies that match a CRD, only those of the highest priority count. 0 if unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    /// Retires each version that its CRD marks as deprecated, once nobody has written it for this
+    /// long, such as `14d`. Until then its managedFields entries stay as they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(pattern(r"^([0-9]{1,6}(ms|s|m|h|d))+$"))]
+    pub retire_deprecated_after: Option<String>,
     /// Versions that nobody is meant to write any more. A client that still does can fail from then on.
     #[serde(default)]
     #[schemars(inner(pattern(r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$")))]
@@ -67,7 +81,8 @@ pub struct MigrationPolicySpec {
     "message": "give names or a selector that is not empty",
 }]))]
 pub struct CrdSelection {
-    /// Full CRD names or globs, such as `*.toolkit.fluxcd.io`.
+    /// Full CRD names or globs, such as `*.toolkit.fluxcd.io`. One that starts with `!` leaves CRDs
+    /// out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub names: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,4 +113,7 @@ pub struct MigrationPolicyStatus {
     pub matched_count: i64,
     /// The first 200 CRDs that the policy matches.
     pub matched: Vec<String>,
+    /// The items of `crds.names` that match no CRD in the cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmatched_names: Vec<String>,
 }

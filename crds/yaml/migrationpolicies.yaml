@@ -26,6 +26,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .status.unmatchedNames
+      name: Unmatched
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -45,7 +51,9 @@ spec:
                 description: If both `names` and `selector` are given, both must match.
                 properties:
                   names:
-                    description: Full CRD names or globs, such as `*.toolkit.fluxcd.io`.
+                    description: |-
+                      Full CRD names or globs, such as `*.toolkit.fluxcd.io`. One that starts with `!` leaves CRDs
+                      out.
                     items:
                       type: string
                     type: array
@@ -111,6 +119,13 @@ spec:
                 - prune
                 - keep
                 type: string
+              priority:
+                description: >-
+                  Of the policies that match a CRD, only those of the highest priority count. 0
+                  if unset.
+                format: int32
+                nullable: true
+                type: integer
               retire:
                 default: []
                 description: >-
@@ -120,6 +135,13 @@ spec:
                   pattern: ^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
                   type: string
                 type: array
+              retireDeprecatedAfter:
+                description: |-
+                  Retires each version that its CRD marks as deprecated, once nobody has written it for this
+                  long, such as `14d`. Until then its managedFields entries stay as they are.
+                nullable: true
+                pattern: ^([0-9]{1,6}(ms|s|m|h|d))+$
+                type: string
               settle:
                 description: |-
                   How old the CRD's last spec change must be before the first write, such as `24h` for a rollback window.
@@ -204,6 +226,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              unmatchedNames:
+                description: The items of `crds.names` that match no CRD in the cluster.
+                items:
+                  type: string
+                type: array
             required:
             - conditions
             - matched

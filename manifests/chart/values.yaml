@@ -9,8 +9,8 @@ imagePullSecrets: []
 
 # One leads, and the others stand by.
 replicaCount: 2
-# Where to serve metrics and probes. Use "[::]" on an IPv6 cluster.
-listenAddress: 0.0.0.0
+# Where to serve metrics and probes. This address takes both IPv6 and IPv4, whichever the node has.
+listenAddress: "[::]"
 # More arguments of `restow run`, such as --qps=50.
 extraArgs: []
 
@@ -39,10 +39,16 @@ rbac:
 # MigrationPolicy specs by name. With none, restow only reports.
 #   flux:
 #     crds: {names: ["*.toolkit.fluxcd.io"]}
+#     retireDeprecatedAfter: 14d
 policies: {}
 
 # An admission policy that refuses to remove a version which is not removable. Kubernetes 1.30 or later.
 guard:
+  enabled: false
+
+# Also search for owner references, Helm releases and admission rules that name a retiring version. This lets restow
+# list and watch every kind, Secrets included, whatever rbac.groups says.
+references:
   enabled: false
 
 # A FlowSchema that lets other clients go first. Kubernetes 1.29 or later.

@@ -40,6 +40,12 @@ impl Selection {
         self.names.iter().filter(|name| name.is_exclusion)
     }
 
+    /// The names that match none of these CRDs.
+    pub fn unmatched(&self, crds: &[&CrdHead]) -> Vec<&NamePattern> {
+        let is_unmatched = |name: &&NamePattern| !crds.iter().any(|crd| name.matches(crd));
+        self.names.iter().filter(is_unmatched).collect()
+    }
+
     /// Exclusions alone are refused, since nobody should select every CRD by accident.
     pub fn validate(&self) -> Result<(), String> {
         match (self.included().next(), self.excluded().next()) {

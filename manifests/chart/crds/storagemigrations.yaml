@@ -35,6 +35,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.nextStep
+      name: Next
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -230,6 +236,60 @@ spec:
               crdUid:
                 description: The uid of the CRD that this status speaks of.
                 type: string
+              deprecatedVersions:
+                description: The versions that a policy's `retireDeprecatedAfter` applies to.
+                items:
+                  properties:
+                    formerManagers:
+                      description: The managers that have left it once. One that comes back is not converted again.
+                      items:
+                        properties:
+                          cameBack:
+                            description: Its last write of the version, while it is back in it.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          name:
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    name:
+                      type: string
+                    retired:
+                      description: Whether that has been long enough.
+                      type: boolean
+                    unwrittenSince:
+                      description: >-
+                        Its last known write, or when the operator began to look for writes if that is
+                        later.
+                      format: date-time
+                      type: string
+                    writeCounts:
+                      description: >-
+                        What each API server had last counted, so that writes during a restart of
+                        restow are seen.
+                      items:
+                        properties:
+                          serverStarted:
+                            description: It tells one API server from another.
+                            format: date-time
+                            type: string
+                          writes:
+                            format: int64
+                            type: integer
+                        required:
+                        - serverStarted
+                        - writes
+                        type: object
+                      type: array
+                  required:
+                  - name
+                  - retired
+                  - unwrittenSince
+                  type: object
+                type: array
               lastHandledRequest:
                 description: The last `restow.dev/requested-at` annotation that was acted on.
                 nullable: true
@@ -237,6 +297,10 @@ spec:
               lastSuccessTime:
                 description: When `Ready` last became true.
                 format: date-time
+                nullable: true
+                type: string
+              nextStep:
+                description: What has to happen next, in a few words. The message of `Ready` says more.
                 nullable: true
                 type: string
               notices:
@@ -303,6 +367,50 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              progress:
+                description: The objects that need nothing more, and all objects, such as `120/130`.
+                nullable: true
+                type: string
+              references:
+                description: |-
+                  What else names a retiring version, if the operator searches for that: owner references,
+                  Helm releases and admission rules.
+                items:
+                  properties:
+                    count:
+                      description: How many objects have this cause. 0 for a cause in the CRD or the cluster.
+                      format: int64
+                      type: integer
+                    managers:
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      type: string
+                    objects:
+                      description: Those objects, as `namespace/name`. A status lists only the first few.
+                      items:
+                        type: string
+                      type: array
+                    paths:
+                      description: The field paths concerned. Never values.
+                      items:
+                        type: string
+                      type: array
+                    reason:
+                      type: string
+                    remedy:
+                      type: string
+                  required:
+                  - count
+                  - managers
+                  - message
+                  - objects
+                  - paths
+                  - reason
+                  - remedy
+                  type: object
+                type: array
               removableVersions:
                 description: The versions of the CRD that are removable.
                 items:

@@ -39,6 +39,20 @@ groups:
         annotations:
           summary: "{{ $labels.manager }} last wrote {{ $labels.crd }} through the deprecated {{ $labels.version }}."
           runbook_url: docs/runbook.md#restowdeprecatedversionwritten
+      - alert: RestowVersionReferenced
+        expr: sum by (crd, version, reason) (restow_references) > 0
+        for: 6h
+        labels: {severity: info}
+        annotations:
+          summary: "References keep {{ $labels.version }} of {{ $labels.crd }} from being removed: {{ $labels.reason }}."
+          runbook_url: docs/runbook.md#restowversionreferenced
+      - alert: RestowUnprovenTrim
+        expr: max by (crd) (restow_unproven_trim) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The stored versions of {{ $labels.crd }} were trimmed with no proof that its objects were rewritten."
+          runbook_url: docs/runbook.md#restowunproventrim
       - alert: RestowAbsent
         expr: absent(restow_leader == 1)
         for: 15m

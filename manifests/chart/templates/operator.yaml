@@ -25,7 +25,12 @@ spec:
         - name: restow
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: {{ concat (list "run" (printf "--listen=%s:8080" .Values.listenAddress)) .Values.extraArgs | toJson }}
+          {{- $host := .Values.listenAddress | trimAll "[]" }}
+          {{- $args := list "run" (printf (ternary "--listen=[%s]:8080" "--listen=%s:8080" (contains ":" $host)) $host) }}
+          {{- if (.Values.references).enabled }}
+          {{- $args = append $args "--references" }}
+          {{- end }}
+          args: {{ concat $args .Values.extraArgs | toJson }}
           ports: [{name: metrics, containerPort: 8080}]
           livenessProbe: {httpGet: {path: /healthz, port: metrics}, timeoutSeconds: 5}
           readinessProbe: {httpGet: {path: /readyz, port: metrics}, timeoutSeconds: 5}

@@ -11,6 +11,11 @@ spec: {{- toYaml $spec | nindent 2 }}
 ---
 {{ include "restow.copy" (list . "guard.yaml") }}
 {{- end }}
+{{- /* After `helm upgrade --reuse-values` from an older chart, the value is absent. */}}
+{{- if (.Values.references).enabled }}
+---
+{{ include "restow.copy" (list . "references.yaml") }}
+{{- end }}
 {{- if .Values.lowPriority.enabled }}
 ---
 {{ include "restow.copy" (list . "low-priority.yaml") }}

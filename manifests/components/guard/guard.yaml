@@ -1,11 +1,48 @@
 # Refuses to remove a version that the CRD's StorageMigration lists as not removable. Kubernetes 1.30 or later.
+#
+# The API server evaluates a policy once for each parameter. So the operator sums all records up in one RemovalGuard.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: removalguards.restow.dev}
+spec:
+  group: restow.dev
+  names: {kind: RemovalGuard, plural: removalguards, singular: removalguard}
+  scope: Cluster
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: The versions that the guard holds. The operator writes it, and undoes any edit.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [crds]
+              properties:
+                crds:
+                  description: By the name of the CRD.
+                  type: object
+                  x-kubernetes-map-type: atomic
+                  additionalProperties:
+                    type: object
+                    required: [uid, versions]
+                    properties:
+                      uid: {type: string}
+                      versions:
+                        description: Why each is not removable.
+                        type: object
+                        additionalProperties: {type: string}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: restow-guard}
 spec:
-  # Without restow's CRDs the policy cannot be evaluated, and must not stop every CRD update.
+  # Without its CRD the policy cannot be evaluated, and must not stop every CRD update.
   failurePolicy: Ignore
-  paramKind: {apiVersion: restow.dev/v1alpha1, kind: StorageMigration}
+  paramKind: {apiVersion: restow.dev/v1alpha1, kind: RemovalGuard}
   matchConstraints:
     resourceRules:
       - apiGroups: [apiextensions.k8s.io]
@@ -20,21 +57,21 @@ spec:
       expression: >-
         has(object.metadata.annotations) && 'restow.dev/allow-removal' in object.metadata.annotations
         ? object.metadata.annotations['restow.dev/allow-removal'].split(',').map(name, name.trim()) : []
+    - name: reasons
+      expression: >-
+        object.metadata.name in params.spec.crds && params.spec.crds[object.metadata.name].uid == oldObject.metadata.uid
+        ? params.spec.crds[object.metadata.name].versions : {}
     - name: held
       expression: >-
-        params.metadata.name == object.metadata.name && has(params.status)
-        && params.status.crdUid == oldObject.metadata.uid
-        ? params.status.versions.filter(listed, !listed.removable
-        && oldObject.spec.versions.exists(v, v.name == listed.name)
-        && !object.spec.versions.exists(v, v.name == listed.name)
-        && !(listed.name in variables.overridden)).map(listed, string(listed.name)) : []
+        oldObject.spec.versions.map(old, string(old.name)).filter(name, name in variables.reasons
+        && !object.spec.versions.exists(v, v.name == name) && !(name in variables.overridden))
   validations:
     - expression: size(variables.held) == 0
       messageExpression: >-
-        'restow: ' + variables.held.join(',') + ' is not removable. For the reason and the next step, run `restow check '
-        + object.metadata.name + ' --remove ' + variables.held.join(',') + '`. If that says it is removable, have the'
-        + ' operator look again by changing the annotation restow.dev/requested-at on the CRD. To remove it anyway,'
-        + ' annotate the CRD with restow.dev/allow-removal=' + variables.held.join(',')
+        'restow: ' + variables.held.join(',') + ' is not removable: ' + string(variables.reasons[variables.held[0]])
+        + '. For the details and the next step, run `kubectl describe storagemigration ' + object.metadata.name
+        + '` or `restow check ' + object.metadata.name + ' --remove ' + variables.held.join(',') + '`. To remove it'
+        + ' anyway, annotate the CRD with restow.dev/allow-removal=' + variables.held.join(',')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -42,4 +79,4 @@ metadata: {name: restow-guard}
 spec:
   policyName: restow-guard
   validationActions: [Deny]
-  paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  paramRef: {name: restow, parameterNotFoundAction: Allow}

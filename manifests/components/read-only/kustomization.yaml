@@ -3,4 +3,4 @@ kind: Component
 patches:
   - target: {kind: ClusterRole, name: restow-kinds}
     patch: |
-      - {op: replace, path: /rules/0/verbs, value: [get, list]}
+      - {op: replace, path: /rules/0/verbs, value: [get, list, watch]}

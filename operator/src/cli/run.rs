@@ -2,8 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use tokio::net::TcpListener;
-
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use super::{
@@ -14,7 +13,7 @@ use super::{
 };
 use crate::{
     controller::{self, Metrics, Settings, Shutdown},
-    selection::NamePattern,
+    selection::{NamePattern, Selection},
 };
 
 pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
@@ -22,6 +21,7 @@ pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
         NamePattern::parse_full(name.text())?;
     }
     let selection = arguments.select.selection();
+    selection.as_ref().map_or(Ok(()), Selection::validate)?;
     if selection.is_none() && !arguments.sweep.retire.is_empty() {
         return Err("--retire needs CRD names or a selector".into());
     }
@@ -37,9 +37,10 @@ pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
         Format::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
     }
     let stop = stop_on_signal(|line| tracing::info!("{line}"))?;
+    allow_more_connections();
     let metrics = Metrics::new()?;
     let cluster = connect(&arguments.connection, metrics.observer()).await?;
-    let listener = TcpListener::bind(arguments.listen).await;
+    let listener = controller::listen(arguments.listen);
     let listener =
         listener.map_err(|error| format!("cannot listen on {}: {error}", arguments.listen))?;
     tracing::info!(listen = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "started");
@@ -48,6 +49,7 @@ pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
         options: arguments.sweep.options(),
         concurrency: arguments.sweep.concurrency,
         rescan: arguments.rescan,
+        references: arguments.references,
         leader_election: !arguments.no_leader_election,
     };
     Ok(
@@ -56,4 +58,11 @@ pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
             Shutdown::EntriesMissing => Exit::Blocked,
         },
     )
+}
+
+/// Each watch is a connection, and some container runtimes start with a soft limit of 1,024 files.
+fn allow_more_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
 }

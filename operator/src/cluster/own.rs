@@ -21,14 +21,14 @@ fn manifest<K: Resource<DynamicType = ()>>(name: &str) -> Value {
 }
 
 impl Cluster {
+    /// `content` is the manifest without its type and name.
     pub async fn apply_own<K: Resource<DynamicType = ()>>(
         &self,
         name: &str,
-        owner: &Value,
+        content: Value,
     ) -> Result<(), Failure> {
         let mut manifest = manifest::<K>(name);
-        manifest["metadata"]["ownerReferences"] = json!([owner]);
-        manifest["spec"] = json!({});
+        json_patch::merge(&mut manifest, &content);
         let request = all_of::<K>().patch(name, &own_patch().force(), &Patch::Apply(manifest));
         self.send(Verb::Report, request).await.map(drop)
     }

@@ -1,12 +1,15 @@
 //! What the dispatcher tells a worker about its CRD.
 
-use super::policies::Instruction;
+use super::{policies::Instruction, watched_crd::Outline};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment {
     pub uid: String,
     pub generation: i64,
+    pub outline: Outline,
     pub stored_versions: Vec<String>,
+    /// It can change while `stored_versions` stays, when a command proves someone else's trim.
+    pub needs_trim: bool,
     pub instruction: Instruction,
     /// The values of the request annotations that concern this CRD.
     pub request: String,
@@ -26,6 +29,8 @@ impl Assignment {
     pub fn is_news_since(&self, earlier: &Self) -> bool {
         self.supersedes(earlier)
             || self.request != earlier.request
+            || self.outline != earlier.outline
+            || self.needs_trim != earlier.needs_trim
             || self.stored_versions != earlier.stored_versions
             || self.storage_migrating != earlier.storage_migrating
     }

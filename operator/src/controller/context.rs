@@ -1,9 +1,16 @@
 //! What all parts of the operator share.
 
-use std::cell::Cell;
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+};
 
-use super::{metrics::Metrics, policies::Settings};
-use crate::{cluster::Cluster, migration::StartLimiter};
+use super::{lookup::Lookup, metrics::Metrics, policies::Settings, tracker::Searched};
+use crate::{
+    cluster::{Cluster, Failure},
+    migration::StartLimiter,
+    references::WriteCounts,
+};
 
 pub struct Context {
     pub cluster: Cluster,
@@ -11,6 +18,10 @@ pub struct Context {
     pub metrics: Metrics,
     pub limiter: StartLimiter,
     pub shutdown: Cell<Shutdown>,
+    /// The API groups of all CRDs.
+    pub groups: RefCell<BTreeSet<String>>,
+    pub searches: Lookup<Searched>,
+    pub write_counts: Lookup<Result<WriteCounts, Failure>>,
 }
 
 /// How the operator's last term as the leader ended.

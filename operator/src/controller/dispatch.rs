@@ -17,7 +17,7 @@ use std::{
 
 use futures::{
     FutureExt, StreamExt,
-    future::join_all,
+    future::{join, join_all},
     stream::{self, LocalBoxStream},
 };
 use kube::{
@@ -36,24 +36,27 @@ use tokio::{
     task::{JoinHandle, spawn_local},
     time::sleep,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     assignment::Assignment,
     context::{Context, Shutdown},
+    guard::{self, GUARD_CRD, RemovalGuardSpec},
     policies::{Policy, instruction},
     status::policy_status,
+    tracker,
     watched::{self, WatchedPolicy, WatchedRecord},
+    watched_crd::WatchedCrd,
     worker::Worker,
 };
-use crate::{cluster::Cluster, plan::CrdHead};
+use crate::{cluster::Cluster, plan::CrdHead, references::WriteCounts};
 
 const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
 const POLICY_RETRY: Duration = Duration::from_secs(10);
 
 pub struct Dispatcher {
     context: Rc<Context>,
-    crds: Store<CrdHead>,
+    crds: Store<WatchedCrd>,
     policies: Store<WatchedPolicy>,
     records: Store<WatchedRecord>,
     changes: LocalBoxStream<'static, Vec<()>>,
@@ -65,6 +68,9 @@ struct Term {
     workers: BTreeMap<String, WorkerHandle>,
     /// The policies whose status is out of date.
     policy_statuses: watch::Sender<BTreeMap<String, MigrationPolicyStatus>>,
+    /// `None` while the guard is not installed.
+    guard: Option<(watch::Sender<RemovalGuardSpec>, AbortOnDropHandle<()>)>,
+    has_assigned: bool,
     end: CancellationToken,
 }
 
@@ -108,9 +114,7 @@ where
 impl Dispatcher {
     pub fn new(context: Rc<Context>, ready: Arc<AtomicBool>) -> Self {
         let cluster = &context.cluster;
-        let (crds, crd_events) = watch_all(cluster, |crd: &mut CrdHead| {
-            *crd = std::mem::take(crd).slimmed()
-        });
+        let (crds, crd_events) = watch_all(cluster, |_: &mut WatchedCrd| ());
         let (policies, policy_events) = watch_all(cluster, |_: &mut WatchedPolicy| ());
         let (records, record_events) = watch_all(cluster, watched::slim);
         let changes =
@@ -151,8 +155,11 @@ impl Dispatcher {
         let mut term = Term {
             workers: BTreeMap::new(),
             policy_statuses,
+            guard: None,
+            has_assigned: false,
             end,
         };
+        let _lookups = AbortOnDropHandle::new(spawn_local(serve_lookups(self.context.clone())));
         while !term.end.is_cancelled() {
             // Acting before the policies are known could write to a CRD that one of them suspends.
             if self.ready.load(Ordering::Relaxed) {
@@ -160,6 +167,7 @@ impl Dispatcher {
             }
             term.end.run_until_cancelled(self.next_change()).await;
         }
+        term.guard = None;
         // None is aborted, since it may be putting entries back.
         join_all(term.workers.values_mut().map(|worker| &mut worker.task)).await;
         self.context.metrics.leader.set(0);
@@ -173,10 +181,20 @@ impl Dispatcher {
             .iter()
             .map(|policy| Policy::read(policy, settings))
             .collect();
-        let mut crds = self.crds.state();
-        crds.sort_by(|a, b| a.name().cmp(b.name()));
+        let mut watched = self.crds.state();
+        watched.sort_by(|a, b| a.head.name().cmp(b.head.name()));
+        let crds = Vec::from_iter(watched.iter().map(|crd| &crd.head));
+        if settings.references {
+            let groups = crds.iter().map(|crd| crd.spec.group.clone());
+            self.context.groups.replace(groups.collect());
+        }
+        if !std::mem::replace(&mut term.has_assigned, true) {
+            self.begin_term(&crds);
+        }
+        self.feed_guard(term);
 
-        for crd in &crds {
+        for watched in &watched {
+            let crd = &watched.head;
             let record = self.records.get(&ObjectRef::new(crd.name()));
             let matching = resources
                 .iter()
@@ -189,6 +207,8 @@ impl Dispatcher {
             let assignment = Assignment {
                 uid: crd.uid().unwrap_or_default(),
                 generation: crd.metadata.generation.unwrap_or_default(),
+                outline: watched.outline.clone(),
+                needs_trim: watched.needs_trim,
                 stored_versions: crd.stored_versions().to_vec(),
                 instruction: instruction(crd, &policies, settings),
                 request: Vec::from_iter(
@@ -237,6 +257,50 @@ impl Dispatcher {
         let statuses = statuses.collect();
         send_if_new(&term.policy_statuses, statuses);
     }
+
+    fn begin_term(&self, crds: &[&CrdHead]) {
+        let settings = &self.context.settings;
+        if settings.references {
+            self.context.searches.ask();
+        }
+        let selection = settings.selection.as_ref();
+        for name in selection.map_or(Vec::new(), |it| it.unmatched(crds)) {
+            tracing::warn!(argument = name.to_string(), "no CRD matches an argument");
+        }
+    }
+
+    fn feed_guard(&self, term: &mut Term) {
+        let crd = self.crds.get(&ObjectRef::new(GUARD_CRD));
+        if !crd.is_some_and(|crd| crd.head.has_condition("Established")) {
+            term.guard = None;
+            return;
+        }
+        let mut spec = RemovalGuardSpec::default();
+        for record in self.records.state() {
+            if let Some(status) = watched::status_of(&record) {
+                spec.add(&record.name_any(), status);
+            }
+        }
+        match &term.guard {
+            Some((wanted, _)) => send_if_new(wanted, spec),
+            None => {
+                let (wanted, updates) = watch::channel(spec);
+                let cluster = self.context.cluster.first_contact();
+                let task = spawn_local(guard::maintain(cluster.until(term.end.clone()), updates));
+                term.guard = Some((wanted, AbortOnDropHandle::new(task)));
+            }
+        }
+    }
+}
+
+async fn serve_lookups(context: Rc<Context>) {
+    let count = async || (WriteCounts::read(&context.cluster).await, Duration::MAX);
+    let search = async || tracker::search(&context).await;
+    join(
+        context.write_counts.serve(count),
+        context.searches.serve(search),
+    )
+    .await;
 }
 
 impl WorkerHandle {

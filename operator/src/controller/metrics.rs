@@ -9,8 +9,11 @@ use prometheus::{
 };
 use restow_crds::Report;
 
-use super::summary::CrdState;
-use crate::cluster::{Observer, Verb};
+use super::{summary::Summary, tracker::versions_in};
+use crate::{
+    cluster::{Observer, Verb},
+    plan::{Actor, FindingGroup, Reason},
+};
 
 /// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are
 /// summed.
@@ -25,6 +28,9 @@ pub struct Metrics {
     remaining: IntGaugeVec,
     stale_entries: IntGaugeVec,
     blockers: IntGaugeVec,
+    references: IntGaugeVec,
+    unproven_trim: IntGaugeVec,
+    action_required: IntGaugeVec,
     last_success: IntGaugeVec,
     pub(super) leader: IntGauge,
     writes: IntCounterVec,
@@ -108,6 +114,21 @@ impl Metrics {
                 "Blocked objects, or 1 for a blocker in the CRD or cluster.",
                 &["reason"],
             )?,
+            references: gauge(
+                "restow_references",
+                "Objects, Helm releases and admission rules that hold a retiring version.",
+                &["version", "reason"],
+            )?,
+            unproven_trim: gauge(
+                "restow_unproven_trim",
+                "Whether versions were trimmed from status.storedVersions without proof.",
+                &[],
+            )?,
+            action_required: gauge(
+                "restow_action_required",
+                "1 for who must act before the CRD is ready, and why.",
+                &["actor", "reason"],
+            )?,
             last_success: gauge(
                 "restow_last_success_timestamp_seconds",
                 "When the CRD was last found ready.",
@@ -174,7 +195,8 @@ impl Metrics {
         series: &mut CrdSeries,
         crd: &str,
         report: &Report,
-        state: CrdState,
+        summary: &Summary,
+        references: &[FindingGroup],
         success: Option<Time>,
     ) {
         // Scrapes run on this thread too, so none sees the gap.
@@ -188,7 +210,23 @@ impl Metrics {
             gauge.with_label_values(&labels).add(value);
             series.0.push((gauge.clone(), labels));
         };
-        add(&self.state, &[&format!("{state:?}").to_lowercase()], 1);
+        let state = format!("{:?}", summary.state).to_lowercase();
+        add(&self.state, &[&state], 1);
+        if let Some(actor) = actor_label(summary.actor) {
+            add(&self.action_required, &[actor, &summary.reason], 1);
+        }
+        let unproven = Reason::UnprovenTrim.to_string();
+        let is_unproven = report.notices.iter().any(|cause| cause.reason == unproven);
+        add(&self.unproven_trim, &[], is_unproven.into());
+        for group in references {
+            for version in versions_in(group) {
+                let mut defined = report.versions.iter().filter(|it| it.defined);
+                let known = defined.find(|it| it.name == version);
+                let version = known.map_or("(other)", |it| &it.name);
+                let reason = group.finding.reason().to_string();
+                add(&self.references, &[version, &reason], group.count);
+            }
+        }
         add(
             &self.stored_versions,
             &[],
@@ -240,5 +278,15 @@ impl Metrics {
                 row.entries,
             );
         }
+    }
+}
+
+fn actor_label(actor: Actor) -> Option<&'static str> {
+    match actor {
+        Actor::Nobody => None,
+        Actor::ClientOwner => Some("client_owner"),
+        Actor::ObjectOwner => Some("object_owner"),
+        Actor::Author => Some("author"),
+        Actor::Administrator => Some("administrator"),
     }
 }

@@ -4,7 +4,10 @@ mod assignment;
 mod context;
 mod dispatch;
 mod election;
+mod guard;
+mod lookup;
 mod metrics;
+mod next_step;
 mod policies;
 mod publisher;
 mod record;
@@ -14,7 +17,9 @@ mod status;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod tracker;
 mod watched;
+mod watched_crd;
 mod worker;
 
 use std::{
@@ -25,6 +30,7 @@ use std::{
 };
 
 pub use metrics::Metrics;
+pub use serve::listen;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -51,6 +57,9 @@ pub async fn run(
         metrics,
         limiter: StartLimiter::new(),
         shutdown: Cell::new(Shutdown::Clean),
+        groups: Default::default(),
+        searches: Default::default(),
+        write_counts: Default::default(),
     });
     let mut dispatcher = Dispatcher::new(context.clone(), ready);
     while !stop.is_cancelled() {

@@ -1,10 +1,11 @@
 //! What the policies and the arguments say to do with each CRD.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use kube::{ResourceExt, core::Selector};
 use restow_crds::{CrdSelection, MigrationPolicySpec};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::watched::WatchedPolicy;
 use crate::{
@@ -22,23 +23,42 @@ pub struct Settings {
     pub concurrency: usize,
     pub rescan: Duration,
     pub leader_election: bool,
+    /// Whether to search for references.
+    pub references: bool,
+}
+
+/// What a policy or the arguments ask for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Orders {
+    pub options: Options,
+    pub retire_deprecated_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Instruction {
-    Migrate(Options),
+    Migrate(Orders),
     NotSelected,
     /// Holds what suspends it.
-    Suspended(Options, String),
+    Suspended(Orders, String),
     Stalled(Finding),
+}
+
+impl Instruction {
+    pub fn orders(&self) -> Option<&Orders> {
+        match self {
+            Self::Migrate(orders) | Self::Suspended(orders, _) => Some(orders),
+            Self::NotSelected | Self::Stalled(_) => None,
+        }
+    }
 }
 
 pub struct Policy {
     pub name: String,
     /// What can be read of it. A broken policy stalls those CRDs, and does not hand them back to
     /// the arguments.
-    selection: Option<Selection>,
-    pub options: Result<Options, String>,
+    pub selection: Option<Selection>,
+    pub orders: Result<Orders, String>,
+    priority: i64,
     pub suspend: bool,
 }
 
@@ -56,33 +76,43 @@ impl Policy {
             names: names.iter().flatten().cloned().collect(),
             selector: selector.clone().unwrap_or_default(),
         };
-        let selection =
-            Some(selection).filter(|it| !it.names.is_empty() || !it.selector.selects_all());
-        let options = || {
+        let validity = selection.validate();
+        let selection = Some(selection)
+            .filter(|it| it.included().next().is_some() || !it.selector.selects_all());
+        let orders = || {
             let spec = MigrationPolicySpec::deserialize(&policy.spec)
                 .map_err(|error| format!("spec: {error}"))?;
             names.into_iter().collect::<Result<Vec<_>, _>>()?;
             selector?;
+            validity?;
             selection.as_ref().ok_or("crds is empty")?;
-            let settle = spec
-                .settle
-                .as_deref()
-                .map(parse_duration)
-                .transpose()
-                .map_err(|error| format!("settle: {error}"))?;
-            Ok(Options {
+            let duration = |field: &str, text: &Option<String>| {
+                let parsed = text.as_deref().map(parse_duration).transpose();
+                parsed.map_err(|error| format!("{field}: {error}"))
+            };
+            let options = Options {
                 retire: spec.retire.iter().cloned().collect(),
                 managed_fields: spec.managed_fields,
                 allow_loss: spec.allow_loss.iter().cloned().collect(),
                 no_trim: spec.trim == Some(false),
-                force: false,
-                settle: settle.unwrap_or(settings.options.settle),
+                settle: duration("settle", &spec.settle)?.unwrap_or(settings.options.settle),
+                ..Options::default()
+            };
+            let period = duration("retireDeprecatedAfter", &spec.retire_deprecated_after)?;
+            Ok(Orders {
+                options,
+                retire_deprecated_after: period,
             })
         };
         Self {
             name: policy.name_any(),
-            options: options(),
+            orders: orders(),
             selection,
+            // One whose priority cannot be read may be the exception to any other.
+            priority: match &policy.spec["priority"] {
+                Value::Null => 0,
+                priority => priority.as_i64().unwrap_or(i64::MAX),
+            },
             suspend: policy.spec["suspend"] == true,
         }
     }
@@ -92,36 +122,36 @@ impl Policy {
             .as_ref()
             .is_some_and(|selection| selection.matches(crd))
     }
+}
 
-    /// The other policies that match this CRD and ask for something else.
-    pub fn rivals<'p>(&self, crd: &CrdHead, policies: &'p [Policy]) -> BTreeSet<&'p str> {
-        let rivals = policies
-            .iter()
-            .filter(|other| other.options != self.options && other.matches(crd));
-        rivals.map(|other| other.name.as_str()).collect()
-    }
+/// Of the policies that match a CRD, those of the highest priority.
+pub fn in_force<'p>(crd: &CrdHead, policies: &'p [Policy]) -> Vec<&'p Policy> {
+    let mut matching = Vec::from_iter(policies.iter().filter(|policy| policy.matches(crd)));
+    let highest = matching.iter().map(|policy| policy.priority).max();
+    matching.retain(|policy| Some(policy.priority) == highest);
+    matching
 }
 
 pub fn instruction(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> Instruction {
-    let matching: Vec<_> = policies
-        .iter()
-        .filter(|policy| policy.matches(crd))
-        .collect();
-    let options = match matching.first() {
+    let matching = in_force(crd, policies);
+    let orders = match matching.first() {
         None if settings
             .selection
             .as_ref()
             .is_some_and(|selection| selection.matches(crd)) =>
         {
-            settings.options.clone()
+            Orders {
+                options: settings.options.clone(),
+                retire_deprecated_after: None,
+            }
         }
         None => return Instruction::NotSelected,
-        Some(first) if !first.rivals(crd, policies).is_empty() => {
+        Some(first) if matching.iter().any(|other| other.orders != first.orders) => {
             let policies = matching.iter().map(|policy| policy.name.clone()).collect();
             return Instruction::Stalled(Finding::Policy(PolicyFinding::Conflict { policies }));
         }
-        Some(first) => match &first.options {
-            Ok(options) => options.clone(),
+        Some(first) => match &first.orders {
+            Ok(orders) => orders.clone(),
             Err(error) => {
                 return Instruction::Stalled(Finding::Policy(PolicyFinding::Invalid {
                     policy: first.name.clone(),
@@ -135,13 +165,10 @@ pub fn instruction(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> I
         .get(PAUSED_ANNOTATION)
         .is_some_and(|value| value != "false")
     {
-        return Instruction::Suspended(
-            options,
-            format!("the CRD's annotation {PAUSED_ANNOTATION}"),
-        );
+        return Instruction::Suspended(orders, format!("the CRD's annotation {PAUSED_ANNOTATION}"));
     }
     match matching.iter().find(|policy| policy.suspend) {
-        Some(policy) => Instruction::Suspended(options, format!("the policy {}", policy.name)),
-        None => Instruction::Migrate(options),
+        Some(policy) => Instruction::Suspended(orders, format!("the policy {}", policy.name)),
+        None => Instruction::Migrate(orders),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use restow_crds::{Checkpoint, Report, State, StorageMigrationStatus};
+use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus};
 
 use super::{
     assignment::Assignment,
@@ -10,8 +10,9 @@ use super::{
     metrics::CrdSeries,
     policies::Instruction,
     record::Record,
-    status::bounded,
+    status::{bound_causes, bounded},
     summary::{CrdState, Summary, now, removable},
+    tracker::{Observed, Tracker},
     watched::RecordUpdates,
 };
 use crate::{
@@ -25,10 +26,15 @@ pub struct Publisher {
     context: Rc<Context>,
     crd: String,
     pub record: Record,
+    /// The request that a round has begun with.
+    accepted_request: String,
+    /// The request that the record speaks of.
     handled_request: String,
     /// Stands for the state that was last logged.
     logged: String,
     series: CrdSeries,
+    /// The record speaks of a round that has not come to its end.
+    shows_progress: bool,
 }
 
 impl Publisher {
@@ -41,9 +47,11 @@ impl Publisher {
             context,
             crd: crd.to_owned(),
             record,
+            accepted_request: handled_request.clone().unwrap_or_default(),
             handled_request: handled_request.unwrap_or_default(),
             logged: String::new(),
             series: CrdSeries::default(),
+            shows_progress: false,
         }
     }
 
@@ -56,8 +64,8 @@ impl Publisher {
             .clone()
     }
 
-    pub fn handled_request(&self) -> &str {
-        &self.handled_request
+    pub fn accepted_request(&self) -> &str {
+        &self.accepted_request
     }
 
     pub async fn crd_deleted(&mut self) {
@@ -67,7 +75,7 @@ impl Publisher {
 
     /// Withdraws what was said of an earlier generation, before anything else happens.
     pub async fn round_started(&mut self, assignment: &Assignment) {
-        self.handled_request.clone_from(&assignment.request);
+        self.accepted_request.clone_from(&assignment.request);
         let is_outdated = |status: &&StorageMigrationStatus| {
             status.crd_uid != assignment.uid || status.report.crd_generation < assignment.generation
         };
@@ -80,8 +88,12 @@ impl Publisher {
         status.checkpoint = self
             .checkpoint(&assignment.uid)
             .filter(|checkpoint| checkpoint.halted);
+        if status.crd_uid != assignment.uid {
+            status.deprecated_versions.clear();
+        }
         status.crd_uid.clone_from(&assignment.uid);
         status.removable_versions.clear();
+        status.next_step = Some(summary.next_step.clone());
         status
             .report
             .versions
@@ -94,7 +106,12 @@ impl Publisher {
 
     /// Only a first list is shown while it runs. A retry or a rescan that finds nothing new changes
     /// nothing.
-    pub async fn progress(&mut self, assignment: &Assignment, snapshot: Snapshot) {
+    pub async fn progress(
+        &mut self,
+        assignment: &Assignment,
+        tracker: &Tracker,
+        snapshot: Snapshot,
+    ) {
         let is_working =
             !snapshot.is_complete && matches!(assignment.instruction, Instruction::Migrate(_));
         let has_begun = snapshot.state == State::Settling || snapshot.objects.rewritten > 0;
@@ -105,18 +122,30 @@ impl Publisher {
         let is_of_other_generation =
             recorded_generation.is_some_and(|recorded| recorded != snapshot.crd_generation);
         if (is_working && has_begun) || is_of_other_generation || snapshot.has_missing_entries() {
-            self.publish(assignment, snapshot).await;
+            self.handled_request.clone_from(&self.accepted_request);
+            self.publish(assignment, tracker, snapshot).await;
+            self.shows_progress = true;
         }
     }
 
-    pub async fn round_finished(&mut self, assignment: &Assignment, snapshot: Snapshot) {
-        match snapshot.state {
-            State::Stopped => self.progress(assignment, snapshot).await,
-            _ => self.publish(assignment, snapshot).await,
+    pub async fn round_finished(&mut self, assignment: &Assignment, tracker: &Tracker) {
+        self.handled_request.clone_from(&self.accepted_request);
+        self.shows_progress = false;
+        self.refresh(assignment, tracker).await;
+    }
+
+    /// Says again what the last round found, with what has been seen since.
+    pub async fn refresh(&mut self, assignment: &Assignment, tracker: &Tracker) {
+        if let Some(snapshot) = tracker.last_snapshot().filter(|_| !self.shows_progress) {
+            self.publish(assignment, tracker, snapshot).await;
         }
     }
 
-    async fn publish(&mut self, assignment: &Assignment, snapshot: Snapshot) {
+    async fn publish(&mut self, assignment: &Assignment, tracker: &Tracker, snapshot: Snapshot) {
+        let recorded = self.record.status();
+        let recorded = recorded.map_or(&[][..], |status| &status.removable_versions);
+        let observed = tracker.observed(snapshot, recorded);
+        let snapshot = &observed.snapshot;
         let has_record = self.record.status().is_some();
         let is_unselected = assignment.instruction == Instruction::NotSelected;
         if is_unselected && !has_record && snapshot.has_blocker(Reason::Forbidden) {
@@ -130,10 +159,13 @@ impl Publisher {
             front_end: FrontEnd::Operator,
             resource: &self.crd,
         };
-        let summary = Summary::of(&snapshot, &assignment.instruction, &wording);
+        let summary = Summary::of(&observed, &assignment.instruction, &wording);
         let report = snapshot.report(&wording);
+        let references = observed.references.iter();
+        let mut references = Vec::from_iter(references.map(|group| group.cause(&wording)));
+        bound_causes(&mut references);
         let needs_record =
-            has_record || summary.state == CrdState::Stalled || is_notable(&snapshot);
+            has_record || summary.state == CrdState::Stalled || is_notable(&observed);
         if needs_record {
             self.log(&summary, &report);
         }
@@ -155,22 +187,30 @@ impl Publisher {
             &mut self.series,
             &self.crd,
             &report,
-            summary.state,
+            &summary,
+            &observed.references,
             found_ready,
         );
         if !needs_record {
             return;
         }
+        let ObjectCounts {
+            total, remaining, ..
+        } = report.objects;
         let mut status = StorageMigrationStatus {
+            progress: Some(format!("{}/{total}", (total - remaining).max(0))),
+            next_step: Some(summary.next_step.clone()),
+            references,
+            deprecated_versions: observed.deprecated,
             observed_generation: Some(1),
             conditions,
-            crd_uid: snapshot.crd_uid,
+            crd_uid: snapshot.crd_uid.clone(),
             removable_versions: removable(&report.versions),
             report: bounded(report),
             last_success_time: became_ready,
             last_handled_request: Some(self.handled_request.clone())
                 .filter(|request| !request.is_empty()),
-            checkpoint: snapshot.checkpoint,
+            checkpoint: snapshot.checkpoint.clone(),
         };
         if !matches!(assignment.instruction, Instruction::Migrate(_)) {
             // A round that writes nothing leaves the record of the last sweep as it is.
@@ -211,8 +251,10 @@ impl Publisher {
 }
 
 /// Whether anything is, or was, due or broken.
-fn is_notable(snapshot: &Snapshot) -> bool {
+fn is_notable(observed: &Observed) -> bool {
+    let snapshot = &observed.snapshot;
     snapshot.needs_trim
+        || !observed.references.is_empty()
         || !snapshot.stale_managers.is_empty()
         || snapshot.objects.rewritten > 0
         || snapshot

@@ -148,9 +148,10 @@ impl Record {
             "name": self.crd,
             "uid": status.crd_uid,
         });
+        let content = json!({"metadata": {"ownerReferences": [owner]}, "spec": {}});
         if self.uid.is_none() {
             self.cluster
-                .apply_own::<StorageMigration>(&self.crd, &owner)
+                .apply_own::<StorageMigration>(&self.crd, content.clone())
                 .await?;
         }
         let record: StorageMigration = self.cluster.set_status(&self.crd, status).await?;
@@ -160,7 +161,7 @@ impl Record {
             .any(|reference| reference.uid == status.crd_uid)
         {
             self.cluster
-                .apply_own::<StorageMigration>(&self.crd, &owner)
+                .apply_own::<StorageMigration>(&self.crd, content.clone())
                 .await?;
         }
         Ok(record)

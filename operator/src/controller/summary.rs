@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use restow_crds::{State, VersionReport};
 
-use super::policies::Instruction;
+use super::{next_step, policies::Instruction, tracker::Observed};
 use crate::{
     migration::Snapshot,
-    plan::{Actor, FindingGroup, Severity, Wording},
+    plan::{Actor, Finding, FindingGroup, PolicyFinding, Reason, Severity, Wording},
 };
 
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -35,6 +35,9 @@ pub struct Summary {
     pub message: String,
     /// A selected CRD cannot go on until a person acts.
     needs_a_person: bool,
+    /// In a few words, for a column.
+    pub next_step: String,
+    pub actor: Actor,
 }
 
 impl Summary {
@@ -44,10 +47,41 @@ impl Summary {
             reason: reason.to_owned(),
             message: shortened(message.into()),
             needs_a_person: state == CrdState::Stalled,
+            next_step: "wait".to_owned(),
+            actor: Actor::Nobody,
         }
     }
 
-    pub fn of(snapshot: &Snapshot, instruction: &Instruction, wording: &Wording) -> Self {
+    fn then(self, actor: Actor, next_step: String) -> Self {
+        Self {
+            actor,
+            next_step,
+            ..self
+        }
+    }
+
+    /// References come last, since they forbid no trim.
+    pub fn of(observed: &Observed, instruction: &Instruction, wording: &Wording) -> Self {
+        let summary = Self::of_snapshot(&observed.snapshot, instruction, wording);
+        match observed.references.first() {
+            _ if summary.state != CrdState::Ready => summary,
+            Some(group) if group.finding.reason() == Reason::NotChecked => {
+                Self::of_group(group, wording)
+            }
+            Some(group) => Self {
+                state: CrdState::Waiting,
+                ..Self::of_group(group, wording)
+            },
+            None if observed.is_searching => Self::new(
+                CrdState::Sweeping,
+                "Searching",
+                "The search for references is running.",
+            ),
+            None => summary,
+        }
+    }
+
+    fn of_snapshot(snapshot: &Snapshot, instruction: &Instruction, wording: &Wording) -> Self {
         let of_group = |group| Self::of_group(group, wording);
         let broken = snapshot.breakage().next();
         let is_damage = |group: &&FindingGroup| group.finding.severity() == Severity::Damage;
@@ -58,21 +92,24 @@ impl Summary {
             }
             (_, State::Done) => {
                 let mut notices = snapshot.notices();
-                match notices.find(|group| group.finding.actor() == Actor::ClientOwner) {
+                match notices.find(|group| is_about_writers(&group.finding)) {
                     Some(returned) => of_group(returned),
-                    None => Self::new(CrdState::Ready, "Done", done(snapshot)),
+                    None => Self::new(CrdState::Ready, "Done", done(snapshot))
+                        .then(Actor::Nobody, next_step::when_done(snapshot)),
                 }
             }
             (Instruction::Suspended(_, by), _) => Self::new(
                 CrdState::Suspended,
                 "Suspended",
                 format!("Suspended by {by}."),
-            ),
+            )
+            .then(Actor::Author, next_step::RESUME.to_owned()),
             (Instruction::NotSelected, _) => Self::new(
                 CrdState::Waiting,
                 "NotSelected",
                 "No policy or argument selects this CRD, so restow only reports.",
-            ),
+            )
+            .then(Actor::Author, next_step::SELECT.to_owned()),
             (_, State::Sweeping) if let Some(damage) = snapshot.blockers().find(is_damage) => {
                 of_group(damage)
             }
@@ -101,6 +138,7 @@ impl Summary {
 
     fn of_group(group: &FindingGroup, wording: &Wording) -> Self {
         let cause = group.cause(wording);
+        let next_step = next_step::for_finding(&group.finding, &cause);
         let mut message = cause.message;
         for (label, names) in [("Objects", &cause.objects), ("Managers", &cause.managers)] {
             let shown = &names[..names.len().min(NAMES_IN_MESSAGE)];
@@ -115,8 +153,13 @@ impl Summary {
         }
         let state = state_for(group);
         let mut summary = Self::new(state, &cause.reason, format!("{message} {}", cause.remedy));
-        summary.needs_a_person |= state == CrdState::Waiting && group.finding.blocks();
-        summary
+        let passes_in_time = matches!(
+            group.finding,
+            Finding::Policy(PolicyFinding::RecentlyWritten { .. })
+        );
+        summary.needs_a_person |=
+            state == CrdState::Waiting && group.finding.blocks() && !passes_in_time;
+        summary.then(group.finding.actor(), next_step)
     }
 
     /// `Ready` comes first. A condition keeps its time while its status stays.
@@ -150,6 +193,15 @@ impl Summary {
             conditions.push(condition("Stalled", "True"));
         }
         conditions
+    }
+}
+
+/// Whether a notice says that someone writes a retiring version, or may.
+fn is_about_writers(finding: &Finding) -> bool {
+    match finding {
+        Finding::Policy(PolicyFinding::WritesUnknown { .. }) => true,
+        Finding::Reference(_) => false,
+        finding => finding.actor() == Actor::ClientOwner,
     }
 }
 

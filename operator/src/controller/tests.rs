@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    policies::{Instruction, Policy, Settings, instruction},
+    policies::{Instruction, Orders, Policy, Settings, instruction},
     retry::{MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
     summary::{CrdState, Summary},
+    tracker::Observed,
 };
 use crate::{
     migration::Snapshot,
@@ -24,6 +25,7 @@ fn instruction_with(specs: &[Value], annotations: Value) -> Instruction {
         concurrency: 1,
         rescan: Duration::MAX,
         leader_election: false,
+        references: false,
     };
     let read = |(number, spec): (usize, &Value)| {
         let policy = json!({"metadata": {"name": format!("p{number}")}, "spec": spec});
@@ -62,15 +64,62 @@ fn a_matching_policy_replaces_the_arguments_and_policies_must_agree() {
     };
     let with = |specs: &[Value]| instruction_with(specs, json!({}));
 
-    assert_eq!(with(&[elsewhere]), Instruction::Migrate(Options::default()));
+    assert_eq!(with(&[elsewhere]), Instruction::Migrate(Orders::default()));
     assert_eq!(
         with(&[retires.clone(), retires.clone()]),
-        Instruction::Migrate(retiring)
+        Instruction::Migrate(Orders {
+            options: retiring,
+            ..Orders::default()
+        })
     );
     assert_eq!(
         stalled_by(with(&[retires, policy("trim", json!(false))])),
         Reason::PolicyConflict
     );
+}
+
+#[test]
+fn only_the_policies_of_the_highest_priority_count() {
+    let with = |specs: &[Value]| instruction_with(specs, json!({}));
+    let ranked = |priority: Value, key: &str, value: Value| {
+        let mut spec = policy(key, value);
+        spec["priority"] = priority;
+        spec
+    };
+    let lower = [
+        policy("trim", json!(false)),
+        policy("suspend", json!(true)),
+        ranked(json!(-1), "settle", json!("soon")),
+    ];
+    let below = |higher: &[Value]| with(&[&lower, higher].concat());
+    let (plain, pruning) = (
+        ranked(json!(1), "trim", json!(true)),
+        ranked(json!(1), "managedFields", json!("prune")),
+    );
+
+    assert_eq!(
+        below(std::slice::from_ref(&plain)),
+        Instruction::Migrate(Orders::default())
+    );
+    assert_eq!(
+        stalled_by(below(&[plain.clone(), pruning])),
+        Reason::PolicyConflict
+    );
+    assert_eq!(
+        stalled_by(below(&[plain, ranked(json!("top"), "trim", json!(true))])),
+        Reason::InvalidPolicy
+    );
+}
+
+#[test]
+fn a_broken_exclusion_stalls_what_the_rest_of_its_policy_selects() {
+    for exclusion in ["!things", "![a", "!things.g/v1"] {
+        let spec = json!({"crds": {"names": ["*.g", exclusion]}});
+
+        let instruction = instruction_with(&[spec], json!({}));
+
+        assert_eq!(stalled_by(instruction), Reason::InvalidPolicy);
+    }
 }
 
 #[test]
@@ -119,8 +168,11 @@ fn still_served() -> Finding {
 fn who_must_act_decides_the_state_and_the_conditions() {
     let summed_up = |findings| {
         let summary = Summary::of(
-            &blocked_by(findings),
-            &Instruction::Migrate(Options::default()),
+            &Observed {
+                snapshot: blocked_by(findings),
+                ..Observed::default()
+            },
+            &Instruction::Migrate(Orders::default()),
             &OPERATOR,
         );
         let conditions = summary
@@ -161,7 +213,7 @@ fn what_can_pass_is_retried_soon_and_damage_never() {
     let limit = |findings| {
         retry_limit(
             &blocked_by(findings),
-            &Instruction::Migrate(Options::default()),
+            &Instruction::Migrate(Orders::default()),
         )
     };
     let damage = Finding::EntriesDamaged {

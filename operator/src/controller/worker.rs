@@ -1,11 +1,12 @@
 //! Decides when one CRD gets a round. Each CRD has its own worker, so a broken one delays no other.
 
-use std::{future::pending, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, future::pending, rc::Rc, time::Duration};
 
 use futures::future::join;
+use restow_crds::State;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -15,12 +16,13 @@ use super::{
     policies::Instruction,
     publisher::Publisher,
     retry::{FIRST_RETRY, MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
+    tracker::{Prompt, Tracker},
     watched::RecordUpdates,
 };
 use crate::{
     cluster::{Failure, backoff},
     migration::{Job, Migration, Snapshot},
-    plan::{Mode, Options, RoundScope},
+    plan::{Mode, RoundScope},
     sweep::SweepSettings,
 };
 
@@ -33,6 +35,7 @@ pub struct Worker {
     context: Rc<Context>,
     crd: String,
     publisher: Publisher,
+    tracker: Tracker,
     /// Kept through a suspension, so that it goes on where it stopped.
     writing: Option<Migration>,
 }
@@ -41,6 +44,7 @@ impl Worker {
     pub fn new(context: Rc<Context>, crd: &str, record: RecordUpdates) -> Self {
         Self {
             publisher: Publisher::new(context.clone(), crd, record),
+            tracker: Tracker::new(context.clone(), "", None),
             context,
             crd: crd.to_owned(),
             writing: None,
@@ -53,6 +57,7 @@ impl Worker {
         while !stop.is_cancelled() {
             let Some(mut assignment) = assignments.borrow_and_update().clone() else {
                 self.writing = None;
+                self.tracker = Tracker::new(self.context.clone(), "", None);
                 self.publisher.crd_deleted().await;
                 // A CRD of the same name may have been made meanwhile.
                 if assignments.borrow().is_some() {
@@ -62,7 +67,7 @@ impl Worker {
                 }
             };
             if !assignment.request.is_empty()
-                && self.publisher.handled_request() != assignment.request
+                && self.publisher.accepted_request() != assignment.request
             {
                 scope = RoundScope::Requested;
             }
@@ -76,6 +81,7 @@ impl Worker {
             if let Ok(snapshot) = &result {
                 // Its own trim is no news.
                 assignment.generation = snapshot.crd_generation;
+                assignment.needs_trim = snapshot.needs_trim;
                 assignment
                     .stored_versions
                     .clone_from(&snapshot.stored_versions);
@@ -84,16 +90,40 @@ impl Worker {
                 }
             }
             let pause = pauses.next().unwrap_or(MAX_RETRY);
-            let retry_at = self
+            let mut retry_at = self
                 .retry_within(&result, &assignment)
                 .map(|limit| Instant::now() + pause.min(limit));
-            scope = tokio::select! {
-                biased;
-                () = stop.cancelled() => return,
-                () = news(&mut assignments, &assignment) => RoundScope::Rescan,
-                () = self.publisher.record.undo_edits() => RoundScope::Rescan,
-                () = sleep_until(rescan_at) => RoundScope::Rescan,
-                () = sleep_until(retry_at.unwrap_or(rescan_at)) => RoundScope::Retry,
+            // Its memory is not needed while the worker rests.
+            drop(result);
+            scope = loop {
+                let prompt = tokio::select! {
+                    biased;
+                    () = stop.cancelled() => return,
+                    () = news(&mut assignments, &assignment) => break RoundScope::Rescan,
+                    () = self.publisher.record.undo_edits() => break RoundScope::Rescan,
+                    () = sleep_until(rescan_at) => break RoundScope::Rescan,
+                    () = sleep_until(retry_at.unwrap_or(rescan_at)) => break RoundScope::Retry,
+                    prompt = self.tracker.next(false) => prompt,
+                };
+                self.publisher.refresh(&assignment, &self.tracker).await;
+                match prompt {
+                    Prompt::Publish if self.publisher.record.is_saved() => {}
+                    Prompt::Publish => {
+                        let soon = Instant::now() + pause.min(MAX_PASSING_RETRY);
+                        retry_at = Some(retry_at.map_or(soon, |at| at.min(soon)));
+                    }
+                    Prompt::Retirement | Prompt::Rescan => break RoundScope::Rescan,
+                    Prompt::FollowUp {
+                        corrected,
+                        needs_list,
+                    } => {
+                        let writes = matches!(assignment.instruction, Instruction::Migrate(_));
+                        if let Some(migration) = self.writing.as_mut().filter(|_| writes) {
+                            migration.follow_up(corrected, needs_list);
+                        }
+                        break RoundScope::Retry;
+                    }
+                }
             };
         }
     }
@@ -120,13 +150,14 @@ impl Worker {
         }
     }
 
-    fn job(&self, instruction: &Instruction) -> Job {
-        let (options, mode) = match instruction {
-            Instruction::Migrate(options) => (options.clone(), Mode::Write),
-            Instruction::Suspended(options, _) => (options.clone(), Mode::Observe),
-            Instruction::NotSelected | Instruction::Stalled(_) => {
-                (Options::default(), Mode::Observe)
-            }
+    fn job(&self, instruction: &Instruction, retired: BTreeSet<String>) -> Job {
+        let mut options = instruction.orders().cloned().unwrap_or_default().options;
+        if instruction.orders().is_some() {
+            options.retire.extend(retired);
+        }
+        let mode = match instruction {
+            Instruction::Migrate(_) => Mode::Write,
+            _ => Mode::Observe,
         };
         let concurrency = self.context.settings.concurrency;
         Job {
@@ -147,14 +178,27 @@ impl Worker {
         mut assignments: Assignments,
         stop: &CancellationToken,
     ) -> Result<Snapshot, Failure> {
-        let job = self.job(&assignment.instruction);
+        self.publisher.round_started(assignment).await;
+        if self.tracker.crd_uid != assignment.uid {
+            let record = self.publisher.record.status();
+            self.tracker = Tracker::new(self.context.clone(), &assignment.uid, record);
+        }
+        let is_over =
+            |now: &Option<Assignment>| now.as_ref().is_none_or(|now| now.supersedes(assignment));
+        let (retired, spared) = tokio::select! {
+            biased;
+            () = stop.cancelled() => return Err(Failure::Stopped),
+            Ok(_) = assignments.wait_for(is_over) => return Err(Failure::Stopped),
+            versions = self.tracker.prepare(assignment, scope == RoundScope::Requested) => versions,
+        };
+        let job = self.job(&assignment.instruction, retired);
         let Self {
             context,
             publisher,
+            tracker,
             writing,
             ..
         } = self;
-        publisher.round_started(assignment).await;
         let mut observing;
         let migration = if job.sweep.mode == Mode::Write {
             writing.take_if(|migration| *migration.job() != job);
@@ -165,21 +209,21 @@ impl Worker {
             &mut observing
         };
 
+        migration.spare(spared);
+
+        let mut started = Instant::now();
         let cluster = context.cluster.until(stop.child_token());
         let finished = CancellationToken::new();
         let (progress, mut updates) = watch::channel(None);
         let work = async {
             let _finished = finished.clone().drop_guard();
             let stop_if_superseded = async {
-                let is_over = |now: &Option<Assignment>| {
-                    now.as_ref().is_none_or(|now| now.supersedes(assignment))
-                };
                 let _ = assignments.wait_for(is_over).await;
                 cluster.stop().cancel();
                 pending().await
             };
             let round = async || {
-                let started = Instant::now();
+                started = Instant::now();
                 let show = |snapshot| drop(progress.send_replace(Some(snapshot)));
                 let result = migration.round(&cluster, scope, &show).await;
                 context.metrics.round_took(started.elapsed());
@@ -192,22 +236,42 @@ impl Worker {
             }
         };
         let report = async {
-            while finished
-                .run_until_cancelled(updates.changed())
-                .await
-                .is_some()
-            {
-                let snapshot: Option<Snapshot> = updates.borrow_and_update().clone();
-                if let Some(snapshot) = snapshot {
-                    publisher.progress(assignment, snapshot).await;
+            let mut show_at = Instant::now();
+            loop {
+                let next_progress = async {
+                    sleep_until(show_at).await;
+                    updates.changed().await
+                };
+                tokio::select! {
+                    biased;
+                    () = finished.cancelled() => return,
+                    prompt = tracker.next(true) => {
+                        if matches!(prompt, Prompt::Retirement) {
+                            cluster.stop().cancel();
+                        }
+                        publisher.refresh(assignment, tracker).await;
+                    }
+                    Ok(()) = next_progress => {
+                        let snapshot: Option<Snapshot> = updates.borrow_and_update().clone();
+                        if let Some(snapshot) = snapshot {
+                            publisher.progress(assignment, tracker, snapshot).await;
+                        }
+                        show_at = Instant::now() + STATUS_EVERY;
+                    }
+                    () = publisher.record.undo_edits() => {}
                 }
-                let pause = timeout(STATUS_EVERY, publisher.record.undo_edits());
-                finished.run_until_cancelled(pause).await;
             }
         };
         let (result, ()) = join(work, report).await;
-        if let Ok(snapshot) = &result {
-            publisher.round_finished(assignment, snapshot.clone()).await;
+        match &result {
+            Ok(snapshot) if snapshot.state == State::Stopped => {
+                (publisher.progress(assignment, tracker, snapshot.clone())).await;
+            }
+            Ok(snapshot) => {
+                tracker.round_finished(snapshot.clone(), migration, started);
+                publisher.round_finished(assignment, tracker).await;
+            }
+            Err(_) => {}
         }
         result
     }

@@ -9,7 +9,7 @@ mod snapshot;
 mod start_limiter;
 mod trim;
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, collections::BTreeSet, time::Duration};
 
 pub use pinned::PinnedCrd;
 use restow_crds::{Checkpoint, State};
@@ -24,7 +24,7 @@ use self::{
 };
 use crate::{
     cluster::{Cluster, Failure},
-    plan::{Event, Finding, Mode, Options, RoundScope, SweepState},
+    plan::{Event, Finding, Mode, ObjectName, Options, RoundScope, SweepState},
     sweep::{SharedState, SweepSettings},
 };
 
@@ -43,6 +43,9 @@ pub struct Migration {
     /// `None` before the first round.
     progress: Option<Progress>,
     restarts: Restarts,
+    spared: BTreeSet<String>,
+    /// What the next round is to look at.
+    changes: Option<Event>,
 }
 
 impl Migration {
@@ -52,6 +55,8 @@ impl Migration {
             checkpoint,
             progress: None,
             restarts: Restarts::default(),
+            spared: BTreeSet::new(),
+            changes: None,
         }
     }
 
@@ -64,6 +69,26 @@ impl Migration {
 
     pub fn job(&self) -> &Job {
         &self.job
+    }
+
+    /// Leaves the entries in these versions as they are, even where a conversion would harm no
+    /// client.
+    pub fn spare(&mut self, versions: BTreeSet<String>) {
+        self.spared = versions;
+    }
+
+    /// Has the next round, if it is a retry, try only these held objects. With `needs_list` it also
+    /// counts the entries anew.
+    pub fn follow_up(&mut self, held: Vec<ObjectName>, needs_list: bool) {
+        self.changes = Some(Event::ObjectsChanged { held, needs_list });
+    }
+
+    /// Calls `visit` with each object that is held, and its blockers.
+    pub fn for_each_held(&self, mut visit: impl FnMut(&ObjectName, &[Finding])) {
+        if let Some(progress) = &self.progress {
+            let state = progress.state.read();
+            state.held().for_each(|(name, found)| visit(name, found));
+        }
     }
 
     pub fn time_without_progress(&self) -> Duration {
@@ -96,6 +121,14 @@ impl Migration {
             };
             let progress = &*self.progress.insert(progress);
             progress.state.record(Event::RoundStarted(scope));
+            // Where a conversion could harm a client, the object waits as a whole.
+            let mut spared = self.spared.clone();
+            spared.retain(|version| pinned.plan.risk_to_clients_of(version).is_none());
+            progress.state.record(Event::Spared(spared));
+            if let Some(changes) = self.changes.take() {
+                progress.state.record(changes);
+                progress.state.renew_patience();
+            }
             if scope > RoundScope::Retry {
                 progress.state.renew_patience();
             }

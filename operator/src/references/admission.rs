@@ -1,6 +1,9 @@
 //! The rules of admission webhooks and policies, and the kinds of policies' parameters.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use json_patch::{PatchOperation, jsonptr::PointerBuf};
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations as Rule;
@@ -8,11 +11,11 @@ use kube::{api::ListParams, core::TypeMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Removal, Search, Unsearched, group};
+use super::{Removal, Search, Unsearched, Witness, group, owners::AnyObject, witness::Sign};
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable},
     fields::patch,
-    plan::{FindingGroup, ReferenceFinding, Resource, Severity, shell_quoted},
+    plan::{FindingGroup, ObjectName, ReferenceFinding, Resource, Severity, shell_quoted},
     release::ADMISSION_GROUP,
 };
 
@@ -29,6 +32,8 @@ struct Configuration {
     /// The policy that it binds.
     policy: Option<String>,
     is_in_release: bool,
+    /// `None` unless it is in the cluster.
+    witness: Option<Witness>,
 }
 
 /// The rules of one webhook, say. It applies if any of them matches.
@@ -71,7 +76,15 @@ impl AdmissionRules {
         let mut lister = cluster.lister(kind, "", ListParams::default(), Detail::Content);
         while let Some(items) = lister.next().await? {
             for item in items {
-                self.add(&kind.kind, &serde_json::from_str(item.get())?);
+                let object: Value = serde_json::from_str(item.get())?;
+                let text = |key: &str| object["metadata"][key].as_str().unwrap_or_default();
+                self.add(&kind.kind, &object).witness = Some(Witness {
+                    object: AnyObject {
+                        kind: Rc::new(kind.clone()),
+                        name: ObjectName::parse(text("name")),
+                    },
+                    sign: Sign::ResourceVersion(text("resourceVersion").to_owned()),
+                });
             }
         }
         Ok(())
@@ -81,6 +94,13 @@ impl AdmissionRules {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let entry = self.0.entry((kind.to_owned(), name.to_owned()));
         entry.insert_entry(Configuration::of(object)).into_mut()
+    }
+
+    /// The configuration with this description: its kind and its name.
+    pub(super) fn witness(&self, description: &str) -> Option<Witness> {
+        let (kind, name) = description.split_once(' ')?;
+        let configuration = self.0.get(&(kind.to_owned(), name.to_owned()))?;
+        configuration.witness.clone()
     }
 
     /// A policy without a binding does nothing.
@@ -180,6 +200,7 @@ impl Configuration {
             param_kind: TypeMeta::deserialize(&object["spec"]["paramKind"]).ok(),
             policy: object["spec"]["policyName"].as_str().map(str::to_owned),
             is_in_release: false,
+            witness: None,
         }
     }
 }

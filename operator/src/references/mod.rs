@@ -1,19 +1,20 @@
 //! What names a version, besides stored objects and their entries.
 //!
 //! Each source is a file of its own. It is searched once for all CRDs of a run, and then says what
-//! it
-//! holds against the removal of one CRD's versions.
+//! it holds against the removal of one CRD's versions.
 
 mod admission;
 pub mod helm;
 pub mod owners;
 mod usage;
+mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use kube::core::TypeMeta;
-pub use usage::Usage;
+pub use usage::{Usage, WriteCounts};
+pub use witness::Witness;
 
 use self::{admission::AdmissionRules, helm::HelmReleases, owners::Dependents};
 use crate::{
@@ -153,6 +154,21 @@ impl References {
             self.admission.against(removal),
         ]
         .concat()
+    }
+
+    /// The first object of a group that `against` gave.
+    pub fn witness(&self, removal: &Removal, group: &FindingGroup) -> Option<Witness> {
+        let (Finding::Reference(finding), Some(first)) = (&group.finding, group.objects.first())
+        else {
+            return None;
+        };
+        match finding {
+            ReferenceFinding::InOwnerReferences { version, .. } => {
+                self.dependents.witness(removal, version)
+            }
+            ReferenceFinding::InAdmissionRule { .. } => self.admission.witness(first),
+            _ => self.helm.witness(first),
+        }
     }
 
     pub fn lacks_rights(&self) -> bool {

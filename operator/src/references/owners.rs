@@ -7,7 +7,9 @@ use kube::{api::ListParams, core::TypeMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{CONCURRENCY, Removal, Search, Unsearched, group, patient_with};
+use super::{
+    CONCURRENCY, Removal, Search, Unsearched, Witness, group, patient_with, witness::Sign,
+};
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable},
     plan::{FindingGroup, ObjectName, REPAIR_MANAGER, ReferenceFinding},
@@ -152,6 +154,16 @@ impl Dependents {
             Some(FindingGroup { count, ..group })
         };
         self.by_owner().filter_map(finding).collect()
+    }
+
+    pub(super) fn witness(&self, removal: &Removal, version: &str) -> Option<Witness> {
+        let (owner, _, objects) = self
+            .by_owner()
+            .find(|(owner, ..)| removal.crd.resource.version_of(owner) == Some(version))?;
+        Some(Witness {
+            object: objects.first()?.clone(),
+            sign: Sign::Owner(owner),
+        })
     }
 
     /// Those that name a version in question, each once.

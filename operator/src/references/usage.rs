@@ -16,6 +16,8 @@ const WATCHES: &str = "apiserver_longrunning_requests{";
 const REQUESTS: &str = "apiserver_request_total{";
 const STARTED: &str = "process_start_time_seconds ";
 const WANTED: [&str; 3] = [WATCHES, REQUESTS, STARTED];
+/// A delete leaves no entry, and no conversion of entries can break it.
+const WRITE_VERBS: [&str; 6] = ["POST", "CREATE", "PUT", "UPDATE", "PATCH", "APPLY"];
 
 /// By group, version and plural.
 type Counts = BTreeMap<[String; 3], u64>;
@@ -24,6 +26,7 @@ type Counts = BTreeMap<[String; 3], u64>;
 struct Reading {
     watches: Counts,
     requests: Counts,
+    writes: Counts,
     /// Tells one server process from another.
     started: u64,
 }
@@ -34,14 +37,37 @@ pub struct Usage {
     observed: Option<(Duration, Counts)>,
 }
 
+/// The writes that one API server has been sent since it started. Those that changed nothing or
+/// failed are among them, and dry runs are not.
+pub struct WriteCounts {
+    counts: Counts,
+    /// In Unix seconds. It also tells one server from another.
+    pub server_started: i64,
+}
+
+impl WriteCounts {
+    pub async fn read(cluster: &Cluster) -> Result<Self, Failure> {
+        let reading = Reading::fetch(cluster).await?;
+        Ok(Self {
+            counts: reading.writes,
+            server_started: f64::from_bits(reading.started) as i64,
+        })
+    }
+
+    pub fn of(&self, group: &str, version: &str, plural: &str) -> u64 {
+        let key = [group, version, plural].map(str::to_owned);
+        self.counts.get(&key).copied().unwrap_or(0)
+    }
+}
+
 impl Usage {
     /// Nothing else of restow may run meanwhile, since the server does not say whose a request is.
     pub async fn read(
         cluster: &Cluster,
         observe: Option<Duration>,
     ) -> Result<Self, ReferenceFinding> {
-        let read = async || match cluster.first_contact().metrics(&WANTED).await {
-            Ok(text) => Ok(Reading::parse(&String::from_utf8_lossy(&text))),
+        let read = async || match Reading::fetch(cluster).await {
+            Ok(reading) => Ok(reading),
             Err(Failure::Forbidden(_)) => Err(ReferenceFinding::MetricsForbidden),
             Err(failure) => Err(ReferenceFinding::MetricsUnread {
                 cause: failure.to_string(),
@@ -122,6 +148,11 @@ impl Usage {
 }
 
 impl Reading {
+    async fn fetch(cluster: &Cluster) -> Result<Self, Failure> {
+        let text = cluster.first_contact().metrics(&WANTED).await?;
+        Ok(Self::parse(&String::from_utf8_lossy(&text)))
+    }
+
     fn parse(text: &str) -> Self {
         let lines = text.lines().map(|line| Ok(line.to_owned()));
         let mut reading = Self::default();
@@ -139,6 +170,7 @@ impl Reading {
             return;
         };
         let label = |name| sample.labels.get(name).unwrap_or_default();
+        let key = ["group", "version", "resource"].map(|name| label(name).to_owned());
         let counts = match (&sample.metric, label("verb")) {
             (name, _) if STARTED.starts_with(name) => return self.started = value.to_bits(),
             (name, "WATCH") if WATCHES.starts_with(name) => &mut self.watches,
@@ -146,11 +178,13 @@ impl Reading {
             (name, verb)
                 if REQUESTS.starts_with(name) && verb != "WATCH" && label("dry_run").is_empty() =>
             {
+                if WRITE_VERBS.contains(&verb) {
+                    *self.writes.entry(key.clone()).or_default() += value as u64;
+                }
                 &mut self.requests
             }
             _ => return,
         };
-        let key = ["group", "version", "resource"].map(|name| label(name).to_owned());
         *counts.entry(key).or_default() += value as u64;
     }
 }
@@ -199,6 +233,19 @@ mod tests {
             reading(1, 0, [5, 0]),
             reading(1, 0, [5, 9])
         ));
+    }
+
+    #[test]
+    fn reads_and_dry_runs_are_no_writes() {
+        let of = r#"group="g",resource="things",version="v1""#;
+        let line = |verb: &str, dry_run: &str| {
+            format!("{REQUESTS}dry_run={dry_run:?},{of},verb={verb:?}}} 2\n")
+        };
+        let lines = [("GET", ""), ("APPLY", "All"), ("APPLY", ""), ("PUT", "")];
+
+        let reading = Reading::parse(&lines.map(|(verb, dry_run)| line(verb, dry_run)).concat());
+
+        assert_eq!(Vec::from_iter(reading.writes.into_values()), [4]);
     }
 
     #[test]

@@ -57,14 +57,17 @@ pub fn as_its_pod(plane: &Arc<ControlPlane>, workload: &Value) -> (Restow, Runni
         .ok();
     let arguments = strings(&pod["containers"][0]["args"])
         .join(" ")
-        .replace("0.0.0.0:8080", "127.0.0.1:0");
+        .replace("[::]:8080", "127.0.0.1:0");
     let running = restow.spawn(&format!("{arguments} --settle 0s"));
     (restow, running)
 }
 
 /// Runs the Deployment while `check` does, and ends it as the kubelet would. Gives its log.
 fn deployed(plane: &Arc<ControlPlane>, check: impl FnOnce(&Restow, &Operator)) -> String {
-    let (restow, running) = as_its_pod(plane, &plane.api.get(DEPLOYMENT).ok());
+    let deployment = plane.api.get(DEPLOYMENT).ok();
+    // Probes come to the pod's address, which may be of either family.
+    assert_mentions(&deployment, &["--listen=[::]:8080"]);
+    let (restow, running) = as_its_pod(plane, &deployment);
     let operator = Operator::of(running).ready();
     check(&restow, &operator);
     operator
@@ -114,17 +117,26 @@ fn installed(administrator: &Restow) -> BTreeMap<String, Value> {
 #[ignore = "needs RESTOW_TOOLS"]
 fn kustomize_and_helm_install_the_same_and_uninstall_cleanly() {
     let (plane, administrator) = administrator();
-    administrator.script(HELM).ok();
-    let by_helm = installed(&administrator);
-    assert_restricted(&plane, &plane.api.get(DEPLOYMENT).ok());
-    administrator
-        .script("helm uninstall restow --namespace restow; kubectl delete -k repository/crds/yaml")
-        .ok();
-    assert_eq!(installed(&administrator), BTreeMap::new());
+    let options = format!(
+        "--set guard.enabled={},references.enabled=true,policies.p.crds.names={{a.b}}",
+        plane.minor() >= 30
+    );
+    let [by_helm, by_helm3] = ["helm ", "helm3 "].map(|helm| {
+        let run = |script: &str| administrator.script(&script.replace("helm ", helm)).ok();
+        run(HELM);
+        let plain = installed(&administrator);
+        assert_restricted(&plane, &plane.api.get(DEPLOYMENT).ok());
+        run("kubectl apply --server-side --force-conflicts -k repository/crds/yaml");
+        run(&format!("{HELM} {options}; kubectl get migrationpolicy p"));
+        run("helm uninstall restow --namespace restow; kubectl delete -k repository/crds/yaml");
+        eventually(|| installed(&administrator), BTreeMap::is_empty);
+        plain
+    });
 
     administrator.script(KUSTOMIZE).ok();
 
-    assert_eq!((by_helm.len(), installed(&administrator)), (11, by_helm));
+    assert_eq!((by_helm.len(), &by_helm), (11, &by_helm3));
+    assert_eq!(installed(&administrator), by_helm);
     assert_restricted(&plane, &plane.api.get(DEPLOYMENT).ok());
 }
 
@@ -237,7 +249,7 @@ fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
 fn the_read_only_role_reports_and_the_options_are_accepted() {
     let (plane, administrator) = administrator();
     let widgets = widgets_with_data_at_risk(&plane);
-    let mut components = vec!["read-only"];
+    let mut components = vec!["read-only", "references"];
     components.extend(if plane.minor() >= 30 {
         &["guard", "low-priority"][..]
     } else {
@@ -263,12 +275,18 @@ fn the_read_only_role_reports_and_the_options_are_accepted() {
             operator.metric("restow_stale_entries", &[("manager", "alice")]),
             Some(1.0)
         );
+        let owner = migrated_widgets(&plane);
+        super::operator::make_child(&owner);
+        owner.await_another_round();
+        owner.record_when("StillReferenced");
+        let guard = "/apis/restow.dev/v1alpha1/removalguards/restow";
+        until(|| plane.minor() < 30 || plane.api.get(guard).body.to_string().contains(&owner.name));
     });
 
     await_right(&administrator, &format!("patch {}", widgets.name), false);
     let by_kustomize = installed(&administrator);
     let options = format!(
-        "rbac.readOnly=true,guard.enabled={0},lowPriority.enabled={0}",
+        "rbac.readOnly=true,references.enabled=true,guard.enabled={0},lowPriority.enabled={0}",
         plane.minor() >= 30
     );
     let template = format!(
@@ -317,8 +335,27 @@ fn the_chart_renders_its_monitoring_and_refuses_unknown_values() {
         find("ServiceMonitor")["spec"]["endpoints"][0]["port"],
         find("Service")["spec"]["ports"][0]["name"]
     );
+    for (address, listen) in [("::", "[::]"), ("0.0.0.0", "0.0.0.0")] {
+        let yaml = template(&format!("listenAddress={address}")).ok();
+        assert_mentions(yaml, &[&format!("--listen={listen}:8080")]);
+    }
     assert_mentions(
         template("rbac.group=a").exits(1).stderr,
         &["schema", "group"],
     );
+}
+
+#[test]
+fn the_workflows_name_only_runner_images_that_are_supported() {
+    for file in ["ci.yaml", "release.yaml"] {
+        let path = repository().join(".github/workflows").join(file);
+        let text = std::fs::read_to_string(path).unwrap();
+
+        let mut images = text.split("ubuntu-").skip(1).peekable();
+
+        assert!(
+            images.peek().is_some() && images.all(|rest| rest >= "24.04"),
+            "{file}"
+        );
+    }
 }

@@ -19,6 +19,10 @@ pub struct RunArgs {
     /// How often to list each kind again
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = parse_interval)]
     pub rescan: Duration,
+    /// Also search other kinds and Helm's Secrets for references to retiring versions. This needs
+    /// the right to list and watch every kind
+    #[arg(long)]
+    pub references: bool,
     /// Work at once, with no Lease. For a single replica
     #[arg(long)]
     pub no_leader_election: bool,

@@ -64,13 +64,7 @@ fn complete_oidc(provider: &mut AuthProviderConfig) {
 pub fn explain(error: &kube::Error) -> String {
     let cause = root_cause(error);
     match error {
-        kube::Error::Auth(AuthError::Oidc(error)) => explain_oidc(error, &cause),
-        kube::Error::Auth(AuthError::AuthExecRun { cmd, out }) => {
-            format!("the auth provider's command {cmd} failed: {}", out.status)
-        }
-        kube::Error::Auth(AuthError::InvalidBearerToken(_)) => {
-            "the token has characters that cannot be sent".to_owned()
-        }
+        kube::Error::Auth(error) => explain_auth(error),
         kube::Error::InferKubeconfig(error) => kubeconfig::explain(error),
         kube::Error::RustlsTls(_) if cause.contains("UnsupportedCertVersion") => {
             "the client certificate is X.509 version 1, and restow can use only version 3. Have \
@@ -79,6 +73,19 @@ pub fn explain(error: &kube::Error) -> String {
         }
         kube::Error::RustlsTls(kube::client::RustlsTlsError::InvalidIdentityPem(_)) => {
             "the client certificate or its key is not valid PEM".to_owned()
+        }
+        error => error.to_string(),
+    }
+}
+
+pub fn explain_auth(error: &AuthError) -> String {
+    match error {
+        AuthError::Oidc(oidc) => explain_oidc(oidc, &root_cause(error)),
+        AuthError::AuthExecRun { cmd, out } => {
+            format!("the auth provider's command {cmd} failed: {}", out.status)
+        }
+        AuthError::InvalidBearerToken(_) => {
+            "the token has characters that cannot be sent".to_owned()
         }
         error => error.to_string(),
     }

@@ -116,8 +116,10 @@ impl Transport {
         let (client, proxy) = self.client().await;
         let response = match timeout(DEADLINE, client.send(request)).await {
             Ok(Ok(response)) => response,
-            Ok(Err(error @ kube::Error::Auth(_))) => Err(credentials::explain(&error))?,
-            Ok(Err(error)) => Err(format!("{}{proxy}", root_cause(&error)))?,
+            Ok(Err(error)) => Err(match error.source().and_then(|it| it.downcast_ref()) {
+                Some(about_credentials) => credentials::explain_auth(about_credentials),
+                None => format!("{}{proxy}", root_cause(&error)),
+            })?,
             Err(_) => Err(format!("no answer in time{proxy}"))?,
         };
         if response.status() == StatusCode::UNAUTHORIZED {

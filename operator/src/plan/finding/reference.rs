@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
-    Explanation, PathList, Reason, Severity,
+    Explanation, FrontEnd, PathList, Reason, Severity,
     Severity::{Blocker, Notice},
     Wording, shell_quoted,
 };
@@ -81,9 +81,34 @@ pub enum ReferenceFinding {
 }
 
 impl ReferenceFinding {
+    /// The versions that the reference names.
+    pub fn versions(&self) -> Vec<&str> {
+        match self {
+            Self::InOwnerReferences { version, .. }
+            | Self::InHelmRelease { version, .. }
+            | Self::InHelmReleaseOfCrd { version }
+            | Self::InHelmHistory { version }
+            | Self::Watched { version, .. }
+            | Self::Used { version, .. } => vec![version],
+            Self::InAdmissionRule { versions, .. } => versions.split(" and ").collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub(super) fn explain(&self, wording: &Wording) -> Explanation {
         let is = Explanation::new;
+        let is_for_operator = matches!(wording.front_end, FrontEnd::Operator);
+        let grant = if is_for_operator {
+            "Give the operator the ClusterRole restow-references, which the Helm value \
+             `references.enabled` and the kustomize component `references` install."
+        } else {
+            "Grant the rights that `restow rbac --references GROUP` prints."
+        };
         let repair = |version: &str| {
+            // The operator edits no references, and its remedies name no flags.
+            if is_for_operator {
+                return format!("the repair that {} prints", wording.restow("check"));
+            }
             wording.command(&format!(
                 "restow repair {} --retire {}",
                 wording.resource,
@@ -153,10 +178,11 @@ impl ReferenceFinding {
                 .message(format!(
                     "Clients have a watch open on {version}: {watches}. {ONE_SERVER}"
                 ))
-                .remedy(
-                    "The audit log names them. To count requests too, pass `--observe \
-                     DURATION`.",
-                ),
+                .remedy(if is_for_operator {
+                    "The audit log names them."
+                } else {
+                    "The audit log names them. To count requests too, pass `--observe DURATION`."
+                }),
             Self::Used {
                 version,
                 watches,
@@ -176,7 +202,7 @@ impl ReferenceFinding {
                 .message(format!(
                     "{NOT_SEARCHED}, since this user may not list them."
                 ))
-                .remedy("Grant the rights that `restow rbac --references GROUP` prints."),
+                .remedy(grant),
             Self::SearchFailed(severity) => is(Reason::NotChecked, *severity, Administrator)
                 .message(format!("{NOT_SEARCHED}, since they could not be listed."))
                 .remedy("`kubectl get` of each says why."),
@@ -194,7 +220,7 @@ impl ReferenceFinding {
                     "Watches and requests were not counted, since this user may not read \
                      the API server's metrics.",
                 )
-                .remedy("Grant the rights that `restow rbac --references GROUP` prints."),
+                .remedy(grant),
             Self::MetricsUnread { cause } => is(Reason::NotChecked, Notice, Administrator)
                 .message(format!("Watches and requests were not counted: {cause}."))
                 .remedy("Try again, or point the kubeconfig at one API server."),

@@ -1,5 +1,7 @@
 //! What can happen in a sweep.
 
+use std::collections::BTreeSet;
+
 use restow_crds::ManagerEntries;
 
 use super::Fingerprint;
@@ -8,6 +10,14 @@ use crate::plan::{Finding, ObjectName, Rewrite};
 #[derive(Debug)]
 pub enum Event {
     RoundStarted(RoundScope),
+    /// Entries in these versions stay as they are, whoever wrote them.
+    Spared(BTreeSet<String>),
+    /// A watch has shown changes. If the round is a retry, it looks at these alone.
+    ObjectsChanged {
+        held: Vec<ObjectName>,
+        /// Managers have come to a retiring version, or left one.
+        needs_list: bool,
+    },
     /// From now on, every write by anyone is stored in the storage version.
     Settled,
     /// Something that is not about one object. It holds until the next round.

@@ -50,6 +50,10 @@ pub struct SweepState {
     converted: EntryCounts,
     /// The managers in `converted` that are not converted a second time.
     left_alone: ManagerVersions,
+    /// The versions whose entries are not converted at all.
+    spared: Rc<BTreeSet<String>>,
+    /// The held objects that have changed, in a round that a watch has prompted.
+    changed: Option<Vec<ObjectName>>,
     moves: Moves,
     writers: Writers,
     /// Grows whenever an object gets further than it had been.
@@ -119,6 +123,8 @@ impl SweepState {
             rewritten: 0,
             converted: EntryCounts::default(),
             left_alone: ManagerVersions::new(),
+            spared: Rc::default(),
+            changed: None,
             moves: Moves::default(),
             writers: Writers::default(),
             progress: 0,
@@ -154,6 +160,15 @@ impl SweepState {
     pub fn record(&mut self, event: Event) {
         match event {
             Event::RoundStarted(scope) => self.start_round(scope),
+            Event::Spared(versions) => self.spared = Rc::new(versions),
+            Event::ObjectsChanged {
+                mut held,
+                needs_list,
+            } => {
+                held.retain(|name| self.held.blockers_of(name).is_some());
+                self.changed = Some(held);
+                self.counts.take_if(|_| needs_list);
+            }
             Event::Settled => self.is_settled = true,
             Event::Found(finding) => self.general.push(finding),
             Event::ListStarted(kind) => self.start_list(kind),
@@ -191,6 +206,7 @@ impl SweepState {
     fn start_round(&mut self, scope: RoundScope) {
         self.general.clear();
         self.open_list = None;
+        self.changed = None;
         if scope == RoundScope::Requested {
             self.left_alone.clear();
             self.is_halted = false;

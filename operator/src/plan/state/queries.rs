@@ -23,6 +23,9 @@ impl SweepState {
         let few_are_held = (1..=MAX_READ_BY_NAME).contains(&self.held.len());
         if !self.first_list.is_complete {
             NextStep::List(ListKind::First)
+        } else if let (RoundScope::Retry, Some(changed)) = (scope, &self.changed) {
+            // If a list is needed it is a last one, which names managers and does not fight them.
+            NextStep::ReadByName(changed.clone())
         } else if scope == RoundScope::Retry && few_are_held {
             NextStep::ReadByName(self.held.names().cloned().collect())
         } else {
@@ -69,6 +72,10 @@ impl SweepState {
             Some(list) if list.kind == ListKind::Rescan => Returned::These(list.left_alone.clone()),
             Some(list) if list.kind == ListKind::Last => Returned::Everyone,
             _ => Returned::Nobody,
+        };
+        let returned = match self.spared.is_empty() {
+            true => returned,
+            false => Returned::InVersions(self.spared.clone(), Box::new(returned)),
         };
         Some(Due {
             may_be_stored_as_old: self.needs_rewrite(name, kind),
@@ -125,6 +132,10 @@ impl SweepState {
             .chain(self.held.blockers())
             .chain(returned);
         all.filter(|finding| finding.blocks())
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = (&ObjectName, &[Finding])> {
+        self.held.iter()
     }
 
     /// Whether another round could get further with nobody acting.

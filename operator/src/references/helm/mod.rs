@@ -13,7 +13,7 @@ pub use self::{
     manifest::{fits, relabelled},
     record::{Driver, MAX_RECORD_MIB, Unreadable},
 };
-use super::{Removal, Search, Unsearched, group, owners::AnyObject};
+use super::{Removal, Search, Unsearched, Witness, group, owners::AnyObject, witness::Sign};
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable},
     plan::{FindingGroup, ObjectName, ReferenceFinding, Severity},
@@ -34,6 +34,7 @@ pub struct HelmRelease {
 pub struct Revision {
     pub number: u64,
     pub record: AnyObject,
+    resource_version: String,
     status: String,
     /// The types in its manifest, of the API groups that were searched for.
     types: Result<Vec<TypeMeta>, Unreadable>,
@@ -47,10 +48,11 @@ struct Stored {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Metadata {
     namespace: String,
     name: String,
+    resource_version: String,
     labels: BTreeMap<String, String>,
 }
 
@@ -123,6 +125,7 @@ impl HelmReleases {
                 let revision = Revision {
                     number,
                     status: metadata.status().to_owned(),
+                    resource_version: metadata.resource_version,
                     record: AnyObject {
                         kind: kind.clone(),
                         name: ObjectName {
@@ -173,6 +176,18 @@ impl HelmReleases {
             .into_iter()
             .map(|(finding, objects)| group(finding, objects))
             .collect()
+    }
+
+    /// The record of the revision with this description. An upgrade changes its labels.
+    pub(super) fn witness(&self, description: &str) -> Option<Witness> {
+        let revision = self.all().find_map(|release| {
+            let mut revisions = release.revisions.values();
+            revisions.find(|revision| release.describe(revision) == description)
+        })?;
+        Some(Witness {
+            object: revision.record.clone(),
+            sign: Sign::ResourceVersion(revision.resource_version.clone()),
+        })
     }
 
     /// The records that could not be read. Only one that Helm needs can hide a problem.

@@ -2,6 +2,8 @@
 
 use crate::prelude::*;
 
+const GUARD: &str = "/apis/restow.dev/v1alpha1/removalguards/restow";
+
 /// What the server would say to this change of the CRD.
 fn dry_run(kind: &Kind, patch: Value) -> Reply {
     kind.plane.api.send(
@@ -16,6 +18,22 @@ fn removal(kind: &Kind) -> Reply {
     dry_run(kind, json!([{"op": "remove", "path": "/spec/versions/0"}]))
 }
 
+#[track_caller]
+pub fn await_refusal(kind: &Kind, words: &str) {
+    let _ = eventually(|| removal(kind), |reply| reply.message().contains(words));
+}
+
+/// A new control plane with restow's CRDs and the guard, and its administrator.
+pub fn guarded_plane() -> (Arc<ControlPlane>, Restow) {
+    let plane = ControlPlane::start(Setup::default()).unwrap();
+    let administrator = restow_as(&plane, plane.migrator());
+    plane.install_own_crds();
+    let guard = repository().join("manifests/components/guard/guard.yaml");
+    let apply = format!("kubectl apply --server-side -f '{}'", guard.display());
+    administrator.script(&apply).ok();
+    (plane, administrator)
+}
+
 /// Trimmed, so the server itself would let v1 go, while entries still name it.
 fn trimmed_widgets(plane: &Arc<ControlPlane>) -> Arc<Kind> {
     let widgets = due_widgets_on(plane, 1);
@@ -25,23 +43,14 @@ fn trimmed_widgets(plane: &Arc<ControlPlane>) -> Arc<Kind> {
 
 #[test]
 fn it_refuses_only_the_removal_of_a_version_that_is_listed_as_not_removable_from_1_30() {
-    let plane = ControlPlane::start(Setup::default()).unwrap();
-    let (held, freed) = (trimmed_widgets(&plane), trimmed_widgets(&plane));
-    let restow = restow(&held);
-    let guard = repository().join("manifests/components/guard/guard.yaml");
-    let kubectl = |verb: &str| {
-        restow
-            .script(&format!("kubectl {verb} -f '{}'", guard.display()))
-            .ok()
-    };
-    plane.install_own_crds();
-    let operator = operate(&restow, &freed.name);
+    let (plane, administrator) = guarded_plane();
+    let [held, freed, referenced] = [(); 3].map(|()| trimmed_widgets(&plane));
+    super::references::make_child(&referenced);
+    let flags = format!("{} {} --references", freed.name, referenced.name);
+    let operator = operate(&administrator, &flags);
     held.record_when("NotSelected");
     freed.record_when("Done");
-    drop(operator);
-    let unrecorded = trimmed_widgets(&plane);
-
-    kubectl("apply --server-side");
+    referenced.record_when("StillReferenced");
 
     let refusal = eventually(|| removal(&held), |reply| !reply.is_ok());
     assert_mentions(
@@ -51,28 +60,57 @@ fn it_refuses_only_the_removal_of_a_version_that_is_listed_as_not_removable_from
             &format!("restow check {} --remove v1", held.name),
         ],
     );
-    removal(&freed).ok();
-    removal(&unrecorded).ok();
+    eventually(|| removal(&freed), Reply::is_ok).ok();
+    await_refusal(&referenced, "references");
     dry_run(
         &held,
         json!([{"op": "replace", "path": "/spec/versions/0/served", "value": false}]),
     )
     .ok();
-
     for (named, is_allowed) in [("v3", false), ("v11", false), ("v3, v1", true), ("", false)] {
         held.annotate("restow.dev/allow-removal", Some(named));
         assert_eq!(removal(&held).is_ok(), is_allowed, "{named}");
     }
 
-    kubectl("delete");
-    until(|| removal(&held).is_ok());
-    kubectl("apply --server-side");
-    until(|| !removal(&held).is_ok());
+    let truth = plane.api.get(GUARD).ok()["spec"].take();
+    let is_undone = || plane.api.get(GUARD).body["spec"] == truth;
+    let edit = json!({"spec": {"crds": {&held.name: null}}});
+    plane.api.merge(GUARD, &edit).ok();
+    until(is_undone);
+    plane.api.delete(GUARD).ok();
+    until(is_undone);
 
-    restow
-        .script("kubectl delete crd storagemigrations.restow.dev")
-        .ok();
+    (administrator.run(&repairing(&referenced, "--retire v1"))).ok();
+    eventually(|| removal(&referenced), Reply::is_ok).ok();
+
+    drop(operator);
+    removal(&trimmed_widgets(&plane)).ok();
+    assert!(!removal(&held).is_ok());
+    (administrator.script("kubectl delete crd removalguards.restow.dev")).ok();
     until(|| removal(&held).is_ok());
     plane.restart_api_server();
     removal(&held).ok();
+}
+
+/// The server evaluates a policy once for each parameter, and a name stands for one.
+#[test]
+fn its_one_parameter_holds_what_a_thousand_records_of_the_first_release_say_from_1_30() {
+    let (plane, administrator) = guarded_plane();
+    let file = repository().join("tests/released/0.1.0/storagemigration.json");
+    let mut record: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    plane.etcd.write((0..1000).map(|number| {
+        let name = format!("widgets.n{number}.example.com");
+        record["metadata"]["name"] = json!(name);
+        let key = format!("/registry/restow.dev/storagemigrations/{name}");
+        (key, record.to_string())
+    }));
+
+    let _operator = operate(&administrator, "");
+
+    let crds = || plane.api.get(GUARD).body["spec"]["crds"].take();
+    until(|| crds().as_object().is_some_and(|crds| crds.len() == 1000));
+    assert!(crds()["widgets.n7.example.com"]["versions"]["v1"].is_string());
+    let bindings = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+    let binding = plane.api.get(&format!("{bindings}/restow-guard")).ok();
+    assert_eq!(binding["spec"]["paramRef"]["name"], "restow");
 }

@@ -9,8 +9,12 @@ fn metrics_show_a_good_and_a_blocked_migration_and_go_with_the_crd() {
     let plane = operator_plane();
     let (good, blocked) = (due_widgets_on(&plane, 3), widgets_with_data_at_risk(&plane));
 
-    let operator = operate(&restow(&good), "--all");
+    let referenced = due_widgets_on(&plane, 1);
+    let child = super::references::make_child(&referenced);
 
+    let operator = operate(&restow(&good), "--all --references");
+
+    referenced.record_when("StillReferenced");
     operator.wait_for(&good, "ready");
     operator.wait_for(&blocked, "stalled");
     let values = |name, more: &[_]| {
@@ -46,7 +50,11 @@ fn metrics_show_a_good_and_a_blocked_migration_and_go_with_the_crd() {
     );
     assert_eq!(
         operator.metric("restow_writes_total", &[("result", "ok")]),
-        Some(3.0)
+        Some(4.0)
+    );
+    assert_eq!(
+        values("restow_action_required", &[("reason", "WouldLoseData")]),
+        [None, Some(1.0)]
     );
 
     let metrics = operator.metrics();
@@ -67,6 +75,7 @@ fn metrics_show_a_good_and_a_blocked_migration_and_go_with_the_crd() {
             .collect()
     );
 
+    plane.api.delete(&Api::path_of(&child)).ok();
     plane.api.delete(&good.crd_path()).ok();
     until(|| !operator.metrics().contains(&good.name) && good.record().is_null());
 }

@@ -1,6 +1,9 @@
 //! The operator, and how restow connects and is installed.
 
 mod checkpoints;
+mod connecting;
+mod current;
+mod deprecation;
 mod election;
 mod guard;
 mod metrics;
@@ -8,3 +11,7 @@ mod monitoring;
 mod orders;
 mod reactions;
 mod records;
+mod references;
+mod selection;
+
+pub use references::make_child;

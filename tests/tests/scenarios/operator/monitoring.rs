@@ -66,7 +66,8 @@ fn every_dashboard_query_has_data_and_the_stalled_alert_is_pending() {
         widgets_with_data_at_risk(&plane),
     );
     let user = restow(&good).with_tools(&tools);
-    let operator = operate(&user, "--qps 25");
+    let child = super::references::make_child(&good);
+    let operator = operate(&user, "--qps 50 --references");
     let (_running, prometheus) = prometheus(&user, &operator);
     until(|| has_data(&prometheus, "restow_leader == 1"));
 
@@ -74,7 +75,7 @@ fn every_dashboard_query_has_data_and_the_stalled_alert_is_pending() {
         .put_policy("all", json!({"crds": {"names": [good.name, blocked.name]}}))
         .ok();
 
-    good.record_when("Done");
+    good.record_when("StillReferenced");
     let dashboard = dashboard();
     for target in panels(&dashboard).flat_map(|panel| panel["targets"].as_array().unwrap()) {
         let query = target["expr"]
@@ -95,6 +96,13 @@ fn every_dashboard_query_has_data_and_the_stalled_alert_is_pending() {
     };
     until(|| has_data(&prometheus, &stalled(&blocked)));
     assert!(!has_data(&prometheus, &stalled(&good)));
+    plane.api.delete(&Api::path_of(&child)).ok();
+    good.record_when("Done");
+    let can_upgrade = panels(&dashboard).next().unwrap()["targets"][0]["expr"].as_str();
+    for (kind, answer) in [(&*good, 0), (&blocked, 1)] {
+        let query = can_upgrade.unwrap().replace("$crd", &kind.name);
+        until(|| has_data(&prometheus, &format!("({query}) == {answer}")));
+    }
     user.write("metrics.txt", operator.metrics());
     user.script("promtool check metrics < metrics.txt").ok();
 }
@@ -127,7 +135,13 @@ fn each_alert_has_a_runbook_section_and_a_case_that_fires_and_one_that_does_not(
             alert["annotations"]["runbook_url"],
             format!("docs/runbook.md#{}", name.to_lowercase())
         );
-        assert_mentions(page("runbook.md"), &[&format!("\n## {name}\n")]);
+        let runbook = page("runbook.md");
+        let (_, rest) = runbook.split_once(&format!("\n## {name}\n")).expect(name);
+        let entry = rest.split("\n## ").next().unwrap();
+        assert!(
+            entry.trim_end().ends_with("```"),
+            "{name} ends in no command"
+        );
         let own = cases.clone().filter(|case| case["alertname"] == name);
         assert_same(
             Vec::from_iter(own.map(|case| case["exp_alerts"][0].is_null())),

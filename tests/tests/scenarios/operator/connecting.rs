@@ -1,0 +1,382 @@
+//! restow connects wherever kubectl does, or says why it cannot. No output holds a credential.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::Mutex,
+    thread,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::{CertificateParams, DnType, KeyPair};
+
+use crate::prelude::*;
+
+const SECRET: &str = "hunter2";
+
+/// Someone with a kubeconfig, and a CRD to ask about.
+struct Client {
+    widgets: Kind,
+    restow: Restow,
+}
+
+impl Client {
+    fn on(plane: &Arc<ControlPlane>) -> Self {
+        let widgets = Definition::alike().install_on(plane);
+        let restow = restow(&widgets);
+        Self { widgets, restow }
+    }
+
+    fn new() -> Self {
+        Self::on(&ControlPlane::shared())
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.restow.folder.join(file)).unwrap_or_default()
+    }
+
+    fn kubeconfig(&self) -> Value {
+        serde_json::from_str(&self.read("kubeconfig")).unwrap()
+    }
+
+    fn set(&self, pointer: &str, value: Value) {
+        let mut kubeconfig = self.kubeconfig();
+        *kubeconfig.pointer_mut(pointer).unwrap() = value;
+        self.restow.write("kubeconfig", kubeconfig);
+    }
+
+    fn set_user(&self, user: Value) {
+        self.set("/users/0/user", user);
+    }
+
+    fn extend_cluster(&self, more: Value) {
+        let cluster = self.kubeconfig()["clusters"][0]["cluster"].take();
+        self.set("/clusters/0/cluster", with(cluster, more));
+    }
+
+    /// A plugin that counts its runs in the file `runs`.
+    fn set_plugin(&self, script: &str) {
+        self.set_user(json!({"exec": {
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "command": "sh",
+            "args": ["-c", format!("printf . >> runs; {script}")],
+            "interactiveMode": "IfAvailable",
+        }}));
+    }
+
+    fn check(&self, variables: &str, flags: &str) -> Outcome {
+        let check = checking(&format!("{} {flags}", self.widgets.name));
+        let outcome = self.restow.script(&format!("{variables} restow {check}"));
+        self.assert_discreet(&format!("{outcome:?}"));
+        outcome
+    }
+
+    #[track_caller]
+    fn assert_discreet(&self, output: &str) {
+        let basic = BASE64_STANDARD.encode(format!("me:{SECRET}"));
+        for secret in [SECRET, &basic, &self.restow.user.token] {
+            assert!(!output.contains(secret), "{output}");
+        }
+    }
+
+    #[track_caller]
+    fn both_connect(&self, variables: &str, flags: &str) {
+        let get = format!("kubectl get --raw {} {flags}", self.widgets.crd_path());
+        self.check(variables, flags).ok();
+        self.restow.script(&format!("{variables} {get}")).ok();
+    }
+}
+
+fn credential(status: Value) -> String {
+    let kind = "ExecCredential";
+    json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": kind, "status": status})
+        .to_string()
+}
+
+/// An HTTP proxy for the user `me`. Whatever host is asked for, it connects to the API server.
+/// Gives its address and the number of its tunnels.
+fn tunnel_to(api: &Api) -> (String, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, tunnels) = (listener.local_addr().unwrap(), Arc::default());
+    let (server, count): (_, Arc<AtomicUsize>) = (api.url.replace("https://", ""), tunnels);
+    let counted = count.clone();
+    let pipe = |mut from: TcpStream, mut to: TcpStream| {
+        thread::spawn(move || {
+            let _ = io::copy(&mut from, &mut to);
+            to.shutdown(Shutdown::Both)
+        })
+    };
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let head = String::from_iter(lines.take_while(|line| !line.is_empty()));
+            if !head.contains(&BASE64_STANDARD.encode(format!("me:{SECRET}"))) {
+                let _ = client.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\n\r\n");
+                continue;
+            }
+            counted.fetch_add(1, Relaxed);
+            let server = TcpStream::connect(&server).unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            pipe(client.try_clone().unwrap(), server.try_clone().unwrap());
+            pipe(server, client);
+        }
+    });
+    (address.to_string(), count)
+}
+
+#[test]
+fn proxies_are_used_where_kubectl_uses_them_and_their_password_is_never_shown() {
+    let client = Client::new();
+    let (proxy, tunnels) = tunnel_to(&client.widgets.plane.api);
+    let url = format!("http://me:{SECRET}@{proxy}");
+    let original = client.kubeconfig();
+
+    for no_proxy in ["", "127.0.0.1,"] {
+        client.both_connect(&format!("HTTPS_PROXY={url} NO_PROXY={no_proxy}"), "");
+    }
+    assert_eq!(tunnels.load(Relaxed), 0, "loopback is never proxied");
+
+    client.extend_cluster(json!({"proxy-url": url}));
+    client.check("NO_PROXY='*'", "").ok();
+    assert!(tunnels.load(Relaxed) > 0);
+    client.both_connect("NO_PROXY='*'", "");
+
+    // Only the proxy knows this name.
+    client.restow.write("kubeconfig", original);
+    client.extend_cluster(json!({"server": "https://api.invalid", "tls-server-name": "127.0.0.1"}));
+    client.both_connect(&format!("HTTPS_PROXY={url} NO_PROXY='other, ,'"), "");
+    client.both_connect(&format!("https_proxy=me:{SECRET}@{proxy}"), "");
+
+    let wrong = format!("HTTPS_PROXY=http://you:{SECRET}@{proxy}");
+    assert_mentions(
+        client.check(&wrong, "").could_not_run(),
+        &["proxy authorization required", &proxy],
+    );
+    let unknown = format!("HTTPS_PROXY=ftp://me:{SECRET}@{proxy}");
+    assert_mentions(client.check(&unknown, "").could_not_run(), &["HTTPS_PROXY"]);
+    let run = format!(
+        "HTTPS_PROXY={url} RUST_LOG=trace exec restow {}",
+        operation("")
+    );
+    let operator = Operator::of(client.restow.spawn_script(&run));
+    until(|| operator.log().contains("a watch failed"));
+    client.assert_discreet(&operator.log());
+}
+
+#[test]
+fn kubeconfig_files_are_merged_as_kubectl_merges_them() {
+    let client = Client::new();
+    let mut whole = client.kubeconfig();
+    let users = json!({"current-context": "", "users": whole["users"].take()});
+    whole["users"] = json!([{"name": "test", "user": {"token": SECRET}}]);
+    client.restow.write("users", users);
+    client.restow.write("rest", whole);
+    client.restow.write("empty", "");
+
+    for files in ["kubeconfig:missing", "missing::empty:users:rest"] {
+        client.both_connect(&format!("KUBECONFIG={files}"), "");
+    }
+    client.both_connect("cat kubeconfig |", "--kubeconfig /dev/stdin");
+    assert_mentions(
+        client.check("KUBECONFIG=missing", "").could_not_run(),
+        &["no cluster in missing"],
+    );
+}
+
+#[test]
+fn a_broken_kubeconfig_is_an_error_inside_a_pod_too_and_is_not_quoted() {
+    let client = Client::new();
+    let port = client.widgets.plane.api.url.rsplit(':').next().unwrap();
+    let pod = format!("KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT={port}");
+    let mut without_context = client.kubeconfig();
+    without_context["current-context"].take();
+
+    for (content, cause) in [
+        (
+            format!("users:\n- user: {{token: {SECRET}"),
+            "does not parse",
+        ),
+        (format!("users: {SECRET}"), "does not parse, at line 1"),
+        (without_context.to_string(), "no current context"),
+        ("current-context: gone".to_owned(), "no context \"gone\""),
+    ] {
+        client.restow.write("kubeconfig", content);
+
+        assert_mentions(client.check(&pod, "").could_not_run(), &[cause]);
+    }
+}
+
+#[test]
+fn a_token_file_can_end_in_a_newline_and_beats_a_token() {
+    let client = Client::new();
+    let token = &client.restow.user.token;
+    client.restow.write("token", format!("{token}\r\n"));
+
+    for user in [
+        json!({"tokenFile": "token", "client-certificate": "", "username": ""}),
+        json!({"tokenFile": "token", "token": SECRET}),
+    ] {
+        client.set_user(user);
+
+        client.both_connect("", "");
+    }
+    client.set_user(json!({"tokenFile": "absent"}));
+    assert_mentions(
+        client.check("", "").could_not_run(),
+        &["token file", "absent"],
+    );
+}
+
+#[test]
+fn a_plugin_runs_once_and_again_when_its_token_expires_and_its_output_is_never_shown() {
+    let client = Client::new();
+    let runs_of = |lifetime: i64, run: &dyn Fn()| {
+        let end = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(lifetime);
+        let status = json!({"token": client.restow.user.token, "expirationTimestamp": end});
+        client.restow.write("credential", credential(status));
+        client.restow.write("runs", "");
+        run();
+        client.read("runs").len()
+    };
+    client.set_plugin("cat credential");
+
+    assert_eq!(runs_of(50, &|| drop(client.check("", "").ok())), 1);
+    assert!(runs_of(0, &|| drop(client.check("", "--qps 1").ok())) > 1);
+    client.both_connect("", "");
+
+    for (script, cause) in [
+        (format!("echo {SECRET}; exit 3"), "failed: exit status: 3"),
+        (
+            format!("echo 'status: {SECRET}'"),
+            "did not print an ExecCredential",
+        ),
+    ] {
+        client.set_plugin(&script);
+
+        assert_mentions(client.check("", "").could_not_run(), &[cause]);
+    }
+}
+
+#[test]
+fn a_plugins_certificate_works_and_one_of_version_1_is_named() {
+    let key = KeyPair::generate().unwrap();
+    let mut parameters = CertificateParams::default();
+    let subject = &mut parameters.distinguished_name;
+    subject.push(DnType::OrganizationName, "migrators");
+    let certificate = parameters.self_signed(&key).unwrap();
+    let authority = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&authority, certificate.pem()).unwrap();
+    let flag = format!("--client-ca-file={}", authority.path().display());
+    let setup = Setup {
+        flags: &[&flag],
+        ..Setup::default()
+    };
+    let client = Client::on(&ControlPlane::start(setup).unwrap());
+    let status =
+        json!({"clientCertificateData": certificate.pem(), "clientKeyData": key.serialize_pem()});
+    client.restow.write("credential", credential(status));
+    client.set_plugin("cat credential");
+
+    client.check("", "").ok();
+    assert_eq!(client.read("runs"), ".");
+
+    let mut der = certificate.der().to_vec();
+    let version = der.windows(5).position(|it| it == [0xa0, 3, 2, 1, 2]);
+    der[version.unwrap() + 4] = 0;
+    let der = BASE64_STANDARD.encode(der);
+    let pem = format!("-----BEGIN CERTIFICATE-----\n{der}\n-----END CERTIFICATE-----\n");
+    client.restow.write("old.pem", pem);
+    client.restow.write("key.pem", key.serialize_pem());
+    client.set_user(json!({"client-certificate": "old.pem", "client-key": "key.pem"}));
+    assert_mentions(client.check("", "").could_not_run(), &["X.509 version 1"]);
+}
+
+#[test]
+fn an_oidc_token_is_used_and_refreshed() {
+    let client = Client::new();
+    let (plane, name) = (&client.widgets.plane, &client.widgets.group);
+    // A service account's token is a JWT that the server takes.
+    let metadata = json!({"name": name, "namespace": "default"});
+    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata});
+    plane.api.put(&account).ok();
+    let user = plane.service_account("default", name);
+    let groups = ["apiextensions.k8s.io", name];
+    let rule = json!({"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]});
+    plane.grant(&user, &[rule]);
+    let (address, token) = (Arc::new(Mutex::new(String::new())), user.token.clone());
+    let own_address = address.clone();
+    let issuer = Proxy::answering(&plane.api, move |_, _| {
+        let endpoint = own_address.lock().unwrap().clone();
+        let body = json!({"token_endpoint": endpoint, "id_token": token});
+        Some(Reply { code: 200, body })
+    });
+    *address.lock().unwrap() = format!("{}/token", issuer.url);
+    let authority =
+        client.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
+    let authority = BASE64_STANDARD.decode(authority.as_str().unwrap()).unwrap();
+    (client.restow).write("authority.pem", String::from_utf8(authority).unwrap());
+    let set_oidc = |more: Value| {
+        let config = with(
+            json!({"idp-issuer-url": issuer.url, "client-id": "c"}),
+            more,
+        );
+        client.set_user(json!({"auth-provider": {"name": "oidc", "config": config}}));
+    };
+    let trusting = "SSL_CERT_FILE=authority.pem";
+
+    set_oidc(json!({"id-token": user.token}));
+    client.both_connect("", "");
+    set_oidc(json!({"refresh-token": SECRET}));
+    client.check(trusting, "").ok();
+
+    set_oidc(json!({"id-token": "e30.eyJleHAiOjF9.x"}));
+    assert_mentions(
+        client.check(trusting, "").could_not_run(),
+        &["oidc id-token has expired", "refresh-token"],
+    );
+}
+
+#[test]
+fn it_acts_as_another_user_and_so_do_its_printed_commands() {
+    let widgets = widgets_with_data_at_risk(&ControlPlane::shared());
+    let restow = restow(&widgets);
+    let run = |flags: &str| restow.run(&migration(&widgets, flags));
+
+    assert_mentions(run("--as nobody").could_not_run(), &["no rights", "nobody"]);
+    assert_mentions(run("--as-group migrators").could_not_run(), &["Add --as"]);
+
+    let remedy = run("--as nobody --as-group a --as-group migrators").blocked_by("StillServed");
+    let flags = "--as 'nobody' --as-group 'a' --as-group 'migrators'";
+    assert_mentions(&remedy["remedy"], &[flags]);
+}
+
+/// Answers one request with a compressed body, if it asks for one.
+fn compressing_server(body: Vec<u8>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        let (mut client, _) = listener.accept().unwrap();
+        let lines = BufReader::new(&client).lines().map_while(Result::ok);
+        let head = String::from_iter(lines.take_while(|line| !line.is_empty()));
+        assert_mentions(head, &["accept-encoding: gzip"]);
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&body).unwrap();
+        let head = "HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\nconnection: close\r\n\r\n";
+        let _ = client.write_all(&[head.as_bytes(), &gzip.finish().unwrap()].concat());
+    });
+    url
+}
+
+#[test]
+fn lists_are_asked_for_compressed_and_are_bounded_once_inflated() {
+    let client = Client::new();
+    let check_with_padding = |padding: usize| {
+        let list = " ".repeat(padding) + r#"{"metadata": {}, "items": []}"#;
+        client.extend_cluster(json!({"server": compressing_server(list.into_bytes())}));
+        client.restow.run(&checking("'*.none'")).could_not_run()
+    };
+
+    assert_mentions(check_with_padding(1 << 20), &["no CRD matches"]);
+    assert_mentions(check_with_padding(17 << 20), &["too large"]);
+}
