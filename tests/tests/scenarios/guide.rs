@@ -74,7 +74,7 @@ fn every_flag_is_in_the_docs() {
     ] {
         let (help, docs) = (
             restow.run(&format!("{command} -h")).ok(),
-            page(pages) + &page("migrate.md"),
+            page(pages) + &page("migrate.md") + &page("connect.md"),
         );
         let flags = help
             .split_whitespace()
