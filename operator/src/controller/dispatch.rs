@@ -227,7 +227,7 @@ impl Dispatcher {
                     let (assignment, assignments) = watch::channel(Some(assignment));
                     let (record, record_updates) = watch::channel(record);
                     let worker = Worker::new(self.context.clone(), crd.name(), record_updates);
-                    let task = spawn_local(worker.run(assignments, term.end.clone()));
+                    let task = spawn_local(Box::new(worker).run(assignments, term.end.clone()));
                     term.workers.insert(
                         crd.name().to_owned(),
                         WorkerHandle {

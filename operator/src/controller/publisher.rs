@@ -70,7 +70,7 @@ impl Publisher {
 
     pub async fn crd_deleted(&mut self) {
         self.series = CrdSeries::default();
-        self.record.delete().await;
+        Box::pin(self.record.delete()).await;
     }
 
     /// Withdraws what was said of an earlier generation, before anything else happens.
@@ -123,7 +123,7 @@ impl Publisher {
             recorded_generation.is_some_and(|recorded| recorded != snapshot.crd_generation);
         if (is_working && has_begun) || is_of_other_generation || snapshot.has_missing_entries() {
             self.handled_request.clone_from(&self.accepted_request);
-            self.publish(assignment, tracker, snapshot).await;
+            Box::pin(self.publish(assignment, tracker, snapshot)).await;
             self.shows_progress = true;
         }
     }
@@ -137,7 +137,7 @@ impl Publisher {
     /// Says again what the last round found, with what has been seen since.
     pub async fn refresh(&mut self, assignment: &Assignment, tracker: &Tracker) {
         if let Some(snapshot) = tracker.last_snapshot().filter(|_| !self.shows_progress) {
-            self.publish(assignment, tracker, snapshot).await;
+            Box::pin(self.publish(assignment, tracker, snapshot)).await;
         }
     }
 

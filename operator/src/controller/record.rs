@@ -105,7 +105,7 @@ impl Record {
                         crd = self.crd,
                         "the StorageMigration was edited, and is put right"
                     );
-                    self.write(status).await;
+                    Box::pin(self.write(status)).await;
                     if !self.is_saved {
                         self.compare_at = Some(Instant::now() + MAX_PASSING_RETRY);
                         continue;

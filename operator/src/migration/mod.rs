@@ -87,7 +87,7 @@ impl Migration {
     pub fn for_each_held(&self, mut visit: impl FnMut(&ObjectName, &[Finding])) {
         if let Some(progress) = &self.progress {
             let state = progress.state.read();
-            state.held().for_each(|(name, found)| visit(name, found));
+            state.held().for_each(|(name, found)| visit(&name, found));
         }
     }
 

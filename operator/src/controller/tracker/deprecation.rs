@@ -170,6 +170,10 @@ impl Deprecation {
         self.is_contested
     }
 
+    pub fn former_count(&self) -> usize {
+        self.former.len()
+    }
+
     pub fn came_back(&self, manager: &str) -> bool {
         self.former.get(manager).is_some_and(Option::is_some)
     }

@@ -27,7 +27,9 @@ use self::{
     retirement::Retirement,
     watch::{Cure, EntryWatch, Health, Subject},
 };
-use super::{assignment::Assignment, context::Context, policies::Instruction};
+use super::{
+    assignment::Assignment, context::Context, policies::Instruction, watched_crd::Outline,
+};
 use crate::{
     migration::{Migration, Snapshot},
     plan::{
@@ -64,8 +66,7 @@ pub struct Tracker {
     context: Rc<Context>,
     pub crd_uid: String,
     instruction: Instruction,
-    /// The CRD without its schemas, and what the instruction makes of its versions.
-    outline: Option<(Crd, VersionPlan)>,
+    outline: Option<Outline>,
     watch: Option<EntryWatch>,
     retirement: Retirement,
     references: Option<CrdReferences>,
@@ -116,30 +117,7 @@ impl Tracker {
         assignment: &Assignment,
         is_requested: bool,
     ) -> (BTreeSet<String>, BTreeSet<String>) {
-        let Some(crd) = assignment.outline.crd() else {
-            return Default::default();
-        };
-        let orders = assignment.instruction.orders().cloned().unwrap_or_default();
-        let plan = crd.version_plan(orders.options);
-        // A passing conflict between policies must not make it forget who has come back.
-        if !matches!(assignment.instruction, Instruction::Stalled(_)) {
-            (self.retirement).apply_to(&plan, orders.retire_deprecated_after);
-        }
-        let is_outdated = |last: &mut (Snapshot, _)| last.0.crd_generation != assignment.generation;
-        let has_changed = self.last.take_if(is_outdated).is_some();
-        if self.instruction != assignment.instruction {
-            (self.instruction, self.last) = (assignment.instruction.clone(), None);
-        }
-        if let Some(references) = &mut self.references {
-            if has_changed {
-                references.crd_changed();
-            }
-            if is_requested {
-                references.ask();
-            }
-            references.update(&crd, &plan);
-        }
-        self.outline = Some((crd, plan));
+        self.assign(assignment, is_requested);
         self.aim_watch();
 
         if let Some(watch) = self.watch.as_ref().filter(|_| !self.retirement.is_empty()) {
@@ -157,9 +135,45 @@ impl Tracker {
         (retired, spared)
     }
 
+    fn assign(&mut self, assignment: &Assignment, is_requested: bool) {
+        let is_outdated = |last: &mut (Snapshot, _)| last.0.crd_generation != assignment.generation;
+        let has_changed = self.last.take_if(is_outdated).is_some();
+        if self.instruction != assignment.instruction {
+            (self.instruction, self.last) = (assignment.instruction.clone(), None);
+        }
+        self.outline = Some(assignment.outline.clone());
+        let Some((crd, plan)) = self.plan() else {
+            return;
+        };
+        // A passing conflict between policies must not make it forget who has come back.
+        if !matches!(self.instruction, Instruction::Stalled(_)) {
+            let orders = self.instruction.orders();
+            let period = orders.and_then(|orders| orders.retire_deprecated_after);
+            self.retirement.apply_to(&plan, period);
+        }
+        if let Some(references) = &mut self.references {
+            if has_changed {
+                references.crd_changed();
+            }
+            if is_requested {
+                references.ask();
+            }
+            references.update(&crd, &plan);
+        }
+    }
+
+    /// The CRD without its schemas, and what the instruction makes of its versions. With a thousand
+    /// CRDs it is cheaper to make them again than to keep them.
+    fn plan(&self) -> Option<(Crd, VersionPlan)> {
+        let crd = self.outline.as_ref()?.crd()?;
+        let orders = self.instruction.orders().cloned().unwrap_or_default();
+        let plan = crd.version_plan(orders.options);
+        Some((crd, plan))
+    }
+
     /// Watches while a manager can come back, or while anything is left that can go away.
     fn aim_watch(&mut self) {
-        let Some((crd, plan)) = &self.outline else {
+        let Some((crd, plan)) = &self.plan() else {
             return;
         };
         let mut served = crd.resource.versions.iter().filter(|it| it.served);
@@ -260,8 +274,8 @@ impl Tracker {
                     self.publish_by(self.pacing.next_status(true));
                 }
                 () = or_never(self.references.as_mut().map(CrdReferences::changed)) => {
-                    if let (Some(references), Some((crd, plan))) =
-                        (&mut self.references, &self.outline)
+                    if let (Some((crd, plan)), Some(references)) =
+                        (&self.plan(), &mut self.references)
                     {
                         references.update(crd, plan);
                     }
@@ -296,14 +310,14 @@ impl Tracker {
     fn notice_entries(&mut self) {
         let Some(watch) = &self.watch else { return };
         let seen = watch.seen();
-        self.retirement.observe(&seen);
+        let some_have_left = self.retirement.observe(&seen);
         let has_corrections = !seen.corrected.is_empty();
         let now = (seen.index.revision(), seen.health.clone());
         drop(seen);
         let differs = self.difference() != Difference::default();
         let before = std::mem::replace(&mut self.noticed, now);
         if before != self.noticed {
-            let is_news = differs || before.1 != self.noticed.1;
+            let is_news = differs || some_have_left || before.1 != self.noticed.1;
             self.publish_by(self.pacing.next_status(is_news));
         }
         if differs || has_corrections {

@@ -79,13 +79,17 @@ impl Retirement {
         self.versions.iter_mut().for_each(Deprecation::forgive);
     }
 
-    pub fn observe(&mut self, seen: &Seen) {
+    /// Says whether a manager has left a version, which a restart must not forget.
+    pub fn observe(&mut self, seen: &Seen) -> bool {
+        let former = |all: &[Deprecation]| all.iter().map(Deprecation::former_count).sum::<usize>();
+        let before = former(&self.versions);
         self.health.clone_from(&seen.health);
         if self.health == Health::Current {
             for version in &mut self.versions {
                 version.observe_entries(&seen.index, now());
             }
         }
+        former(&self.versions) != before
     }
 
     /// The versions that are retired, and the others. Without a watch, a manager that came back

@@ -86,7 +86,7 @@ impl SweepState {
             halted: self.is_halted,
             seen: first_list.finished,
             rewritten: self.rewritten,
-            held: self.held.names().map(ObjectName::to_string).collect(),
+            held: self.held.names().map(|name| name.to_string()).collect(),
             converted: self.converted.list().into_iter().take(MAX_NAMES).collect(),
         })
     }

@@ -83,8 +83,6 @@ struct OpenList {
     /// It began at the first object.
     is_whole: bool,
     has_rewritten: bool,
-    /// Held objects that it has not shown yet.
-    unseen: BTreeSet<ObjectName>,
     /// As they were when the list began, so that it treats all objects alike.
     left_alone: Rc<ManagerVersions>,
     counts: ListCounts,
@@ -135,7 +133,7 @@ impl SweepState {
     pub fn with_damage_of(mut self, previous: &Self) -> Self {
         self.is_halted |= previous.is_halted;
         for (name, blockers) in previous.damaged() {
-            self.held.hold(name.clone(), blockers.to_vec());
+            self.held.hold(name, blockers.to_vec());
         }
         self
     }
@@ -210,7 +208,7 @@ impl SweepState {
         if scope == RoundScope::Requested {
             self.left_alone.clear();
             self.is_halted = false;
-            for name in Vec::from_iter(self.damaged().map(|(name, _)| name.clone())) {
+            for name in Vec::from_iter(self.damaged().map(|(name, _)| name)) {
                 self.held.hold(name, Vec::new());
             }
         }
@@ -223,11 +221,11 @@ impl SweepState {
         if kind == ListKind::Last {
             self.counts = None;
         }
+        self.held.start_list();
         self.open_list = fits.then(|| OpenList {
             kind,
             is_whole: !is_first || self.first_list.next_page.is_empty(),
             has_rewritten: false,
-            unseen: self.held.names().cloned().collect(),
             left_alone: Rc::new(self.left_alone.clone()),
             counts: ListCounts::default(),
             page: None,
@@ -245,7 +243,7 @@ impl SweepState {
             self.first_list.estimated_total = self.first_list.finished.saturating_add(ahead);
         }
         for name in &names {
-            list.unseen.remove(name);
+            self.held.listed(name);
         }
         list.page = Some(OpenPage {
             size: names.len(),
@@ -388,9 +386,7 @@ impl SweepState {
 
     fn close_list(&mut self, list: OpenList) {
         if list.is_whole {
-            list.unseen
-                .iter()
-                .for_each(|deleted| self.held.release(deleted));
+            self.held.release_unlisted();
         }
         // While a list rewrites, managers can come back to the objects that it has passed. The last
         // list rewrites only what nobody can have put there through a served version.

@@ -27,7 +27,7 @@ impl SweepState {
             // If a list is needed it is a last one, which names managers and does not fight them.
             NextStep::ReadByName(changed.clone())
         } else if scope == RoundScope::Retry && few_are_held {
-            NextStep::ReadByName(self.held.names().cloned().collect())
+            NextStep::ReadByName(self.held.names().collect())
         } else {
             NextStep::List(ListKind::Rescan)
         }
@@ -134,7 +134,7 @@ impl SweepState {
         all.filter(|finding| finding.blocks())
     }
 
-    pub fn held(&self) -> impl Iterator<Item = (&ObjectName, &[Finding])> {
+    pub fn held(&self) -> impl Iterator<Item = (ObjectName, &[Finding])> {
         self.held.iter()
     }
 
@@ -147,12 +147,11 @@ impl SweepState {
     }
 
     /// The objects that a write has harmed.
-    pub(super) fn damaged(&self) -> impl Iterator<Item = (&ObjectName, &[Finding])> {
+    pub(super) fn damaged(&self) -> impl Iterator<Item = (ObjectName, &[Finding])> {
         let is_damage = |blocker: &Finding| blocker.severity() == Severity::Damage;
         let any = self.held.blockers().any(is_damage);
-        self.held
-            .iter()
-            .filter(move |(_, blockers)| any && blockers.iter().any(is_damage))
+        let held = any.then(|| self.held.iter()).into_iter().flatten();
+        held.filter(move |(_, blockers)| blockers.iter().any(is_damage))
     }
 
     /// All that was found, together with these findings about the resource.
@@ -163,11 +162,11 @@ impl SweepState {
         if self.is_halted && self.damaged().next().is_none() {
             groups.add(None, [&Finding::HaltedEarlier]);
             for name in self.held.names() {
-                groups.add(Some(name), [&Finding::HaltedEarlier]);
+                groups.add(Some(&name), [&Finding::HaltedEarlier]);
             }
         }
         for (name, blockers) in self.held.iter() {
-            groups.add(Some(name), blockers);
+            groups.add(Some(&name), blockers);
         }
         [groups.list(), self.notices.list()].concat()
     }
@@ -194,14 +193,10 @@ impl SweepState {
             total.saturating_sub(finished).max(0)
         };
         let due = self.counts.as_ref().map_or(0, |counts| counts.due);
-        let blocked = self
-            .held
-            .iter()
-            .filter(|(_, blockers)| !blockers.is_empty());
         ObjectCounts {
             total,
             rewritten: self.rewritten,
-            blocked: blocked.count() as i64,
+            blocked: self.held.blocked() as i64,
             remaining: unseen.saturating_add(due + self.held.len() as i64),
         }
     }
