@@ -1,4 +1,7 @@
 //! Decides when one CRD gets a round. Each CRD has its own worker, so a broken one delays no other.
+//!
+//! A future is as large as the largest that it awaits, and there can be a thousand workers. So what
+//! a worker does only now and then is boxed, here and in its publisher.
 
 use std::{collections::BTreeSet, future::pending, rc::Rc, time::Duration};
 
@@ -6,7 +9,7 @@ use futures::future::join;
 use restow_crds::State;
 use tokio::{
     sync::watch,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +30,8 @@ use crate::{
 };
 
 const STATUS_EVERY: Duration = Duration::from_secs(1);
+/// From when the watch shows a trim until the round that made it has had its reply.
+const OWN_TRIM_ENDS_WITHIN: Duration = Duration::from_secs(2);
 
 /// `None` once the CRD is deleted.
 type Assignments = watch::Receiver<Option<Assignment>>;
@@ -51,7 +56,7 @@ impl Worker {
         }
     }
 
-    pub async fn run(mut self, mut assignments: Assignments, stop: CancellationToken) {
+    pub async fn run(mut self: Box<Self>, mut assignments: Assignments, stop: CancellationToken) {
         let (mut scope, mut rescan_at) = (RoundScope::Rescan, Instant::now());
         let mut pauses = backoff::doubling(FIRST_RETRY, MAX_RETRY);
         while !stop.is_cancelled() {
@@ -75,9 +80,7 @@ impl Worker {
                 pauses = backoff::doubling(FIRST_RETRY, MAX_RETRY);
                 rescan_at = Instant::now() + self.context.settings.rescan;
             }
-            let result = self
-                .round(&assignment, scope, assignments.clone(), &stop)
-                .await;
+            let result = Box::pin(self.round(&assignment, scope, assignments.clone(), &stop)).await;
             if let Ok(snapshot) = &result {
                 // Its own trim is no news.
                 assignment.generation = snapshot.crd_generation;
@@ -178,7 +181,7 @@ impl Worker {
         mut assignments: Assignments,
         stop: &CancellationToken,
     ) -> Result<Snapshot, Failure> {
-        self.publisher.round_started(assignment).await;
+        Box::pin(self.publisher.round_started(assignment)).await;
         if self.tracker.crd_uid != assignment.uid {
             let record = self.publisher.record.status();
             self.tracker = Tracker::new(self.context.clone(), &assignment.uid, record);
@@ -218,7 +221,11 @@ impl Worker {
         let work = async {
             let _finished = finished.clone().drop_guard();
             let stop_if_superseded = async {
-                let _ = assignments.wait_for(is_over).await;
+                let mut updates = assignments.clone();
+                tokio::select! {
+                    _ = assignments.wait_for(is_over) => {}
+                    () = trimmed_by_another(&mut updates), if assignment.needs_trim => {}
+                }
                 cluster.stop().cancel();
                 pending().await
             };
@@ -275,6 +282,13 @@ impl Worker {
         }
         result
     }
+}
+
+/// A round that waits to settle, or sweeps, would go on for long after a command has done its work.
+async fn trimmed_by_another(assignments: &mut Assignments) {
+    let is_trimmed = |now: &Option<Assignment>| now.as_ref().is_some_and(|now| !now.needs_trim);
+    let _ = assignments.wait_for(is_trimmed).await;
+    sleep(OWN_TRIM_ENDS_WITHIN).await;
 }
 
 /// Waits for a change that the last round did not see.

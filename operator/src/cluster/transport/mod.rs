@@ -11,8 +11,10 @@ mod proxy;
 
 use std::{error::Error, iter::successors, sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use futures::StreamExt;
 use http::{HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::Limited;
+use http_body_util::{BodyExt, BodyStream, StreamBody, combinators::UnsyncBoxBody};
 use kube::{Client, Config, client::Body};
 use tokio::{
     sync::Mutex,
@@ -28,12 +30,14 @@ pub const DEADLINE: Duration = Duration::from_secs(40);
 const SILENCE: Duration = Duration::from_secs(300);
 /// Loading can run a credential plugin.
 const RELOAD_EVERY: Duration = Duration::from_secs(1);
-/// After decompression. It is for the lists of the watchers, since other replies have a lower one.
+/// After decompression. It is for the watchers, since other replies have a lower one.
 const MAX_BODY_BYTES: usize = 64 << 20;
 
-/// Marks a request whose reply is read line by line, and so may be of any length.
+/// Marks a request whose reply is read line by line, and so may have any number of them.
 #[derive(Clone, Copy)]
 pub struct Streamed;
+
+type BoundedBody = UnsyncBoxBody<Bytes, BoxError>;
 
 struct Transport {
     source: Source,
@@ -110,7 +114,7 @@ impl Transport {
     async fn send(
         self: Arc<Self>,
         request: Request<Body>,
-    ) -> Result<Response<Limited<Body>>, BoxError> {
+    ) -> Result<Response<BoundedBody>, BoxError> {
         let is_watch = (request.uri().query()).is_some_and(|query| query.contains("watch=true"));
         let is_streamed = is_watch || request.extensions().get::<Streamed>().is_some();
         let (client, proxy) = self.client().await;
@@ -125,12 +129,7 @@ impl Transport {
         if response.status() == StatusCode::UNAUTHORIZED {
             self.reload(&mut *self.current.lock().await).await;
         }
-        let limit = if is_streamed {
-            usize::MAX
-        } else {
-            MAX_BODY_BYTES
-        };
-        Ok(response.map(|body| Limited::new(body, limit)))
+        Ok(response.map(|body| bounded(body, is_streamed)))
     }
 
     /// With the words for its proxy, if it has one.
@@ -155,4 +154,34 @@ impl Transport {
 fn root_cause(error: &dyn Error) -> String {
     let chain = successors(Some(error), |&error| error.source());
     chain.last().unwrap_or(error).to_string()
+}
+
+/// Fails once the body, or one line of a streamed one, is too long.
+fn bounded(body: Body, is_streamed: bool) -> BoundedBody {
+    let mut length = 0;
+    let frames = BodyStream::new(body).map(move |frame| {
+        let frame = frame?;
+        let data = frame.data_ref().map_or(&[][..], |data| data);
+        length += data.len();
+        if length > MAX_BODY_BYTES {
+            return Err("the reply is too large".into());
+        }
+        if is_streamed && let Some(rest) = data.iter().rev().position(|byte| *byte == b'\n') {
+            length = rest;
+        }
+        Ok(frame)
+    });
+    StreamBody::new(frames).boxed_unsync()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_that_is_too_long_fails() {
+        let read = async |length| bounded(vec![b' '; length].into(), true).collect().await;
+
+        assert!(read(MAX_BODY_BYTES).await.is_ok() && read(MAX_BODY_BYTES + 1).await.is_err());
+    }
 }

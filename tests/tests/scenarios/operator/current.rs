@@ -141,6 +141,18 @@ fn the_record_follows_a_migration_by_the_command() {
 }
 
 #[test]
+fn a_migration_by_the_command_ends_the_operators_wait_to_settle() {
+    let plane = operator_plane();
+    let widgets = due_widgets_on(&plane, 1);
+    let _operator = operate(&restow(&widgets), &format!("{} --settle 1h", widgets.name));
+    widgets.record_when("Settling");
+
+    migrate(&widgets, "").done();
+
+    assert_eq!(removable(&widgets.record_when("Done")), ["v1"]);
+}
+
+#[test]
 fn a_write_just_after_a_restart_of_the_api_server_is_not_missed() {
     let plane = ControlPlane::start(Setup::default()).unwrap();
     plane.install_own_crds();
