@@ -28,14 +28,14 @@ fn a_write_of_the_old_version_shows_in_the_record_and_the_metrics_until_the_clie
 
     // restow has converted alice, and has never seen carol.
     for manager in ["alice", "carol"] {
+        let is_list = |it: &Request| it.verb == "list" && it.uri.contains(&widgets.group);
+        let lists = restow.count(is_list);
         apply_as(&widgets, &format!("{manager} v1"), "w0001");
 
         let record = widgets.record_when("StillWritten");
         assert_eq!(record["nextStep"], format!("move {manager} off v1"));
         assert_eq!(strings(&record["notices"][0]["objects"]), ["default/w0001"]);
         assert_eq!(removable(), Some(0.0));
-        let is_list = |it: &Request| it.verb == "list" && it.uri.contains(&widgets.group);
-        let lists = restow.count(is_list);
         until(|| restow.count(is_list) > lists);
 
         apply_as(&widgets, &format!("{manager} v2"), "w0001");
