@@ -50,7 +50,8 @@ impl Selection {
     pub fn validate(&self) -> Result<(), String> {
         match (self.included().next(), self.excluded().next()) {
             (None, Some(first)) if self.selector.selects_all() => Err(format!(
-                "\"{first}\" only leaves CRDs out. Add a name or glob that selects some, such as \"*\""
+                "\"{first}\" only leaves CRDs out. Add a name or glob that selects some, \
+                 such as \"*\""
             )),
             _ => Ok(()),
         }

@@ -60,8 +60,12 @@ pub fn is_own(manager: &str) -> bool {
     rest.is_some_and(|rest| matches!(rest, "" | "-defaults" | "-repair"))
 }
 
+fn count(keys: &[Key], key: &Key) -> usize {
+    keys.iter().filter(|other| *other == key).count()
+}
+
 impl EntryIndex {
-    /// Takes all that an object has now, and says whether its stale entries have changed. `now` is
+    /// Takes all that an object has now, and says whether it has lost a stale entry. `now` is
     /// `None` in the first list, where an entry that was not known is not a new one.
     pub fn observe(&mut self, name: &ObjectName, seen: Vec<SeenEntry>, now: Option<i64>) -> bool {
         let mut keys = Vec::new();
@@ -83,11 +87,10 @@ impl EntryIndex {
         }
         self.revision += 1;
         for key in &keys {
-            let count = |keys: &[Key]| keys.iter().filter(|other| *other == key).count();
             let tally = self.tallies.entry(key.clone()).or_default();
             tally.entries += 1;
             // An apply that changes nothing moves its entry back, and leaves the old time in it.
-            if let Some(now) = now.filter(|_| count(&keys) > count(&before)) {
+            if let Some(now) = now.filter(|_| count(&keys, key) > count(&before, key)) {
                 tally.gained_at = self.revision;
                 if tally.examples.len() < EXAMPLES {
                     tally.examples.insert(name.clone());
@@ -99,6 +102,9 @@ impl EntryIndex {
             let tally = self.tallies.get_mut(key);
             tally.map(|tally| tally.examples.remove(name));
         }
+        let has_lost = before
+            .iter()
+            .any(|key| count(&keys, key) < count(&before, key));
         drop(before);
         self.forget(id);
         if !keys.is_empty() {
@@ -107,7 +113,7 @@ impl EntryIndex {
             self.distinct.insert(shared.clone());
             self.objects.insert(id, shared);
         }
-        true
+        has_lost
     }
 
     pub fn forget(&mut self, id: u64) {
@@ -172,7 +178,7 @@ impl EntryIndex {
 
 #[cfg(test)]
 pub mod tests {
-    use proptest::prelude::*;
+    use proptest::{collection::vec, prelude::*};
 
     use super::*;
     use crate::testing::seeded;
@@ -206,7 +212,7 @@ pub mod tests {
 
         #[test]
         fn the_counts_are_those_of_the_objects_as_they_last_were(
-            changes in prop::collection::vec((0..4u8, prop::collection::vec(0..4usize, 0..4)), 0..30),
+            changes in vec((0..4u8, vec(0..4usize, 0..4)), 0..30),
         ) {
             const ENTRIES: [(&str, &str, i64); 4] =
                 [("a", "v1", 1), ("b", "v1", 1), ("c", "v1", 1), ("a", "v2", 1)];

@@ -9,12 +9,7 @@ mod references;
 mod retirement;
 mod watch;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    future::pending,
-    mem::take,
-    rc::Rc,
-};
+use std::{collections::BTreeSet, future::pending, mem::take, rc::Rc};
 
 use restow_crds::{DeprecatedVersion, StorageMigrationStatus};
 use tokio::time::{Instant, sleep_until};
@@ -25,7 +20,7 @@ use self::{
     pacing::Pacing,
     references::CrdReferences,
     retirement::Retirement,
-    watch::{Cure, EntryWatch, Health, Subject},
+    watch::{Blocked, EntryWatch, Health, Subject},
 };
 use super::{
     assignment::Assignment, context::Context, policies::Instruction, watched_crd::Outline,
@@ -203,14 +198,14 @@ impl Tracker {
         self.aim_watch();
         let Some(watch) = &self.watch else { return };
         let writes = migration.job().sweep.mode == Mode::Write;
-        let mut blocked = HashMap::new();
+        let mut blocked = Blocked::default();
         migration.for_each_held(|name, blockers| {
             let only_waits =
                 |it: &Finding| matches!(it, Finding::StillServed { .. } | Finding::NeedsDryRun);
             if !blockers.iter().all(only_waits) {
-                blocked.insert(index::hash(name), Cure::AnyChange);
-            } else if writes {
-                blocked.insert(index::hash(name), Cure::ChangeOfEntries);
+                blocked.objects.insert(index::hash(name));
+            } else {
+                blocked.some_wait |= writes;
             }
         });
         watch.seen_mut().set_blocked(blocked);

@@ -4,7 +4,7 @@
 
 use std::{
     cell::{Ref, RefCell, RefMut},
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashSet},
     rc::Rc,
     time::Duration,
 };
@@ -64,9 +64,8 @@ struct Shared {
 pub struct Seen {
     pub index: EntryIndex,
     pub health: Health,
-    /// The blocked objects, by the hashes of their names.
-    blocked: HashMap<u64, Cure>,
-    /// Those of them that may have been corrected.
+    blocked: Blocked,
+    /// The objects that may have been corrected.
     pub corrected: BTreeSet<ObjectName>,
     /// Others may have been as well.
     pub has_missed_some: bool,
@@ -81,12 +80,13 @@ pub enum Health {
     Failed(String),
 }
 
-/// What can correct a blocked object.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Cure {
-    AnyChange,
-    /// A manager leaves its retiring version.
-    ChangeOfEntries,
+/// What can correct the blocked objects.
+#[derive(Default)]
+pub struct Blocked {
+    /// The hashes of the names of those that any change can.
+    pub objects: HashSet<u64>,
+    /// Others only wait for a manager to leave. The index knows those, so they are not kept twice.
+    pub some_wait: bool,
 }
 
 #[derive(Clone, Deserialize)]
@@ -190,19 +190,16 @@ impl EntryWatch {
 }
 
 impl Seen {
-    pub fn set_blocked(&mut self, blocked: HashMap<u64, Cure>) {
-        self.corrected
-            .retain(|name| blocked.contains_key(&hash(name)));
-        self.has_missed_some &= !blocked.is_empty();
+    pub fn set_blocked(&mut self, blocked: Blocked) {
+        let Blocked { objects, some_wait } = &blocked;
+        (self.corrected).retain(|name| *some_wait || objects.contains(&hash(name)));
+        self.has_missed_some &= *some_wait || !objects.is_empty();
         self.blocked = blocked;
     }
 
-    fn note_change(&mut self, name: ObjectName, has_other_entries: bool) -> bool {
-        let may_be_cured = match self.blocked.get(&hash(&name)) {
-            Some(Cure::AnyChange) => true,
-            Some(Cure::ChangeOfEntries) => has_other_entries,
-            None => false,
-        };
+    fn note_change(&mut self, name: ObjectName, has_lost_entries: bool) -> bool {
+        let Blocked { objects, some_wait } = &self.blocked;
+        let may_be_cured = (*some_wait && has_lost_entries) || objects.contains(&hash(&name));
         if may_be_cured && self.corrected.len() < MAX_CHANGED {
             self.corrected.insert(name);
         } else {
@@ -282,9 +279,9 @@ impl Task {
                 let Item { metadata } = serde_json::from_str(item.get())?;
                 let (name, entries) = self.subject.read(metadata);
                 unseen.remove(&hash(&name));
-                let has_other_entries = seen.index.observe(&name, entries, now);
+                let has_lost_entries = seen.index.observe(&name, entries, now);
                 if self.has_listed {
-                    seen.note_change(name, has_other_entries);
+                    seen.note_change(name, has_lost_entries);
                 }
             }
         }
@@ -314,10 +311,10 @@ impl Task {
             entries.retain(|_| exists);
             let seen = &mut *self.shared.seen.borrow_mut();
             let now = Timestamp::now().as_second();
-            let has_other_entries = seen.index.observe(&name, entries, Some(now));
-            let may_be_cured = seen.note_change(name, has_other_entries && exists);
+            let has_lost_entries = seen.index.observe(&name, entries, Some(now));
+            let may_be_cured = seen.note_change(name, has_lost_entries && exists);
             // With stale entries about, any write can be the one that shows a manager has moved.
-            if has_other_entries || may_be_cured || !seen.index.tallies().is_empty() {
+            if has_lost_entries || may_be_cured || !seen.index.tallies().is_empty() {
                 self.shared.changed.notify_one();
             }
         }
