@@ -130,7 +130,10 @@ fn nothing_is_retired_while_the_operator_cannot_see_the_writes() {
     deprecate_v1(&widgets);
     hands_off(&widgets, "1s");
     let guest = restow_as(&plane, plane.guest());
-    let rule = |groups: &[&str], verbs: &[&str]| json!({"apiGroups": groups, "resources": ["*"], "verbs": verbs});
+    let rule = |groups: &[&str], verbs: &[&str]| {
+        let all = ["*"];
+        json!({"apiGroups": groups, "resources": all, "verbs": verbs})
+    };
     let mut rules = vec![
         rule(
             &["restow.dev", "apiextensions.k8s.io", "events.k8s.io"],
