@@ -129,12 +129,6 @@ impl Cluster {
             .create(&own_post(persistence), serde_json::to_vec(content)?);
         Ok(self.send(writing(persistence).0, request).await?.body)
     }
-
-    /// In Prometheus' text format, from whichever API server answers.
-    pub async fn metrics(&self) -> Result<Vec<u8>, Failure> {
-        let request = Request::new("").get("metrics", &GetParams::default());
-        Ok(self.send(Verb::Get, request).await?.body)
-    }
 }
 
 /// The number of objects in the first page, and the most in any.

@@ -50,6 +50,10 @@ pub struct SweepState {
     converted: EntryCounts,
     /// The managers in `converted` that are not converted a second time.
     left_alone: ManagerVersions,
+    /// The versions whose entries are not converted at all.
+    spared: Rc<BTreeSet<String>>,
+    /// The held objects that have changed, in a round that a watch has prompted.
+    changed: Option<Vec<ObjectName>>,
     moves: Moves,
     writers: Writers,
     /// Grows whenever an object gets further than it had been.
@@ -79,8 +83,6 @@ struct OpenList {
     /// It began at the first object.
     is_whole: bool,
     has_rewritten: bool,
-    /// Held objects that it has not shown yet.
-    unseen: BTreeSet<ObjectName>,
     /// As they were when the list began, so that it treats all objects alike.
     left_alone: Rc<ManagerVersions>,
     counts: ListCounts,
@@ -119,6 +121,8 @@ impl SweepState {
             rewritten: 0,
             converted: EntryCounts::default(),
             left_alone: ManagerVersions::new(),
+            spared: Rc::default(),
+            changed: None,
             moves: Moves::default(),
             writers: Writers::default(),
             progress: 0,
@@ -129,7 +133,7 @@ impl SweepState {
     pub fn with_damage_of(mut self, previous: &Self) -> Self {
         self.is_halted |= previous.is_halted;
         for (name, blockers) in previous.damaged() {
-            self.held.hold(name.clone(), blockers.to_vec());
+            self.held.hold(name, blockers.to_vec());
         }
         self
     }
@@ -154,6 +158,15 @@ impl SweepState {
     pub fn record(&mut self, event: Event) {
         match event {
             Event::RoundStarted(scope) => self.start_round(scope),
+            Event::Spared(versions) => self.spared = Rc::new(versions),
+            Event::ObjectsChanged {
+                mut held,
+                needs_list,
+            } => {
+                held.retain(|name| self.held.blockers_of(name).is_some());
+                self.changed = Some(held);
+                self.counts.take_if(|_| needs_list);
+            }
             Event::Settled => self.is_settled = true,
             Event::Found(finding) => self.general.push(finding),
             Event::ListStarted(kind) => self.start_list(kind),
@@ -191,10 +204,11 @@ impl SweepState {
     fn start_round(&mut self, scope: RoundScope) {
         self.general.clear();
         self.open_list = None;
+        self.changed = None;
         if scope == RoundScope::Requested {
             self.left_alone.clear();
             self.is_halted = false;
-            for name in Vec::from_iter(self.damaged().map(|(name, _)| name.clone())) {
+            for name in Vec::from_iter(self.damaged().map(|(name, _)| name)) {
                 self.held.hold(name, Vec::new());
             }
         }
@@ -207,11 +221,11 @@ impl SweepState {
         if kind == ListKind::Last {
             self.counts = None;
         }
+        self.held.start_list();
         self.open_list = fits.then(|| OpenList {
             kind,
             is_whole: !is_first || self.first_list.next_page.is_empty(),
             has_rewritten: false,
-            unseen: self.held.names().cloned().collect(),
             left_alone: Rc::new(self.left_alone.clone()),
             counts: ListCounts::default(),
             page: None,
@@ -229,7 +243,7 @@ impl SweepState {
             self.first_list.estimated_total = self.first_list.finished.saturating_add(ahead);
         }
         for name in &names {
-            list.unseen.remove(name);
+            self.held.listed(name);
         }
         list.page = Some(OpenPage {
             size: names.len(),
@@ -372,9 +386,7 @@ impl SweepState {
 
     fn close_list(&mut self, list: OpenList) {
         if list.is_whole {
-            list.unseen
-                .iter()
-                .for_each(|deleted| self.held.release(deleted));
+            self.held.release_unlisted();
         }
         // While a list rewrites, managers can come back to the objects that it has passed. The last
         // list rewrites only what nobody can have put there through a served version.

@@ -13,7 +13,7 @@ use std::{env, fs, process::ExitCode, sync::Arc};
 use restow_tests::{ControlPlane, Restow, Setup};
 
 const ROUNDS: usize = 3;
-const WORKS: [(&str, fn()); 11] = [
+const WORKS: [(&str, fn()); 13] = [
     ("plain", sweeps::plain),
     ("varied", sweeps::varied),
     ("webhook", sweeps::webhook),
@@ -24,6 +24,8 @@ const WORKS: [(&str, fn()); 11] = [
     ("search", checks::search),
     ("input", checks::input),
     ("crds", operator::crds),
+    ("watched", operator::watched),
+    ("guard", operator::guard),
     ("failover", operator::failover),
 ];
 
