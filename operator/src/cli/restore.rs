@@ -16,6 +16,7 @@ use super::{
 use crate::{
     plan::{CrdHead, Invocation, ObjectName},
     restore::{Index, Restore, Restored, index},
+    selection::{NamePattern, Selection},
 };
 
 pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {
@@ -90,12 +91,15 @@ fn select(arguments: &RestoreArgs) -> Result<Index, CouldNotRun> {
     {
         return Err(missing(unknown.text()).into());
     }
+    let selection = Selection {
+        names: arguments.kinds.clone(),
+        ..Selection::default()
+    };
+    selection.validate()?;
     saved.retain(|name, _| {
-        arguments.kinds.is_empty()
-            || arguments
-                .kinds
-                .iter()
-                .any(|given| given.means(&CrdHead::named(name)))
+        let means = |given: &NamePattern| given.means(&CrdHead::named(name));
+        (selection.names.is_empty() || selection.included().any(means))
+            && !selection.excluded().any(means)
     });
 
     type Matches = fn(&str, &ObjectName) -> bool;
@@ -122,6 +126,9 @@ fn select(arguments: &RestoreArgs) -> Result<Index, CouldNotRun> {
         }
     }
     saved.retain(|_, objects| !objects.is_empty());
+    if saved.is_empty() {
+        return Err(format!("{directory} holds no backup of anything that is selected").into());
+    }
     Ok(saved)
 }
 

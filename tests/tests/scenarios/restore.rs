@@ -124,7 +124,7 @@ fn it_writes_nothing_while_storage_cannot_hold_the_values_and_then_puts_all_back
 fn it_restores_what_is_named_and_refuses_a_name_that_it_has_no_backup_of() {
     let migrated = ready_to_restore();
 
-    for flags in ["gadgets", "-n nowhere", "--object team/a"] {
+    for flags in ["gadgets", "'*' '!widgets'", "-n nowhere", "--object team/a"] {
         assert_mentions(
             migrated.restore(flags).could_not_run(),
             &["holds no backup"],

@@ -114,3 +114,18 @@ fn its_one_parameter_holds_what_a_thousand_records_of_the_first_release_say_from
     let binding = plane.api.get(&format!("{bindings}/restow-guard")).ok();
     assert_eq!(binding["spec"]["paramRef"]["name"], "restow");
 }
+
+#[test]
+fn an_upgrade_waits_for_the_record_and_gets_past_the_guard_from_1_30() {
+    let (plane, administrator) = guarded_plane();
+    let project =
+        crate::upgrade::Project::of(&plane, Definition::alike().manifest(&plane), &["v2", "v1"]);
+    let witness = trimmed_widgets(&plane);
+    project.widgets.make_many("v1", 3);
+    let _operator = operate(&administrator, "");
+    await_refusal(&witness, "v1 is not removable");
+
+    project.upgrade_to(&["v2"], "--patience 1m").done();
+
+    project.assert_at(&["v2"]);
+}
