@@ -37,8 +37,12 @@ const CORE_PLURALS: [&str; 15] = [
 pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     let mut resources = BTreeSet::new();
     for (name, _) in arguments.resources.names(false)? {
-        resources.insert(match in_full(&name) {
-            Some(full) => full,
+        let as_given = in_full(&name);
+        let is_certain = name.is_wildcard() || name.group.as_deref().unwrap_or_default().is_empty();
+        resources.insert(match as_given {
+            Some(full) if is_certain => full,
+            // A role can be written before its CRD is installed, or far from the cluster.
+            Some(full) => look_up(arguments, name).await.unwrap_or(full),
             None => look_up(arguments, name).await?,
         });
     }
@@ -81,7 +85,7 @@ pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     cluster_role("restow-resources", &rules)
 }
 
-/// The group and the plural, if the name spells them out. Then no cluster is needed.
+/// The group and the plural, if the name seems to spell them out.
 fn in_full(name: &ResourceName) -> Option<(String, String)> {
     let group = name.group.clone().unwrap_or_default();
     let has_version =

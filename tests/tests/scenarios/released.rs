@@ -152,12 +152,7 @@ fn a_backup_of_the_first_release_is_laid_out_as_today_and_can_be_put_back() {
         .join(path.replace(&revision(&saved), &revision(&original)));
     assert_eq!(fs::read_to_string(today).unwrap(), original.to_string());
     widgets.store_as("v1");
-    restow
-        .script(&format!(
-            "FILE=old/{path}\n{}",
-            documented("backups.md", "sh")[1]
-        ))
-        .ok();
+    restow.run("restore old").ok();
     for part in ["/spec", "/status", "/metadata/managedFields"] {
         assert_eq!(
             widgets.stored("a").pointer(part),

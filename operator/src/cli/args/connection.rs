@@ -23,7 +23,7 @@ pub struct ConnectionArgs {
     user: Option<String>,
     /// A group to impersonate. It can be repeated
     #[arg(long = "as-group", value_name = "GROUP", value_parser = NonEmptyStringValueParser::new())]
-    groups: Vec<String>,
+    impersonated_groups: Vec<String>,
     /// Requests a second, over all CRDs. 0 is no limit
     #[arg(long, value_name = "N", default_value_t = 100)]
     qps: u32,
@@ -42,7 +42,11 @@ impl ConnectionArgs {
         kubeconfig
             .chain(self.context.iter().map(|name| ("context", name.clone())))
             .chain(self.user.iter().map(|name| ("as", name.clone())))
-            .chain(self.groups.iter().map(|name| ("as-group", name.clone())))
+            .chain(
+                self.impersonated_groups
+                    .iter()
+                    .map(|name| ("as-group", name.clone())),
+            )
             .map(|(flag, value)| format!(" --{flag} {}", shell_quoted(&value)))
             .collect()
     }
@@ -52,7 +56,7 @@ impl ConnectionArgs {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone().filter(|name| !name.is_empty()),
             user: self.user.clone(),
-            groups: self.groups.clone(),
+            groups: self.impersonated_groups.clone(),
         };
         Connection {
             source,

@@ -221,3 +221,13 @@ fn parse_acceptable(text: &str) -> Result<Reason, String> {
         )
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_flags_of_a_command_collide() {
+        super::Cli::command().debug_assert();
+    }
+}

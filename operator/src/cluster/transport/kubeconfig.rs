@@ -8,6 +8,7 @@ use std::{
     error::Error,
     fs,
     io::ErrorKind,
+    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -140,7 +141,14 @@ fn of_context(kubeconfig: &Kubeconfig, name: &str) -> Result<(Config, Option<Str
     if let Some(plugin) = user.exec.as_mut() {
         plugin.cluster = plugin.provide_cluster_info.then_some(loaded);
     }
-    config.auth_info = user;
+    config.auth_info = match is_private(&config.cluster_url) {
+        true => user,
+        false => AuthInfo {
+            impersonate: user.impersonate,
+            impersonate_groups: user.impersonate_groups,
+            ..AuthInfo::default()
+        },
+    };
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
     config.disable_compression = cluster.disable_compression == Some(true);
     config.tls_server_name = cluster.tls_server_name;
@@ -148,6 +156,16 @@ fn of_context(kubeconfig: &Kubeconfig, name: &str) -> Result<(Config, Option<Str
         config.default_namespace = namespace;
     }
     Ok((config, cluster.proxy_url))
+}
+
+/// Whether credentials can go there with nobody on the network reading them.
+fn is_private(server: &Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    server.scheme_str() == Some("https")
+        || host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// To kubectl an empty text is an absent one. The library has by now made a folder of an empty
@@ -240,5 +258,27 @@ mod tests {
             ],
             ["http://a:1/", "https://a:1/", "https://a/clusters/b@c"]
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_token_crosses_a_network_in_plain_text() {
+        let has_token = |server: &str| {
+            let kubeconfig = json!({
+                "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+                "clusters": [{"name": "a", "cluster": {"server": server}}],
+                "users": [{"name": "a", "user": {"token": "hunter2"}}],
+            });
+            let (config, _) =
+                of_context(&serde_json::from_value(kubeconfig).unwrap(), "a").unwrap();
+            config.auth_info.token.is_some()
+        };
+
+        assert!(has_token("https://example.com") && has_token("http://[::1]:8001"));
+        assert!(!has_token("http://example.com") && !has_token("example.com:8080"));
     }
 }

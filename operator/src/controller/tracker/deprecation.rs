@@ -125,11 +125,10 @@ impl Deprecation {
             self.counts.pop_first();
         }
         // A server counts from nothing.
-        let is_new_server = server_started >= self.unwritten_since || writes == 0;
-        match earlier.or(is_new_server.then_some(0)) {
+        match earlier.or((writes == 0).then_some(0)) {
             Some(earlier) if earlier == writes => self.counted_until = read_at,
-            Some(_) => self.written_at(read_at),
-            None => {}
+            // Where there is nothing to compare with, any of the writes can have been just now.
+            _ => self.written_at(read_at),
         }
     }
 
@@ -224,15 +223,19 @@ mod tests {
     }
 
     #[test]
-    fn one_reading_of_another_server_proves_nothing_and_all_writes_to_a_new_one_are_recent() {
+    fn the_writes_that_a_server_had_counted_before_it_was_first_read_are_taken_for_recent() {
         let (mut v1, _) = waiting();
 
         v1.observe_count(2, 50, 500);
         v1.retire_if_due(PERIOD);
-        assert!(!v1.is_retired() && v1.due_at(PERIOD) == 111);
+        v1.observe_count(2, 50, 510);
+        v1.retire_if_due(PERIOD);
+        assert!(!v1.is_retired() && v1.due_at(PERIOD) == 601);
 
-        v1.observe_count(400, 1, 500);
+        v1.observe_count(520, 0, 530);
         assert_eq!(v1.due_at(PERIOD), 601);
+        v1.observe_count(540, 1, 550);
+        assert_eq!(v1.due_at(PERIOD), 651);
     }
 
     #[test]

@@ -347,7 +347,7 @@ impl Finding {
                 managers,
             } => is(Reason::StillWritten, *severity, ClientOwner)
                 .message(format!(
-                    "A manager is back in {version}, so {version} is not removable."
+                    "A manager has written {version} since it was migrated, so {version} is not removable."
                 ))
                 .remedy(format!(
                     "Move these managers to {target}. Then {try_again}."

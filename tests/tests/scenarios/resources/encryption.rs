@@ -178,9 +178,7 @@ fn a_wildcard_writes_objects_of_every_kind_and_changes_none() {
     let outcome = migrate_resources(&restow, "--resource '*.*'").exits(0);
 
     assert_same(everything(), before, "the objects");
-    let mut left = encrypted.rows_under("old", "/registry/");
-    left.retain(|key| !key.starts_with("ranges/"));
-    assert_eq!(left, NONE);
+    assert_eq!(encrypted.rows_under("old", "/registry/"), NONE);
     assert_eq!(report_of(&outcome, "events")["objects"]["rewritten"], 2);
     assert_eq!(
         restow.count(|request| request.verb == "patch"

@@ -27,11 +27,18 @@ fn names_are_taken_as_kubectl_takes_them() {
     ];
     assert_eq!(Vec::from_iter(swept), expected);
     assert_eq!(restow.count(Request::is_rewrite), 0);
+    assert!(
+        !restow
+            .run("rbac --resource crds.apiextensions.k8s.io")
+            .ok()
+            .contains("crds")
+    );
     for (name, cause) in [
         ("secrts", "no resource"),
         ("'*.aps'", "no resource"),
         ("tokenreviews", "cannot be listed"),
         ("'*'", "wildcard"),
+        ("hpa --managed-fields keep", "would erase"),
     ] {
         assert_mentions(
             migrate_resources(&restow, &format!("--resource {name}")).could_not_run(),
