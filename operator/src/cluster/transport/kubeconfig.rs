@@ -259,11 +259,6 @@ mod tests {
             ["http://a:1/", "https://a:1/", "https://a/clusters/b@c"]
         );
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn no_token_crosses_a_network_in_plain_text() {
