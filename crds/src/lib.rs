@@ -1,6 +1,7 @@
 //! The Kubernetes API of restow. The manifests in `yaml/` are generated from these types.
 //!
-//! The stable interface is the YAML. The Rust types serve the `restow` crate and gain fields as the API does.
+//! The stable interface is the YAML. The Rust types serve the `restow` crate and gain fields as the
+//! API does.
 #![doc(hidden)]
 // clippy takes the repeated `printcolumn` attributes of the derive for duplicates.
 #![allow(clippy::duplicated_attributes)]

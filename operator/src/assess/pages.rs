@@ -141,8 +141,8 @@ impl<'a> Pager<'a> {
         Ok(None)
     }
 
-    /// No list gets past an object that cannot be decrypted, so this makes the continue token that the
-    /// server would have given. A server that does not take it fails the next page.
+    /// No list gets past an object that cannot be decrypted, so this makes the continue token that
+    /// the server would have given. A server that does not take it fails the next page.
     fn step_past(&mut self, key: String) -> Page<'a> {
         let mut parts = key.rsplit('/').map(str::to_owned);
         let name = ObjectName {

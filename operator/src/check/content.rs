@@ -10,7 +10,10 @@ use crate::{
     assess::{Pager, list_finding},
     cluster::{Detail, Failure, Objects},
     fields::ValuePath,
-    plan::{Comparison, Finding, FindingGroups, Managers, PathList, Upgrade, Version, View, Way},
+    plan::{
+        Comparison, Finding, FindingGroups, Managers, PathList, ReleaseFinding, Upgrade,
+        ValueFinding, Version, View, Way,
+    },
     release::Upcoming,
 };
 
@@ -83,9 +86,10 @@ pub async fn judge(
     }
     if upgrade.stores_through_webhook() && check.upgrade.is_none() {
         let storage = upgrade.next.resource.storage().to_owned();
-        findings
-            .not_checked
-            .add(None, [&Finding::ReleaseConvertsByWebhook { storage }]);
+        findings.not_checked.add(
+            None,
+            [&ReleaseFinding::ReleaseConvertsByWebhook { storage }.into()],
+        );
     }
     findings
         .found
@@ -151,26 +155,33 @@ fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Findin
         .into_iter()
         .map(ValuePath::into_shown);
     let findings = [
-        PathList::unless_empty(defaults).map(|paths| Finding::DefaultsDropped {
-            version: comparison.from.name.clone(),
-            paths,
+        PathList::unless_empty(defaults).map(|paths| {
+            Finding::Value(ValueFinding::DefaultsDropped {
+                version: comparison.from.name.clone(),
+                paths,
+            })
         }),
-        PathList::unless_empty(lost).map(|paths| Finding::ReleaseDropsValues {
-            version: version(),
-            paths,
+        PathList::unless_empty(lost).map(|paths| {
+            Finding::Release(ReleaseFinding::ReleaseDropsValues {
+                version: version(),
+                paths,
+            })
         }),
-        PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }),
+        PathList::unless_empty(accepted)
+            .map(|paths| Finding::Value(ValueFinding::LossAccepted { paths })),
         PathList::unless_empty(comparison.missing(&view.content)).map(|paths| {
-            Finding::ReleaseRequiresFields {
+            ReleaseFinding::ReleaseRequiresFields {
                 version: version(),
                 paths,
             }
+            .into()
         }),
         PathList::unless_empty(comparison.mistyped(&view.content)).map(|paths| {
-            Finding::ReleaseRetypesValues {
+            ReleaseFinding::ReleaseRetypesValues {
                 version: version(),
                 paths,
             }
+            .into()
         }),
     ];
     findings.into_iter().flatten().collect()
@@ -185,10 +196,12 @@ fn endangered_entries(checked: &CheckedCrd, upgrade: Upgrade) -> Vec<Finding> {
             .filter(|row| row.version == version.name);
         let managers: Managers = rows.map(|row| row.manager.clone()).collect();
         let paths = PathList::unless_empty(upgrade.defaults_unknown_to(&version.name))?;
-        (!managers.is_empty()).then(|| Finding::ReleaseDefaultsFields {
-            lacked_by: version.name.clone(),
-            paths,
-            managers,
+        (!managers.is_empty()).then(|| {
+            Finding::Release(ReleaseFinding::ReleaseDefaultsFields {
+                lacked_by: version.name.clone(),
+                paths,
+                managers,
+            })
         })
     };
     upgrade
@@ -211,8 +224,11 @@ fn unreadable(
         .map(ValuePath::from_pattern);
     let (_, gaps) = ValuePath::partition(gaps, allow_loss);
     let paths = PathList::unless_empty(gaps)?;
-    Some(Finding::ReleaseDropsUnreadable {
-        unserved: unserved.name.clone(),
-        paths,
-    })
+    Some(
+        ReleaseFinding::ReleaseDropsUnreadable {
+            unserved: unserved.name.clone(),
+            paths,
+        }
+        .into(),
+    )
 }

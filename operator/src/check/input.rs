@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     cluster::{Cluster, Failure},
-    plan::{Finding, FindingGroup, Resource},
+    plan::{FindingGroup, ReleaseFinding, Resource},
     release::{Manifests, Release},
 };
 
@@ -14,9 +14,10 @@ pub fn unserved(release: &Release, resource: &Resource) -> Vec<FindingGroup> {
             .version_of(&found)
             .filter(|version| !resource.serves(version))?;
         Some(FindingGroup {
-            finding: Finding::UsedInInput {
+            finding: ReleaseFinding::UsedInInput {
                 version: version.to_owned(),
-            },
+            }
+            .into(),
             count: manifests.count,
             objects: manifests.names.clone(),
         })

@@ -208,7 +208,8 @@ impl Check<'_> {
             ..
         } = &checked.plan;
         let options = match self.upgrade {
-            // Every object will be rewritten, and its entries will go to a version that may not be there yet.
+            // Every object will be rewritten, and its entries will go to a version that may not be
+            // there yet.
             Some(options)
                 if checked
                     .upgrade()

@@ -3,7 +3,7 @@
 use super::{Answer, Check};
 use crate::{
     cluster::Failure,
-    plan::{Finding, Upgrade},
+    plan::{Finding, ReleaseFinding, Upgrade},
     release::Upcoming,
 };
 
@@ -39,11 +39,11 @@ pub async fn judge(
     if is_certain {
         answer
             .problems
-            .push(Finding::ReleaseRefused { causes }.into());
+            .push(Finding::from(ReleaseFinding::ReleaseRefused { causes }).into());
     } else if !causes.is_empty() {
         answer
             .not_checked
-            .push(Finding::ReleaseRefused { causes }.into());
+            .push(Finding::from(ReleaseFinding::ReleaseRefused { causes }).into());
     }
 }
 

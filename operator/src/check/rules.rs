@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    plan::{Finding, Upgrade, Version, Way},
+    plan::{Finding, ReleaseFinding, Upgrade, Version, Way},
     validation::{NewRules, Rule},
 };
 
@@ -51,15 +51,19 @@ impl VersionRules {
     /// The rules that an object breaks, and those that could not be evaluated for it.
     pub fn judge(&self, object: &Value) -> [Vec<Finding>; 2] {
         let (judgement, version) = (self.rules.judge(object), || self.version.clone());
-        let broken = |(path, rule): Rule| Finding::ReleaseRefusesObjects {
-            version: version(),
-            path,
-            rule,
+        let broken = |(path, rule): Rule| {
+            Finding::Release(ReleaseFinding::ReleaseRefusesObjects {
+                version: version(),
+                path,
+                rule,
+            })
         };
-        let not_evaluated = |(path, rule): Rule| Finding::RuleNotEvaluated {
-            version: version(),
-            path,
-            rule,
+        let not_evaluated = |(path, rule): Rule| {
+            Finding::Release(ReleaseFinding::RuleNotEvaluated {
+                version: version(),
+                path,
+                rule,
+            })
         };
         [
             judgement.broken.into_iter().map(broken).collect(),

@@ -3,7 +3,10 @@
 use restow_crds::{ManagerEntries, VersionReport};
 
 use super::{Answer, CheckQuestion, CheckedCrd};
-use crate::plan::{Finding, FindingGroup, Managers, Reason, UpgradeFinding, Writer};
+use crate::plan::{
+    Finding, FindingGroup, Managers, Reason, ReleaseFinding, RemovalFinding, UpgradeFinding,
+    ValueFinding, Writer,
+};
 
 const MANAGERS_NAMED: usize = 20;
 
@@ -47,9 +50,12 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         .into()
     }));
     if matches!(checked.question, CheckQuestion::Release(_)) && checked.next.is_none() {
-        findings.push(Finding::CrdDropped {
-            objects: snapshot.objects.total,
-        });
+        findings.push(
+            ReleaseFinding::CrdDropped {
+                objects: snapshot.objects.total,
+            }
+            .into(),
+        );
     }
     findings
         .into_iter()
@@ -78,22 +84,28 @@ fn about(checked: &CheckedCrd, report: &VersionReport, all_writers: &[Writer]) -
                 .as_ref()
                 .is_some_and(|next| !next.resource.serves(name));
         if is_stored_as_old && matches!(checked.question, CheckQuestion::Overview) {
-            findings.push(Finding::StillStored { version: version() });
+            findings.push(RemovalFinding::StillStored { version: version() }.into());
         } else if stays_unserved && (is_stored_as_old || !rows.is_empty()) {
-            findings.push(Finding::UnservedButInUse {
-                version: version(),
-                managers,
-            });
+            findings.push(
+                RemovalFinding::UnservedButInUse {
+                    version: version(),
+                    managers,
+                }
+                .into(),
+            );
         }
         return findings;
     }
     if checked.stays_stored_unserved(name) {
         if !rows.is_empty() {
-            findings.push(Finding::UnservedStorageNamed {
-                version: version(),
-                writers: writers(&rows, all_writers),
-                managers,
-            });
+            findings.push(
+                RemovalFinding::UnservedStorageNamed {
+                    version: version(),
+                    writers: writers(&rows, all_writers),
+                    managers,
+                }
+                .into(),
+            );
         }
         return findings;
     }
@@ -102,15 +114,18 @@ fn about(checked: &CheckedCrd, report: &VersionReport, all_writers: &[Writer]) -
     } else if name == plan.target {
         findings.push(Finding::RetiringTargetVersion { version: version() });
     } else if report.stored {
-        findings.push(Finding::StillStored { version: version() });
+        findings.push(RemovalFinding::StillStored { version: version() }.into());
     }
     // The sweep itself reports entries in a version that is gone.
     if !rows.is_empty() && report.defined {
-        findings.push(Finding::StillNamed {
-            version: version(),
-            writers: writers(&rows, all_writers),
-            managers,
-        });
+        findings.push(
+            RemovalFinding::StillNamed {
+                version: version(),
+                writers: writers(&rows, all_writers),
+                managers,
+            }
+            .into(),
+        );
     }
     findings
 }
@@ -168,7 +183,8 @@ fn sort_sweep_findings(checked: &CheckedCrd, answer: &mut Answer) {
     answer.problems.extend(problems);
     for group in notices {
         // Where the versions are removable as they are, no migration is needed, and so no dry run.
-        if group.finding == Finding::NeedsDryRun && !answer.problems.is_empty() {
+        if group.finding == Finding::Value(ValueFinding::NeedsDryRun) && !answer.problems.is_empty()
+        {
             answer.not_checked.push(group);
         } else {
             answer.notices.push(group);

@@ -12,7 +12,7 @@ use super::output::say;
 use crate::{
     completion::Audience,
     migration::Snapshot,
-    plan::{Finding, FindingGroup, Restoration},
+    plan::{EntryFinding, Finding, FindingGroup, Restoration},
 };
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
@@ -66,10 +66,10 @@ impl Line {
         let is_under_way = |group: &&FindingGroup| {
             matches!(
                 group.finding,
-                Finding::EntriesDamaged {
+                Finding::Entry(EntryFinding::EntriesDamaged {
                     restoration: Restoration::UnderWay,
                     ..
-                }
+                })
             )
         };
         for object in snapshot

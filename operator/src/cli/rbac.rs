@@ -36,7 +36,11 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
         }));
     }
     if arguments.upgrade {
-        rules.push(json!({"apiGroups": crds, "resources": ["customresourcedefinitions"], "verbs": ["create", "patch"]}));
+        rules.push(json!({
+            "apiGroups": crds,
+            "resources": ["customresourcedefinitions"],
+            "verbs": ["create", "patch"],
+        }));
     }
     if arguments.references || arguments.repair {
         let verbs = if arguments.repair {

@@ -59,7 +59,11 @@ pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             json!({"apiGroups": [group], "resources": [plural], "verbs": ["get", "list", "patch"]}),
         );
     }
-    let mut crds = json!({"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"], "verbs": ["get"]});
+    let mut crds = json!({
+        "apiGroups": ["apiextensions.k8s.io"],
+        "resources": ["customresourcedefinitions"],
+        "verbs": ["get"],
+    });
     // Only a group with a dot can be a CRD's.
     let custom = Vec::from_iter(
         resources
@@ -67,12 +71,20 @@ pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             .filter(|(group, plural)| group.contains('.') && plural != "*"),
     );
     for (group, plural) in &custom {
-        rules.push(json!({"apiGroups": [group], "resources": [format!("{plural}/status")], "verbs": ["patch"]}));
+        rules.push(json!({
+            "apiGroups": [group],
+            "resources": [format!("{plural}/status")],
+            "verbs": ["patch"],
+        }));
     }
     if resources.iter().any(|(_, plural)| plural == "*") {
         crds["verbs"] = json!(["get", "list"]);
         rules.push(crds);
-        rules.push(json!({"apiGroups": ["apiregistration.k8s.io"], "resources": ["apiservices"], "verbs": ["list"]}));
+        rules.push(json!({
+            "apiGroups": ["apiregistration.k8s.io"],
+            "resources": ["apiservices"],
+            "verbs": ["list"],
+        }));
     } else if !custom.is_empty() {
         crds["resourceNames"] = custom
             .iter()
@@ -80,7 +92,11 @@ pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             .collect();
         rules.push(crds);
     }
-    rules.push(json!({"apiGroups": [STORAGE_VERSIONS_GROUP], "resources": ["storageversions"], "verbs": ["get"]}));
+    rules.push(json!({
+        "apiGroups": [STORAGE_VERSIONS_GROUP],
+        "resources": ["storageversions"],
+        "verbs": ["get"],
+    }));
     rules.push(list_mutators());
     cluster_role("restow-resources", &rules)
 }

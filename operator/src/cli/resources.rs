@@ -27,7 +27,11 @@ use crate::{
 
 pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     if arguments.sweep.rewrite.managed_fields == ManagedFields::Keep {
-        return Err("--managed-fields keep does not go with --resource: entries in served versions are kept anyway, and a write would erase the others".into());
+        return Err(
+            "--managed-fields keep does not go with --resource: entries in served versions are \
+             kept anyway, and a write would erase the others"
+                .into(),
+        );
     }
     let names = arguments.resources.names(arguments.ignore_missing)?;
     let cluster = connect_to_write(&arguments.common).await?;

@@ -63,9 +63,10 @@ pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Ex
                     "unchanged": restored.unchanged,
                 }))
             };
-            write_json(
-                &json!({"dryRun": arguments.dry_run, "crds": Vec::from_iter(kinds.iter().map(kind))}),
-            )?
+            write_json(&json!({
+                "dryRun": arguments.dry_run,
+                "crds": Vec::from_iter(kinds.iter().map(kind)),
+            }))?
         }
     }
     Ok(exit)

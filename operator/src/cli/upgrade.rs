@@ -160,7 +160,8 @@ impl Report<'_> {
                 "Follow the remedies below, then run the same command again to go on."
             }
             _ => {
-                "Everything is as it was. Follow the remedies below, then run the same command again."
+                "Everything is as it was. Follow the remedies below, then run the same command \
+                 again."
             }
         }
     }

@@ -112,7 +112,8 @@ impl Objects<'_> {
         }
     }
 
-    /// The items of a built-in kind's list lack the `apiVersion` and `kind` that any other read has.
+    /// The items of a built-in kind's list lack the `apiVersion` and `kind` that any other read
+    /// has.
     fn with_types(&self, mut listed: ListedPage, version: &str) -> Result<ListedPage, Failure> {
         for item in listed
             .items
@@ -250,8 +251,8 @@ impl Objects<'_> {
         self.send(Verb::Probe, request, Detail::Metadata).await
     }
 
-    /// A dry run whose only managedFields entry is `witness`. Gives the reply's metadata. It goes to
-    /// the main resource even for a change of status, since `/status` ignores submitted entries.
+    /// A dry run whose only managedFields entry is `witness`. Gives the reply's metadata. It goes
+    /// to the main resource even for a change of status, since `/status` ignores submitted entries.
     pub async fn dry_run_with_witness(
         &self,
         version: &str,

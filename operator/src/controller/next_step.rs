@@ -5,7 +5,7 @@ use restow_crds::Cause;
 use super::summary::removable;
 use crate::{
     migration::Snapshot,
-    plan::{Actor, Finding, PolicyFinding, Reason},
+    plan::{Actor, EntryFinding, Finding, PolicyFinding, Reason},
 };
 
 pub const SELECT: &str = "add the CRD to a policy's crds";
@@ -31,11 +31,11 @@ pub fn for_finding(finding: &Finding, cause: &Cause) -> String {
         (Finding::Policy(PolicyFinding::RecentlyWritten { version, until, .. }), _) => {
             format!("leave {version} unwritten until {until}")
         }
-        (Finding::StillServed { version, .. }, _) => {
+        (Finding::Entry(EntryFinding::StillServed { version, .. }), _) => {
             format!("move {managers}, then add {version} to the policy's retire")
         }
         (
-            Finding::StillWritten { version, .. }
+            Finding::Entry(EntryFinding::StillWritten { version, .. })
             | Finding::Policy(PolicyFinding::CameBack { version, .. }),
             _,
         ) => format!("move {managers} off {version}"),

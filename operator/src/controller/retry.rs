@@ -7,7 +7,7 @@ use restow_crds::State;
 use super::policies::Instruction;
 use crate::{
     migration::Snapshot,
-    plan::{Actor, Finding, FindingGroup, Reason, Severity},
+    plan::{Actor, EntryFinding, Finding, FindingGroup, Reason, Severity},
 };
 
 pub const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -21,7 +21,10 @@ pub fn retry_limit(snapshot: &Snapshot, instruction: &Instruction) -> Option<Dur
     // Each of these ends with a change of the CRD or of a policy, which starts a round anyway.
     let awaits_change = |group: &FindingGroup| {
         group.finding.actor() == Actor::Author
-            || matches!(group.finding, Finding::StillServed { .. })
+            || matches!(
+                group.finding,
+                Finding::Entry(EntryFinding::StillServed { .. })
+            )
     };
     match snapshot.state {
         State::Stopped => Some(Duration::ZERO),

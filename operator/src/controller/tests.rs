@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     migration::Snapshot,
-    plan::{ClientRisk, CrdHead, Finding, Options, Reason, Restoration},
+    plan::{ClientRisk, CrdHead, EntryFinding, Finding, Options, Reason, Restoration},
     selection::Selection,
     testing::{OPERATOR, crd, snapshot_after},
 };
@@ -157,11 +157,11 @@ fn blocked_by(findings: Vec<Finding>) -> Snapshot {
 }
 
 fn still_served() -> Finding {
-    Finding::StillServed {
+    Finding::Entry(EntryFinding::StillServed {
         version: "v1".into(),
         risk: ClientRisk::ConversionWebhook,
         managers: Default::default(),
-    }
+    })
 }
 
 #[test]
@@ -216,10 +216,10 @@ fn what_can_pass_is_retried_soon_and_damage_never() {
             &Instruction::Migrate(Orders::default()),
         )
     };
-    let damage = Finding::EntriesDamaged {
+    let damage = Finding::Entry(EntryFinding::EntriesDamaged {
         restoration: Restoration::Done,
         managers: Default::default(),
-    };
+    });
 
     assert_eq!(
         limit(vec![Finding::Contended, Finding::TooLarge]),

@@ -6,8 +6,8 @@ use restow_crds::{Checkpoint, ManagerEntries, ObjectCounts, Report, State, Versi
 
 use super::pinned::PinnedCrd;
 use crate::plan::{
-    Finding, FindingGroup, Reason, Restoration, SweepState, VersionPlan, Wording, Writer, Writers,
-    mapping::Moves,
+    EntryFinding, Finding, FindingGroup, Reason, Restoration, SweepState, VersionPlan, Wording,
+    Writer, Writers, mapping::Moves,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -103,7 +103,9 @@ impl Snapshot {
     /// Whether a write has damaged entries, and they are not back.
     pub fn has_missing_entries(&self) -> bool {
         self.findings.iter().any(|group| match group.finding {
-            Finding::EntriesDamaged { restoration, .. } => restoration != Restoration::Done,
+            Finding::Entry(EntryFinding::EntriesDamaged { restoration, .. }) => {
+                restoration != Restoration::Done
+            }
             _ => false,
         })
     }

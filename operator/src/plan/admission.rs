@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 
 use super::{
-    Finding, ObjectMetadata, PathList, Resource, VersionPlan, View, temporary::is_temporary,
+    Finding, ObjectMetadata, PathList, Resource, ValueFinding, VersionPlan, View,
+    temporary::is_temporary,
 };
 use crate::fields::{self, Change, ChangeKind, ValuePath, changes, holds_default, pruned};
 
@@ -74,8 +75,10 @@ impl Mutation {
             ValuePath::partition(losses.into_iter().map(path_of), &plan.options.allow_loss);
         let others = others.into_iter().map(path_of).map(ValuePath::into_shown);
         let notices = [
-            PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }),
-            PathList::unless_empty(others).map(|paths| Finding::ChangedByAdmission { paths }),
+            PathList::unless_empty(accepted)
+                .map(|paths| Finding::Value(ValueFinding::LossAccepted { paths })),
+            PathList::unless_empty(others)
+                .map(|paths| Finding::Value(ValueFinding::ChangedByAdmission { paths })),
         ];
         Self {
             lost: PathList::unless_empty(lost),
@@ -103,8 +106,8 @@ impl Mutation {
             .filter(|(_, differs)| *differs)
             .map(|(path, _)| path.to_string())
             .collect();
-        let notice =
-            PathList::unless_empty(changed).map(|paths| Finding::ChangedByAdmission { paths });
+        let notice = PathList::unless_empty(changed)
+            .map(|paths| Finding::Value(ValueFinding::ChangedByAdmission { paths }));
         Self {
             lost: None,
             notices: Vec::from_iter(notice),

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Entry, Evidence, Finding, ObjectMetadata, PathList, Question, VersionPlan};
+use super::{
+    Entry, Evidence, Finding, ObjectMetadata, PathList, Question, ValueFinding, VersionPlan,
+};
 use crate::fields::{
     Hiding, Path, Schema, Step, ValuePath, display_path_between, holds_default, pruned,
 };
@@ -88,19 +90,25 @@ impl Loss<'_> {
             }
         }
         let storage = || resource.storage().to_owned();
-        report.unless_allowed(seen.lost, |paths| Finding::WouldLoseData {
-            storage: storage(),
-            paths,
+        report.unless_allowed(seen.lost, |paths| {
+            Finding::Value(ValueFinding::WouldLoseData {
+                storage: storage(),
+                paths,
+            })
         });
-        report.unless_allowed(seen.changed, |paths| Finding::WouldChangeData {
-            storage: storage(),
-            paths,
+        report.unless_allowed(seen.changed, |paths| {
+            Finding::Value(ValueFinding::WouldChangeData {
+                storage: storage(),
+                paths,
+            })
         });
-        report.note(seen.reordered, |paths| Finding::ListsReordered { paths });
+        report.note(seen.reordered, |paths| {
+            Finding::Value(ValueFinding::ListsReordered { paths })
+        });
         let accepted = PathList::unless_empty(report.accepted);
         report
             .findings
-            .extend(accepted.map(|paths| Finding::LossAccepted { paths }));
+            .extend(accepted.map(|paths| Finding::Value(ValueFinding::LossAccepted { paths })));
         Ok(report.findings)
     }
 
@@ -120,27 +128,36 @@ impl Loss<'_> {
         let is_unseen = self.plan.stored.lists(stored) && values.is_empty();
         if is_unseen && resource.converts_by_webhook_from(stored) {
             // The webhook may well move the paths that the storage version lacks.
-            report.findings.push(Finding::ValuesNotCompared {
-                unserved: unserved(),
-            });
+            report.findings.push(
+                ValueFinding::ValuesNotCompared {
+                    unserved: unserved(),
+                }
+                .into(),
+            );
         } else if is_unseen {
             let (_, unnamed) = ValuePath::partition(unnamed, report.allow_loss);
-            let notice = |paths| Finding::UnownedValuesDropped {
-                unserved: unserved(),
-                paths,
+            let notice = |paths| {
+                Finding::Value(ValueFinding::UnownedValuesDropped {
+                    unserved: unserved(),
+                    paths,
+                })
             };
             report
                 .findings
                 .extend(PathList::unless_empty(unnamed).map(notice));
         }
-        report.note(defaults, |paths| Finding::DefaultsDropped {
-            version: unserved(),
-            paths,
+        report.note(defaults, |paths| {
+            Finding::Value(ValueFinding::DefaultsDropped {
+                version: unserved(),
+                paths,
+            })
         });
-        report.unless_allowed(values, |paths| Finding::MayLoseUnreadableData {
-            storage: resource.storage().to_owned(),
-            unserved: unserved(),
-            paths,
+        report.unless_allowed(values, |paths| {
+            Finding::Value(ValueFinding::MayLoseUnreadableData {
+                storage: resource.storage().to_owned(),
+                unserved: unserved(),
+                paths,
+            })
         });
         Ok(())
     }
@@ -198,9 +215,11 @@ impl Loss<'_> {
                 paths.insert(ValuePath::new(&path, from, to));
             }
         }
-        report.note(defaults, |paths| Finding::DefaultsDropped {
-            version: stored.to_owned(),
-            paths,
+        report.note(defaults, |paths| {
+            Finding::Value(ValueFinding::DefaultsDropped {
+                version: stored.to_owned(),
+                paths,
+            })
         });
         Ok(())
     }
@@ -228,24 +247,25 @@ impl Loss<'_> {
             seen.changed.extend(check.changed.iter().cloned());
             seen.reordered.extend(check.reordered.iter().cloned());
             report.note(check.shrunken_stashes.clone(), |paths| {
-                Finding::StashesShrink { paths }
+                ValueFinding::StashesShrink { paths }.into()
             });
             let version = from.to_owned();
-            report.note(check.defaults.clone(), |paths| Finding::DefaultsDropped {
-                version,
-                paths,
+            report.note(check.defaults.clone(), |paths| {
+                Finding::Value(ValueFinding::DefaultsDropped { version, paths })
             });
             report.unless_allowed(check.unproven.clone(), |paths| match &check.refusal {
-                Some(refusal) => Finding::RehearsalRefused {
+                Some(refusal) => ValueFinding::RehearsalRefused {
                     version: from.to_owned(),
                     paths,
                     cause: Box::new(refusal.clone()),
-                },
-                None => Finding::MayLoseDataOnTheWay {
+                }
+                .into(),
+                None => ValueFinding::MayLoseDataOnTheWay {
                     through: through.to_owned(),
                     storage: storage.to_owned(),
                     paths,
-                },
+                }
+                .into(),
             });
         }
         Ok(())

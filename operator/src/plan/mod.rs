@@ -27,9 +27,10 @@ pub use crd::{Crd, CrdHead};
 pub use definition::{Definition, Outline, drop_descriptions};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
-    Actor, ClientRisk, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation, Managers,
-    PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, ResourceFinding, Restoration,
-    RestoreFinding, Severity, UpgradeFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
+    Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation,
+    Managers, PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, ReleaseFinding,
+    RemovalFinding, ResourceFinding, Restoration, RestoreFinding, Severity, UpgradeFinding,
+    ValueFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
 pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};

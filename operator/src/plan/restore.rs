@@ -222,7 +222,10 @@ mod tests {
             _ => json!({"color": text()}),
         });
         let object = |spec, generation, entries: &[Entry]| {
-            let content = json!({"metadata": {"generation": generation, "managedFields": entries}, "spec": spec});
+            let content = json!({
+                "metadata": {"generation": generation, "managedFields": entries},
+                "spec": spec,
+            });
             (
                 ObjectMetadata::parse(content.to_string().as_bytes()).unwrap(),
                 content,

@@ -60,7 +60,8 @@ impl Release {
                 // The rest of it can hold a password or a token.
                 let scheme = url.split(':').next().unwrap_or_default();
                 return Err(format!(
-                    "restow reads no {scheme} address. Pipe it in: curl -fsSL URL | restow COMMAND -f -"
+                    "restow reads no {scheme} address. Pipe it in: curl -fsSL URL | restow \
+                     COMMAND -f -"
                 ));
             }
             // Hidden folders include `.git`, and the second copy of each file in a mounted

@@ -18,7 +18,8 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            spec: {type: object, properties: {\"y\": {type: string}, mode: {type: string, enum: [=, a]}}}
+            spec: {type: object, properties: {\"y\": {type: string}, mode: {type: string, enum: \
+                   [=, a]}}}
     - {name: v2, served: true, storage: true, schema: *schema}
 ";
 const WIDGET: &str = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: lamp}\n";
@@ -66,13 +67,16 @@ fn every_form_of_a_release_reads_the_same() {
         clean.replace('\n', "\r\n"),
         format!("---\n# Source: a.yaml\n---\n\n---\n{clean}...\n---\n# nothing\n"),
         format!(
-            "Pulled: charts.example.com/a:1\nWARNING: This is insecure. Location: /a\n\t[x\n---\n{clean}"
+            "Pulled: charts.example.com/a:1\nWARNING: This is insecure. Location: \
+             /a\n\t[x\n---\n{clean}"
         ),
         format!(
-            "{clean}---\nkind: ConfigMap\ndata: {{a: .inf, a: 1, 2: b}}\n---\nreplicas: 1\n---\ntext\n"
+            "{clean}---\nkind: ConfigMap\ndata: {{a: .inf, a: 1, 2: b}}\n---\nreplicas: \
+             1\n---\ntext\n"
         ),
         format!(
-            "{CRD}  conversion:\nstatus: {{acceptedNames: {{kind: ''}}, conditions: null}}\n---\n{WIDGET}"
+            "{CRD}  conversion:\nstatus: {{acceptedNames: {{kind: ''}}, conditions: \
+             null}}\n---\n{WIDGET}"
         ),
         format!("{clean}---\n{CRD}"),
         format!("{crd:#}\n{widget}"),

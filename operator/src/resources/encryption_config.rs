@@ -78,7 +78,9 @@ fn names_in(text: &str) -> Result<Vec<ResourceName>, String> {
 mod tests {
     use super::*;
 
-    const FILE: &str = "---\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets, '*.apps']\n  providers:\n  - aescbc: {keys: [{name: a, secret: hunter2}]}\n- resources: ['*.']\n";
+    const FILE: &str = "---\nkind: EncryptionConfiguration\nresources:\n- resources: [secrets, \
+                        '*.apps']\n  providers:\n  - aescbc: {keys: [{name: a, secret: \
+                        hunter2}]}\n- resources: ['*.']\n";
 
     #[test]
     fn the_names_of_all_sections_are_read() {

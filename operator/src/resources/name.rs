@@ -29,7 +29,11 @@ impl ResourceName {
             _ => !alias.is_empty() && is_name(alias) && group.is_none_or(is_name),
         };
         if !is_valid {
-            return Err("neither a resource, such as secrets or deployments.apps, nor a wildcard: '*.apps', '*.' or '*.*'".to_owned());
+            return Err(
+                "neither a resource, such as secrets or deployments.apps, nor a wildcard: \
+                 '*.apps', '*.' or '*.*'"
+                    .to_owned(),
+            );
         }
         Ok(Self {
             alias: alias.to_owned(),

@@ -7,8 +7,8 @@ use crate::{
     assess::{AssessedObject, Interruption},
     cluster::{Detail, Failure, Persistence, RewritePatch},
     plan::{
-        Attempt, EntriesInReply, Entry, Finding, Mode, Mutation, ObjectMetadata, PathList, Rewrite,
-        View, has_unexplained_change, outgrows_etcd,
+        Attempt, EntriesInReply, Entry, EntryFinding, Finding, Mode, Mutation, ObjectMetadata,
+        PathList, Rewrite, ValueFinding, View, has_unexplained_change, outgrows_etcd,
     },
 };
 
@@ -162,9 +162,9 @@ impl Writer<'_> {
             None => Mutation::in_metadata(self.plan, object, &after),
         };
         match (mutation.lost, entries) {
-            (Some(paths), _) => Err(Interruption::Blocked(Finding::AdmissionWouldLoseData {
-                paths,
-            })),
+            (Some(paths), _) => Err(Interruption::Blocked(
+                ValueFinding::AdmissionWouldLoseData { paths }.into(),
+            )),
             (None, EntriesInReply::Exact) => Ok(Trial::Exact(mutation.notices)),
             (None, _) => Ok(Trial::Temporary(mutation.notices)),
         }
@@ -173,15 +173,17 @@ impl Writer<'_> {
     fn blocker_for(&self, entries: EntriesInReply) -> Option<Finding> {
         match entries {
             EntriesInReply::Exact | EntriesInReply::Temporary => None,
-            EntriesInReply::Stripped => Some(Finding::EntryKeysStripped),
+            EntriesInReply::Stripped => Some(EntryFinding::EntryKeysStripped.into()),
             EntriesInReply::Unchanged if self.plan.resource.webhook.is_some() => {
-                Some(Finding::EntriesNotReplaced)
+                Some(EntryFinding::EntriesNotReplaced.into())
             }
             EntriesInReply::Unchanged | EntriesInReply::Wrong => {
                 let retyped = PathList::unless_empty(self.plan.retyped());
-                Some(retyped.map_or(Finding::EntriesWouldChange, |paths| {
-                    Finding::RetypedFields { paths }
-                }))
+                Some(
+                    retyped.map_or(EntryFinding::EntriesWouldChange.into(), |paths| {
+                        EntryFinding::RetypedFields { paths }.into()
+                    }),
+                )
             }
         }
     }

@@ -5,7 +5,7 @@ use crate::{
     assess::Interruption,
     cluster::{Detail, Failure},
     plan::{
-        Attempt, EntriesInReply, Finding, ObjectMetadata, Rewrite, removed_values,
+        Attempt, EntriesInReply, Finding, ObjectMetadata, Rewrite, ValueFinding, removed_values,
         shows_lost_entries, shows_own_change_of_values,
     },
 };
@@ -63,9 +63,12 @@ impl Writer<'_> {
     ) -> Option<Finding> {
         let old = self.unstoppable.get_revision(through, before).await.ok()?;
         let new = self.unstoppable.get_revision(through, now).await.ok()?;
-        Some(Finding::ValuesLost {
-            paths: removed_values(self.plan, through, &old, &new)?,
-            earlier: self.objects.path_of_revision(through, before),
-        })
+        Some(
+            ValueFinding::ValuesLost {
+                paths: removed_values(self.plan, through, &old, &new)?,
+                earlier: self.objects.path_of_revision(through, before),
+            }
+            .into(),
+        )
     }
 }

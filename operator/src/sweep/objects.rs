@@ -7,7 +7,8 @@ use crate::{
     assess::{AssessedObject, Interruption, Page},
     cluster::Failure,
     plan::{
-        Actor, Due, Event, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan, Outcome, Severity,
+        Actor, Due, EntryFinding, Event, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan,
+        Outcome, Severity,
     },
 };
 
@@ -144,7 +145,7 @@ impl Sweep<'_> {
         if !is_observing {
             findings.extend(self.writer.write(&mut assessed, &rewrite).await?);
         }
-        if findings.contains(&Finding::EntriesNotReplaced) {
+        if findings.contains(&EntryFinding::EntriesNotReplaced.into()) {
             return Ok(Outcome::NotRewritten(findings));
         }
         Ok(Outcome::Rewritten {

@@ -5,8 +5,8 @@ use super::writer::Writer;
 use crate::{
     cluster::{Detail, Failure, Persistence, RewritePatch},
     plan::{
-        Attempt, EntriesInReply, Entry, Event, Finding, Mutation, ObjectMetadata, Restoration,
-        Rewrite, View, permanent_entries, restore_after_race,
+        Attempt, EntriesInReply, Entry, EntryFinding, Event, Finding, Mutation, ObjectMetadata,
+        Restoration, Rewrite, ValueFinding, View, permanent_entries, restore_after_race,
     },
 };
 
@@ -27,7 +27,8 @@ struct SecondPatch<'a> {
 }
 
 impl Writer<'_> {
-    /// Gives blockers if entries were damaged or are not right in the end, or if a value is at stake.
+    /// Gives blockers if entries were damaged or are not right in the end, or if a value is at
+    /// stake.
     pub(super) async fn put_entries_right(
         &self,
         before: &ObjectMetadata,
@@ -50,7 +51,7 @@ impl Writer<'_> {
             (true, true) => Some(patch.damage(Restoration::Done)),
             (true, false) => Some(patch.damage(Restoration::Failed)),
             (false, true) => None,
-            (false, false) => Some(Finding::OwnEntryRemains),
+            (false, false) => Some(EntryFinding::OwnEntryRemains.into()),
         };
         patch
             .about_values
@@ -109,7 +110,7 @@ impl SecondPatch<'_> {
             && let Some(paths) = self.foresee(attempt).await?.lost
         {
             self.about_values
-                .push(Finding::AdmissionWouldLoseData { paths });
+                .push(ValueFinding::AdmissionWouldLoseData { paths }.into());
             return Ok(None);
         }
         self.send(attempt).await.map(Some)
@@ -196,9 +197,10 @@ impl SecondPatch<'_> {
             .iter()
             .map(|entry| entry.manager.clone())
             .collect();
-        Finding::EntriesDamaged {
+        EntryFinding::EntriesDamaged {
             restoration,
             managers,
         }
+        .into()
     }
 }

@@ -7,8 +7,8 @@ use crate::{
     assess::{AssessedObject, Interruption},
     cluster::{Cluster, Detail, Failure, Objects, Persistence, RewritePatch},
     plan::{
-        EntriesInReply, Finding, Mode, Mutation, ObjectMetadata, ResourceFinding, Rewrite,
-        VersionPlan, View, has_unexplained_change,
+        EntriesInReply, EntryFinding, Finding, Mode, Mutation, ObjectMetadata, ResourceFinding,
+        Rewrite, ValueFinding, VersionPlan, View, has_unexplained_change,
     },
 };
 
@@ -105,7 +105,7 @@ impl<'a> Writer<'a> {
         }
         if entries == EntriesInReply::Unchanged {
             self.dry_runs.borrow_mut().distrust(&rewrite.entries);
-            findings.push(Finding::EntriesNotReplaced);
+            findings.push(EntryFinding::EntriesNotReplaced.into());
         }
         Ok(findings)
     }
@@ -125,12 +125,13 @@ impl<'a> Writer<'a> {
         let Some(paths) = lost else { return notices };
         // On its way to storage and back, a webhook can move values that it keeps.
         notices.push(if self.plan.resource.converts_by_webhook_from(through) {
-            Finding::ChangedByAdmission { paths }
+            ValueFinding::ChangedByAdmission { paths }.into()
         } else {
-            Finding::ValuesLost {
+            ValueFinding::ValuesLost {
                 paths,
                 earlier: self.objects.path_of_revision(through, before),
             }
+            .into()
         });
         notices
     }

@@ -19,7 +19,8 @@ use crate::{
     fields::{FieldSet, Step, ValuePath, patch, pruned},
     plan::{
         Conversion, Crd, Endpoint, Entry, Finding, FindingGroup, FindingGroups, Foresight, Mode,
-        ObjectName, PathList, UpgradeFinding, ValueCheck, Version, owned_by,
+        ObjectName, PathList, ReleaseFinding, UpgradeFinding, ValueCheck, ValueFinding, Version,
+        owned_by,
     },
 };
 
@@ -278,9 +279,8 @@ impl ConversionCheck<'_> {
     fn findings(&self, check: ValueCheck) -> Vec<Finding> {
         type Blocker = fn(String, PathList) -> Finding;
         let sorts: [(_, Blocker); 3] = [
-            (check.lost, |version, paths| Finding::ReleaseDropsValues {
-                version,
-                paths,
+            (check.lost, |version, paths| {
+                Finding::Release(ReleaseFinding::ReleaseDropsValues { version, paths })
             }),
             (check.changed, |version, paths| {
                 UpgradeFinding::ValuesMerged { version, paths }.into()
@@ -298,8 +298,10 @@ impl ConversionCheck<'_> {
                 PathList::unless_empty(lost).map(|paths| blocker(self.new.name.clone(), paths)),
             );
         }
-        findings
-            .extend(PathList::unless_empty(accepted).map(|paths| Finding::LossAccepted { paths }));
+        findings.extend(
+            PathList::unless_empty(accepted)
+                .map(|paths| Finding::Value(ValueFinding::LossAccepted { paths })),
+        );
         findings
     }
 }

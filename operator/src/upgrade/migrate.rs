@@ -8,7 +8,7 @@ use crate::{
     completion::complete,
     crd_editor::EditError,
     migration::{Job, Snapshot},
-    plan::{Crd, Finding, FindingGroup, Options, Reason, UpgradeFinding},
+    plan::{Crd, EntryFinding, Finding, FindingGroup, Options, Reason, UpgradeFinding},
 };
 
 impl UpgradeJob<'_> {
@@ -139,9 +139,9 @@ fn only_waits_for_clients(snapshot: &Snapshot, options: &Options) -> bool {
 
 fn as_kept(group: FindingGroup) -> FindingGroup {
     match group.finding {
-        Finding::StillServed {
+        Finding::Entry(EntryFinding::StillServed {
             version, managers, ..
-        } => FindingGroup {
+        }) => FindingGroup {
             finding: UpgradeFinding::EntriesKept { version, managers }.into(),
             ..group
         },

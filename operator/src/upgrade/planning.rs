@@ -10,8 +10,9 @@ use crate::{
     cluster::{Failure, Persistence},
     crd_editor::EditError,
     plan::{
-        Crd, Definition, Finding, FindingGroup, Mode, Options, Reason, ReferenceFinding, Severity,
-        Upgrade, UpgradeFinding,
+        Crd, Definition, EntryFinding, Finding, FindingGroup, Mode, Options, Reason,
+        ReferenceFinding, ReleaseFinding, RemovalFinding, Severity, Upgrade, UpgradeFinding,
+        ValueFinding,
     },
 };
 
@@ -238,7 +239,9 @@ impl UpgradeJob<'_> {
             migrates && is_foreseen && group.finding.reason() != Reason::StillServed
         });
         answer.notices.retain(|group| match &group.finding {
-            Finding::ReleaseDefaultsFields { lacked_by, .. } => !retired.contains(lacked_by),
+            Finding::Release(ReleaseFinding::ReleaseDefaultsFields { lacked_by, .. }) => {
+                !retired.contains(lacked_by)
+            }
             _ => !is_cured_by_migration(&group.finding),
         });
         let stops = [answer.problems, answer.blockers, answer.not_checked].concat();
@@ -269,10 +272,10 @@ fn bridge_between(now: &Definition, released: &Definition) -> Definition {
 fn is_cured_by_migration(finding: &Finding) -> bool {
     matches!(
         finding,
-        Finding::StillStored { .. }
-            | Finding::UnservedButInUse { .. }
+        Finding::Removal(RemovalFinding::StillStored { .. })
+            | Finding::Removal(RemovalFinding::UnservedButInUse { .. })
             | Finding::UnprovenTrim { .. }
-            | Finding::StillNamed { .. }
+            | Finding::Removal(RemovalFinding::StillNamed { .. })
             | Finding::EntriesInRemovedVersion { .. }
     )
 }
@@ -303,7 +306,8 @@ fn helm_releases_left_behind(notices: &mut Vec<FindingGroup>) -> Vec<FindingGrou
 fn holds_in_any_version(finding: &Finding) -> bool {
     matches!(
         finding,
-        Finding::AdmissionWouldLoseData { .. } | Finding::EntryKeysStripped
+        Finding::Value(ValueFinding::AdmissionWouldLoseData { .. })
+            | Finding::Entry(EntryFinding::EntryKeysStripped)
     ) || !matches!(
         finding.reason(),
         Reason::WouldLoseData

@@ -99,7 +99,8 @@ fn main() -> anyhow::Result<ExitCode> {
     show_owners(&widgets, "v1");
 
     println!(
-        "\nThe next release has v2 alone, which renames spec.colour and lacks spec.legacy.\nThe server refuses it:"
+        "\nThe next release has v2 alone, which renames spec.colour and lacks spec.legacy.\nThe \
+         server refuses it:"
     );
     let helm_applies = || {
         plane
@@ -126,7 +127,8 @@ fn main() -> anyhow::Result<ExitCode> {
     widgets.assert_migrated_to("v2");
     helm_applies().ok();
     println!(
-        "\netcd holds only v2, and Helm applies the release with no conflict. The owners of that widget:"
+        "\netcd holds only v2, and Helm applies the release with no conflict. The owners of that \
+         widget:"
     );
     show_owners(&widgets, "v2");
     Ok(ExitCode::SUCCESS)

@@ -67,7 +67,10 @@ pub fn servers_of(version: &str) -> Result<PathBuf> {
         if let Err(conda) = install_with_conda(version, &prefix) {
             let _ = fs::remove_dir_all(&prefix);
             download(version, &prefix.join("bin")).with_context(|| {
-                format!("cannot get the servers. Set KUBEBUILDER_ASSETS to a folder with {PROGRAMS:?}. {conda:#}, and")
+                format!(
+                    "cannot get the servers. Set KUBEBUILDER_ASSETS to a folder with \
+                     {PROGRAMS:?}. {conda:#}, and"
+                )
             })?;
         }
         fs::write(done, "")?;

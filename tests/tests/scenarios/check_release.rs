@@ -163,7 +163,12 @@ fn the_steps_over_a_jump_and_back_over_a_rollback_lead_to_the_release() {
         carry_out(&restow, "restow migrate -f next.json -o json").blocked_by("RetiringTarget");
         carry_out(&restow, steps[1]["command"].as_str().unwrap()).ok();
         widgets.assert_migrated_to(to);
-        restow.script("restow check -f next.json && kubectl apply --server-side --force-conflicts -f next.json").ok();
+        restow
+            .script(
+                "restow check -f next.json && kubectl apply --server-side --force-conflicts -f \
+                 next.json",
+            )
+            .ok();
         assert_eq!(widgets.owners(to, "a"), owners);
     }
 }
@@ -412,8 +417,8 @@ fn a_release_that_starts_to_prune_unknown_fields_is_held_against_the_values() {
 fn a_signal_ends_the_wait_for_input() {
     let widgets = Definition::alike().install();
     // A write of more than a pipe holds returns only once restow is reading.
-    let script = "mkfifo pipe; (head -c 1000000 /dev/zero; echo written >&2) > pipe & \
-                  exec restow check -f - <> pipe";
+    let script = "mkfifo pipe; (head -c 1000000 /dev/zero; echo written >&2) > pipe & exec restow \
+                  check -f - <> pipe";
     let waiting = restow(&widgets).spawn_script(script);
     until(|| waiting.process.log().contains("written"));
 

@@ -39,7 +39,8 @@ impl<'k> Helm<'k> {
     fn deploy(&self, version: &str, spec: &str) -> Outcome {
         let api_version = self.widgets.api_version(version);
         let widget = format!(
-            "# Was {api_version}\napiVersion: {api_version}\nkind: Widget\nmetadata: {{name: lamp}}\nspec: {spec}\n"
+            "# Was {api_version}\napiVersion: {api_version}\nkind: Widget\nmetadata: {{name: \
+             lamp}}\nspec: {spec}\n"
         );
         self.restow.write("chart/templates/widget.yaml", widget);
         self.run("upgrade --install shop ./chart --set password=hunter2")

@@ -228,7 +228,12 @@ fn as_a_plain_job_it_is_run_again_after_a_blocked_run_and_takes_annotations() {
     ))
     .ok();
 
-    let objects = helm.script("kubectl create --dry-run=server -o json -f widgets/migration | sed -n '/\"kind\": \"Job\"/,$p'").ok();
+    let objects = helm
+        .script(
+            "kubectl create --dry-run=server -o json -f widgets/migration | sed -n '/\"kind\": \
+             \"Job\"/,$p'",
+        )
+        .ok();
     assert_mentions(
         objects,
         &[

@@ -7,7 +7,8 @@ use crate::prelude::*;
 
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/restow/deployments/restow";
 const KUSTOMIZE: &str = "kubectl apply --server-side -k repository/manifests";
-const HELM: &str = "helm upgrade --install restow repository/manifests/chart --namespace restow --create-namespace";
+const HELM: &str = "helm upgrade --install restow repository/manifests/chart --namespace restow \
+                    --create-namespace";
 
 /// An administrator of a new control plane, who has helm.
 pub fn administrator() -> (Arc<ControlPlane>, Restow) {

@@ -31,7 +31,8 @@ use crate::{
 };
 
 pub const CONCURRENCY: usize = 16;
-const EXIT_CODES: &str = "Exit codes: 0 all that was asked is done; 1 blocked, timed out or interrupted; 2 could not run.";
+const EXIT_CODES: &str = "Exit codes: 0 all that was asked is done; 1 blocked, timed out or \
+                          interrupted; 2 could not run.";
 
 /// Makes it safe to remove a version from a Kubernetes CRD.
 #[derive(Parser)]
@@ -63,7 +64,8 @@ pub enum Command {
     /// Run the operator: report on every CRD, and migrate those that the arguments or a
     /// MigrationPolicy select
     Run(RunArgs),
-    /// Print a ClusterRole that lets restow migrate the CRDs of these API groups, or these resources
+    /// Print a ClusterRole that lets restow migrate the CRDs of these API groups, or these
+    /// resources
     Rbac(RbacArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
@@ -80,7 +82,12 @@ pub struct ReleaseArgs {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("selection").args(["crds", "selector", "all", "files"]).required(true).multiple(true)))]
+#[command(group(
+    ArgGroup::new("selection")
+        .args(["crds", "selector", "all", "files"])
+        .required(true)
+        .multiple(true)
+))]
 pub struct RepairArgs {
     #[command(flatten)]
     pub select: SelectArgs,
@@ -90,7 +97,13 @@ pub struct RepairArgs {
     #[arg(long)]
     pub ignore_missing: bool,
     /// A version to repair the references to, besides those that are unserved or gone
-    #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version, conflicts_with = "all")]
+    #[arg(
+        long,
+        value_name = "VERSION",
+        value_delimiter = ',',
+        value_parser = parse_version,
+        conflicts_with = "all"
+    )]
     pub retire: Vec<String>,
     /// Send every patch as a dry run, and print what would happen
     #[arg(long)]
@@ -105,8 +118,18 @@ pub struct RepairArgs {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("selection").args(["crds", "selector", "all", "files", "resources", "encryption_config"]).required(true).multiple(true)))]
-#[command(group(ArgGroup::new("of_any_sort").args(["resources", "encryption_config"]).multiple(true).conflicts_with_all(["crds", "selector", "all", "files"])))]
+#[command(group(
+    ArgGroup::new("selection")
+        .args(["crds", "selector", "all", "files", "resources", "encryption_config"])
+        .required(true)
+        .multiple(true)
+))]
+#[command(group(
+    ArgGroup::new("of_any_sort")
+        .args(["resources", "encryption_config"])
+        .multiple(true)
+        .conflicts_with_all(["crds", "selector", "all", "files"])
+))]
 pub struct MigrateArgs {
     #[command(flatten)]
     pub resources: ResourceArgs,
@@ -195,8 +218,8 @@ impl ReleaseArgs {
 
     fn unless_empty(&self, release: Release) -> Result<Release, String> {
         if release.crds.is_empty() && !self.allow_empty {
-            let hint = "Check the command that made it (`helm template` needs --include-crds), \
-                        or pass --allow-empty";
+            let hint = "Check the command that made it (`helm template` needs --include-crds), or \
+                        pass --allow-empty";
             return Err(format!("the input has no CRD. {hint}"));
         }
         Ok(release)
@@ -213,8 +236,8 @@ fn parse_acceptable(text: &str) -> Result<Reason, String> {
         .find(|reason| reason.to_string().eq_ignore_ascii_case(text));
     known.ok_or_else(|| {
         format!(
-            "must be one of {}. Nothing about stored objects, entries or lost values can \
-                 be accepted this way",
+            "must be one of {}. Nothing about stored objects, entries or lost values can be \
+             accepted this way",
             Reason::ACCEPTABLE
                 .map(|reason| reason.to_string())
                 .join(", ")

@@ -5,8 +5,18 @@ use clap::{ArgGroup, Args};
 use super::{ConnectionArgs, ResourceArgs};
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("subject").args(["groups", "resources", "encryption_config"]).required(true).multiple(true)))]
-#[command(group(ArgGroup::new("of_any_sort").args(["resources", "encryption_config"]).multiple(true).conflicts_with_all(["groups", "read_only", "references", "repair", "upgrade"])))]
+#[command(group(
+    ArgGroup::new("subject")
+        .args(["groups", "resources", "encryption_config"])
+        .required(true)
+        .multiple(true)
+))]
+#[command(group(
+    ArgGroup::new("of_any_sort")
+        .args(["resources", "encryption_config"])
+        .multiple(true)
+        .conflicts_with_all(["groups", "read_only", "references", "repair", "upgrade"])
+))]
 pub struct RbacArgs {
     /// API groups, such as helm.toolkit.fluxcd.io
     #[arg(value_name = "GROUP", value_parser = parse_group)]

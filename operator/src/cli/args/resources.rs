@@ -9,7 +9,12 @@ use crate::resources::{ResourceName, encryption_config};
 #[derive(Args)]
 pub struct ResourceArgs {
     /// A resource of any sort, as kubectl names it, or a wildcard such as '*.apps' or '*.*'
-    #[arg(long = "resource", value_name = "NAME", value_delimiter = ',', value_parser = ResourceName::parse)]
+    #[arg(
+        long = "resource",
+        value_name = "NAME",
+        value_delimiter = ',',
+        value_parser = ResourceName::parse
+    )]
     resources: Vec<ResourceName>,
     /// Take the resources from this EncryptionConfiguration, or - for standard input. Its keys are
     /// not read

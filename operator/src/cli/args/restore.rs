@@ -35,7 +35,12 @@ pub struct RestoreArgs {
     #[arg(long)]
     pub dry_run: bool,
     /// How many objects to work on at once
-    #[arg(long, value_name = "N", default_value_t = CONCURRENCY, value_parser = concurrency_parser())]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = CONCURRENCY,
+        value_parser = concurrency_parser()
+    )]
     pub concurrency: usize,
     #[command(flatten)]
     pub common: CommonArgs,

@@ -10,7 +10,7 @@ use restow_crds::ManagerEntries;
 use super::index::{EntryIndex, is_own};
 use crate::{
     migration::Snapshot,
-    plan::{Finding, FindingGroup, ObjectName, Severity},
+    plan::{EntryFinding, FindingGroup, ObjectName, Severity},
 };
 
 /// How the managers in retiring versions differ from those of a snapshot.
@@ -48,12 +48,13 @@ pub fn amend(snapshot: &mut Snapshot, index: &EntryIndex, since: u64) {
                     last_change: last_write.map(|time| time.to_string()),
                 });
                 snapshot.findings.push(FindingGroup {
-                    finding: Finding::StillWritten {
+                    finding: EntryFinding::StillWritten {
                         version: version.clone(),
                         target: snapshot.target_version.clone(),
                         severity: Severity::Notice,
                         managers: [manager.clone()].into(),
-                    },
+                    }
+                    .into(),
                     count: tally.entries,
                     objects: tally.examples.iter().map(ObjectName::to_string).collect(),
                 });

@@ -28,7 +28,8 @@ use super::{
 use crate::{
     migration::{Migration, Snapshot},
     plan::{
-        Crd, Finding, FindingGroup, Mode, ObjectName, PolicyFinding, Reason, Severity, VersionPlan,
+        Crd, EntryFinding, Finding, FindingGroup, Mode, ObjectName, PolicyFinding, Reason,
+        Severity, ValueFinding, VersionPlan,
     },
 };
 
@@ -200,8 +201,13 @@ impl Tracker {
         let writes = migration.job().sweep.mode == Mode::Write;
         let mut blocked = Blocked::default();
         migration.for_each_held(|name, blockers| {
-            let only_waits =
-                |it: &Finding| matches!(it, Finding::StillServed { .. } | Finding::NeedsDryRun);
+            let only_waits = |it: &Finding| {
+                matches!(
+                    it,
+                    Finding::Entry(EntryFinding::StillServed { .. })
+                        | Finding::Value(ValueFinding::NeedsDryRun)
+                )
+            };
             if !blockers.iter().all(only_waits) {
                 blocked.objects.insert(index::hash(name));
             } else {

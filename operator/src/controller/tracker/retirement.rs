@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cluster::Failure,
     controller::{context::Context, lookup::Answers},
-    plan::{Actor, Finding, FindingGroup, Managers, PolicyFinding, VersionPlan},
+    plan::{Actor, EntryFinding, Finding, FindingGroup, Managers, PolicyFinding, VersionPlan},
     references::WriteCounts,
 };
 
@@ -172,12 +172,12 @@ impl Retirement {
 
     /// A sweep knows nothing of the policy's wait, and would tell the reader to retire the version.
     pub fn reword(&self, group: &mut FindingGroup, target: &str) {
-        let (Finding::StillServed {
+        let (Finding::Entry(EntryFinding::StillServed {
             version, managers, ..
-        }
-        | Finding::StillWritten {
+        })
+        | Finding::Entry(EntryFinding::StillWritten {
             version, managers, ..
-        }) = &group.finding
+        })) = &group.finding
         else {
             return;
         };

@@ -88,7 +88,12 @@ impl Outline {
             }
             let keys = Vec::from_iter(self.keys.keys());
             item["required"] = json!(keys);
-            json!({"type": "array", "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys, "items": item})
+            json!({
+                "type": "array",
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": keys,
+                "items": item,
+            })
         } else {
             Some(self.object()).filter(|object| *object != free_form())?
         };
@@ -124,7 +129,11 @@ fn type_of(value: &Value) -> &'static str {
 fn of_types(types: &BTreeSet<&str>) -> Value {
     match Vec::from_iter(types.iter().copied())[..] {
         ["object"] => {
-            json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
+            json!({
+                "type": "object",
+                "x-kubernetes-preserve-unknown-fields": true,
+                "x-kubernetes-map-type": "atomic",
+            })
         }
         [name] => json!({"type": name}),
         _ => json!({"x-kubernetes-int-or-string": true}),

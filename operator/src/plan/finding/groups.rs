@@ -138,13 +138,14 @@ impl FindingGroups {
 mod tests {
     use super::*;
     use crate::plan::{ClientRisk, Reason};
+    use crate::plan::{EntryFinding, ValueFinding};
 
     fn served_for(manager: &str) -> Finding {
-        Finding::StillServed {
+        Finding::Entry(EntryFinding::StillServed {
             version: "v1".into(),
             risk: ClientRisk::ConversionWebhook,
             managers: [manager.to_owned()].into(),
-        }
+        })
     }
 
     #[test]
@@ -172,10 +173,10 @@ mod tests {
         let mut groups = FindingGroups::default();
 
         for number in 0..500 {
-            let loss = Finding::WouldLoseData {
+            let loss = Finding::Value(ValueFinding::WouldLoseData {
                 storage: "v2".into(),
                 paths: [format!("spec.field{number}")].into_iter().collect(),
-            };
+            });
             groups.add(Some(&ObjectName::parse(&number.to_string())), [&loss]);
         }
         groups.add(Some(&ObjectName::parse("last")), [&Finding::TooLarge]);

@@ -1,7 +1,8 @@
 //! Blockers and notices. Each carries its own data, which names paths and never values.
 //!
-//! [`Finding::explain`] is the one place that says what a finding means.
+//! [`Finding::explain`] is the one way to learn what a finding means.
 
+mod entries;
 mod explain;
 mod explanation;
 mod groups;
@@ -9,22 +10,29 @@ mod paths;
 mod policy;
 mod reference;
 mod refusal;
+mod release;
+mod removal;
 mod resource;
 mod restore;
 mod upgrade;
+mod values;
 mod wording;
 
 use std::collections::BTreeSet;
 
+pub use entries::{ClientRisk, EntryFinding, Restoration};
 pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use groups::{FindingGroup, FindingGroups};
 pub use paths::PathList;
 pub use policy::PolicyFinding;
 pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
+pub use release::ReleaseFinding;
+pub use removal::RemovalFinding;
 pub use resource::ResourceFinding;
 pub use restore::RestoreFinding;
 pub use upgrade::UpgradeFinding;
+pub use values::ValueFinding;
 pub use wording::{FrontEnd, Invocation, Wording, allow_flags, shell_quoted};
 
 use super::ObjectName;
@@ -85,100 +93,6 @@ pub enum Finding {
     },
     /// A write did damage before restow was restarted, and only that fact was kept.
     HaltedEarlier,
-    Policy(PolicyFinding),
-
-    // About an object's values.
-    WouldLoseData {
-        storage: String,
-        paths: PathList,
-    },
-    WouldChangeData {
-        storage: String,
-        paths: PathList,
-    },
-    /// The rewrite cannot go through the storage version, and these are not found on its way.
-    MayLoseDataOnTheWay {
-        through: String,
-        storage: String,
-        paths: PathList,
-    },
-    RehearsalRefused {
-        version: String,
-        paths: PathList,
-        cause: Box<Finding>,
-    },
-    ListsReordered {
-        paths: PathList,
-    },
-    StashesShrink {
-        paths: PathList,
-    },
-    ValuesNotCompared {
-        unserved: String,
-    },
-    MayLoseUnreadableData {
-        storage: String,
-        unserved: String,
-        paths: PathList,
-    },
-    AdmissionWouldLoseData {
-        paths: PathList,
-    },
-    /// `earlier` is the path that reads the object as it was.
-    ValuesLost {
-        paths: PathList,
-        earlier: String,
-    },
-    LossAccepted {
-        paths: PathList,
-    },
-    ChangedByAdmission {
-        paths: PathList,
-    },
-    DefaultsDropped {
-        version: String,
-        paths: PathList,
-    },
-    UnownedValuesDropped {
-        unserved: String,
-        paths: PathList,
-    },
-    NeedsDryRun,
-
-    // About an object's entries.
-    StillServed {
-        version: String,
-        risk: ClientRisk,
-        managers: Managers,
-    },
-    StillWritten {
-        version: String,
-        target: String,
-        severity: Severity,
-        managers: Managers,
-    },
-    PathsDropped {
-        version: String,
-        target: String,
-        paths: PathList,
-        managers: Managers,
-    },
-    UnmappedOwnership {
-        version: String,
-        paths: PathList,
-        managers: Managers,
-    },
-    EntryKeysStripped,
-    RetypedFields {
-        paths: PathList,
-    },
-    EntriesWouldChange,
-    EntriesDamaged {
-        restoration: Restoration,
-        managers: Managers,
-    },
-    EntriesNotReplaced,
-    OwnEntryRemains,
 
     // About an object that cannot be read or written.
     /// Holds the path and the text of each rule that refuses it.
@@ -208,75 +122,18 @@ pub enum Finding {
     MalformedMetadata,
     Contended,
 
-    // About a version that is to be removed.
-    StillStored {
-        version: String,
-    },
-    UnservedButInUse {
-        version: String,
-        managers: Managers,
-    },
-    /// `writers` describes each manager's entries.
-    StillNamed {
-        version: String,
-        writers: Vec<String>,
-        managers: Managers,
-    },
-    UnservedStorageNamed {
-        version: String,
-        writers: Vec<String>,
-        managers: Managers,
-    },
-    Reference(ReferenceFinding),
+    // About what a check could not see.
     /// Objects are due, and this user may not send their dry runs.
     RefusalsNotForeseen,
     NotAllListed,
 
-    // About a release.
-    CrdDropped {
-        objects: i64,
-    },
-    UsedInInput {
-        version: String,
-    },
-    ReleaseDropsValues {
-        version: String,
-        paths: PathList,
-    },
-    ReleaseRequiresFields {
-        version: String,
-        paths: PathList,
-    },
-    ReleaseRetypesValues {
-        version: String,
-        paths: PathList,
-    },
-    ReleaseDefaultsFields {
-        lacked_by: String,
-        paths: PathList,
-        managers: Managers,
-    },
-    ReleaseDropsUnreadable {
-        unserved: String,
-        paths: PathList,
-    },
-    ReleaseConvertsByWebhook {
-        storage: String,
-    },
-    ReleaseRefusesObjects {
-        version: String,
-        path: String,
-        rule: String,
-    },
-    RuleNotEvaluated {
-        version: String,
-        path: String,
-        rule: String,
-    },
-    ReleaseRefused {
-        causes: Vec<String>,
-    },
-
+    // Each of these families is explained in a file of its own.
+    Value(ValueFinding),
+    Entry(EntryFinding),
+    Removal(RemovalFinding),
+    Reference(ReferenceFinding),
+    Release(ReleaseFinding),
+    Policy(PolicyFinding),
     Upgrade(UpgradeFinding),
     Restore(RestoreFinding),
     Resource(ResourceFinding),
@@ -290,21 +147,6 @@ pub enum Finding {
         severity: Severity,
         actor: Actor,
     },
-}
-
-/// Why a client that goes on writing an old version could break once its entry is converted.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum ClientRisk {
-    ConversionWebhook,
-    FieldsLackedBy(String),
-}
-
-/// What became of entries that a write damaged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Restoration {
-    UnderWay,
-    Done,
-    Failed,
 }
 
 impl Finding {
@@ -340,12 +182,12 @@ impl Finding {
         matches!(
             self,
             Self::Reference(_)
-                | Self::UsedInInput { .. }
-                | Self::ReleaseRequiresFields { .. }
-                | Self::ReleaseConvertsByWebhook { .. }
-                | Self::ReleaseRefusesObjects { .. }
-                | Self::RuleNotEvaluated { .. }
-                | Self::ReleaseRefused { .. }
+                | Self::Release(ReleaseFinding::UsedInInput { .. })
+                | Self::Release(ReleaseFinding::ReleaseRequiresFields { .. })
+                | Self::Release(ReleaseFinding::ReleaseConvertsByWebhook { .. })
+                | Self::Release(ReleaseFinding::ReleaseRefusesObjects { .. })
+                | Self::Release(ReleaseFinding::RuleNotEvaluated { .. })
+                | Self::Release(ReleaseFinding::ReleaseRefused { .. })
                 | Self::Upgrade(UpgradeFinding::ValuesNotTraced { .. })
         )
     }
@@ -353,7 +195,7 @@ impl Finding {
     pub fn refusal_mut(&mut self) -> Option<&mut Refusal> {
         match self {
             Self::Denied { refusal, .. } | Self::ConversionFailed { refusal, .. } => Some(refusal),
-            Self::RehearsalRefused { cause, .. } => cause.refusal_mut(),
+            Self::Value(ValueFinding::RehearsalRefused { cause, .. }) => cause.refusal_mut(),
             _ => None,
         }
     }
@@ -362,11 +204,11 @@ impl Finding {
     fn managers_mut(&mut self) -> Option<&mut Managers> {
         match self {
             Self::EntriesInRemovedVersion { managers, .. }
-            | Self::StillServed { managers, .. }
-            | Self::StillWritten { managers, .. }
-            | Self::PathsDropped { managers, .. }
-            | Self::UnmappedOwnership { managers, .. }
-            | Self::EntriesDamaged { managers, .. } => Some(managers),
+            | Self::Entry(EntryFinding::StillServed { managers, .. })
+            | Self::Entry(EntryFinding::StillWritten { managers, .. })
+            | Self::Entry(EntryFinding::PathsDropped { managers, .. })
+            | Self::Entry(EntryFinding::UnmappedOwnership { managers, .. })
+            | Self::Entry(EntryFinding::EntriesDamaged { managers, .. }) => Some(managers),
             _ => None,
         }
     }

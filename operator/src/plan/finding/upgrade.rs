@@ -70,51 +70,127 @@ impl UpgradeFinding {
         let (is, try_again) = (Explanation::new, wording.try_again());
         match self {
             Self::EditRefused { causes } => is(Reason::ReleaseRefused, Blocker, Author)
-                .message(format!("The API server refuses a change of the CRD. {}", causes.join("; ")))
-                .remedy("Correct the CRD, or exempt it from that admission rule. Another scope or kind needs a new CRD, with the objects made anew."),
+                .message(format!(
+                    "The API server refuses a change of the CRD. {}",
+                    causes.join("; ")
+                ))
+                .remedy(
+                    "Correct the CRD, or exempt it from that admission rule. Another scope or \
+                     kind needs a new CRD, with the objects made anew.",
+                ),
             Self::EditUnfinished => is(Reason::Contended, Blocker, Nobody)
-                .message("restow still owns fields of the CRD, so its installer's next apply can conflict.")
+                .message(
+                    "restow still owns fields of the CRD, so its installer's next apply can \
+                     conflict.",
+                )
                 .remedy(format!("To give them back, {try_again}.")),
-            Self::InTheWay(finding) => Explanation { severity: Blocker, ..finding.explain(wording) },
-Self::EntriesKept { version, managers } => is(Reason::StillServed, Notice, ClientOwner)
-  .message(format!("These objects keep their managedFields entries in {version}. The release still serves it, and converting them could break a client that writes it."))
-  .remedy(format!("Once these managers have left {version}, {}.", wording.retire(version)))
-  .managers(managers),
-Self::Reverted { managers } => is(Reason::CrdReverted, Blocker, Administrator)
-                .message("Someone else changed the CRD's versions in the middle of the upgrade, as a GitOps controller does to undo drift.")
-                .remedy(format!("Suspend these managers' syncing of the CRD until the upgrade is done, then {try_again}."))
+            Self::InTheWay(finding) => Explanation {
+                severity: Blocker,
+                ..finding.explain(wording)
+            },
+            Self::EntriesKept { version, managers } => is(Reason::StillServed, Notice, ClientOwner)
+                .message(format!(
+                    "These objects keep their managedFields entries in {version}. The release \
+                     still serves it, and converting them could break a client that writes it."
+                ))
+                .remedy(format!(
+                    "Once these managers have left {version}, {}.",
+                    wording.retire(version)
+                ))
+                .managers(managers),
+            Self::Reverted { managers } => is(Reason::CrdReverted, Blocker, Administrator)
+                .message(
+                    "Someone else changed the CRD's versions in the middle of the upgrade, as a \
+                     GitOps controller does to undo drift.",
+                )
+                .remedy(format!(
+                    "Suspend these managers' syncing of the CRD until the upgrade is done, then \
+                     {try_again}."
+                ))
                 .managers(managers),
 
             Self::ControllerComesFirst { version, cause } => {
                 is(Reason::WebhookFailed, Blocker, Administrator)
-                    .message(format!("The running webhook does not convert to {version} yet. {}", cause.explain(wording).message))
-                    .remedy(format!("The controller comes first: deploy one whose conversion webhook knows both {version} and the stored versions, and leave the CRD as it is. Then {try_again}."))
+                    .message(format!(
+                        "The running webhook does not convert to {version} yet. {}",
+                        cause.explain(wording).message
+                    ))
+                    .remedy(format!(
+                        "The controller comes first: deploy one whose conversion webhook knows \
+                         both {version} and the stored versions, and leave the CRD as it is. Then \
+                         {try_again}."
+                    ))
             }
             Self::WebhookNotTried { version } => is(Reason::NotChecked, Notice, Administrator)
-                .message(format!("What the webhook drops shows only once it converts to {version}. A real run checks that before it moves storage, and goes back if a value would be lost.")),
+                .message(format!(
+                    "What the webhook drops shows only once it converts to {version}. A real run \
+                     checks that before it moves storage, and goes back if a value would be lost."
+                )),
             Self::NothingToConvert { version } => is(Reason::NotChecked, Notice, Administrator)
-                .message(format!("There is no object to show whether the running webhook knows {version}.")),
-            Self::ValuesMerged { version, paths } => is(Reason::WouldLoseData, Blocker, ObjectOwner)
-                .message(format!("The conversion webhook gives the same {version} for other values at these paths, so these may not come back as they are."))
-                .remedy(format!("Set values that the webhook keeps, or {}.", wording.accept_loss(paths)))
-                .paths(paths),
-            Self::ValuesNotTraced { version, paths } => is(Reason::NotChecked, Blocker, Administrator)
-.message(format!("Whether the conversion webhook keeps these values shows only once {version} is stored. It gives other values the same {version}, or the server refused the dry runs."))
-.remedy("To go on, pass `--accept NotChecked` and `--backup DIR`. The migration then holds back each object that would lose a value, but anyone else's write can drop it.")
-.paths(paths),
-            Self::TrialKept { version } => is(Reason::StillNamed, Notice, Administrator)
-                .message(format!("{version} stays served, since a client may have written it. Without it, applies to those objects would fail.")),
+                .message(format!(
+                    "There is no object to show whether the running webhook knows {version}."
+                )),
+            Self::ValuesMerged { version, paths } => {
+                is(Reason::WouldLoseData, Blocker, ObjectOwner)
+                    .message(format!(
+                        "The conversion webhook gives the same {version} for other values at \
+                         these paths, so these may not come back as they are."
+                    ))
+                    .remedy(format!(
+                        "Set values that the webhook keeps, or {}.",
+                        wording.accept_loss(paths)
+                    ))
+                    .paths(paths)
+            }
+            Self::ValuesNotTraced { version, paths } => {
+                is(Reason::NotChecked, Blocker, Administrator)
+                    .message(format!(
+                        "Whether the conversion webhook keeps these values shows only once \
+                         {version} is stored. It gives other values the same {version}, or the \
+                         server refused the dry runs."
+                    ))
+                    .remedy(
+                        "To go on, pass `--accept NotChecked` and `--backup DIR`. The migration \
+                         then holds back each object that would lose a value, but anyone else's \
+                         write can drop it.",
+                    )
+                    .paths(paths)
+            }
+            Self::TrialKept { version } => {
+                is(Reason::StillNamed, Notice, Administrator).message(format!(
+                    "{version} stays served, since a client may have written it. Without it, \
+                     applies to those objects would fail."
+                ))
+            }
 
             Self::LostVersionNotConverted { version, webhook } => {
                 is(Reason::ListFailed, Blocker, Administrator)
-                    .message(format!("Objects are stored in {version}, and the conversion webhook ({webhook}) does not convert it."))
-                    .remedy(format!("Deploy a controller whose webhook still converts {version}, such as the last release that had it. Then run {}.", wording.restow("repair")))
+                    .message(format!(
+                        "Objects are stored in {version}, and the conversion webhook ({webhook}) \
+                         does not convert it."
+                    ))
+                    .remedy(format!(
+                        "Deploy a controller whose webhook still converts {version}, such as the \
+                         last release that had it. Then run {}.",
+                        wording.restow("repair")
+                    ))
             }
-            Self::LostVersionKept { version } => is(Reason::RepairUnfinished, Blocker, Administrator)
-.message(format!("A repair has brought {version} back without its schema, so that the kind can be listed. It stays until that repair is finished."))
-.remedy(format!("Deal with any other blocker, then run {}.", wording.restow("repair"))),
+            Self::LostVersionKept { version } => {
+                is(Reason::RepairUnfinished, Blocker, Administrator)
+                    .message(format!(
+                        "A repair has brought {version} back without its schema, so that the kind \
+                         can be listed. It stays until that repair is finished."
+                    ))
+                    .remedy(format!(
+                        "Deal with any other blocker, then run {}.",
+                        wording.restow("repair")
+                    ))
+            }
             Self::LostVersionFound { version } => is(Reason::ListFailed, Notice, Administrator)
-                .message(format!("Objects are stored in {version}, which the CRD had lost. They can be read only once it is back, so a dry run cannot check them.")),
+                .message(format!(
+                    "Objects are stored in {version}, which the CRD had lost. They can be read \
+                     only once it is back, so a dry run cannot check them."
+                )),
         }
     }
 }

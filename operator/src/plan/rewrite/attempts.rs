@@ -25,8 +25,8 @@ pub fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Questio
         .map(|entry| plan.version_of(entry))
         .collect();
     if resource.is_built_in() {
-        // Its conversions do not fail. But Events have two groups, and a write through one erases the
-        // entries of the other.
+        // Its conversions do not fail. But Events have two groups, and a write through one erases
+        // the entries of the other.
         let in_other_group = named
             .iter()
             .find(|version| version.contains('/') && resource.serves(version));

@@ -7,8 +7,8 @@ use restow_crds::ManagedFields;
 use crate::{
     fields::{Carry, FieldSet, NeedsContent},
     plan::{
-        Entry, Evidence, Finding, Origin, PathList, Question, ResourceFinding, VersionPlan,
-        entry::owned_by, mapping::Moves,
+        Entry, EntryFinding, Evidence, Finding, Origin, PathList, Question, ResourceFinding,
+        VersionPlan, entry::owned_by, mapping::Moves,
     },
 };
 
@@ -63,11 +63,14 @@ pub fn convert(
             .filter(|paths| !paths.is_empty())
         {
             let managers = entries.iter().map(|entry| entry.manager.clone());
-            findings.push(Finding::UnmappedOwnership {
-                version: version.to_owned(),
-                paths: unanswered.iter().cloned().collect(),
-                managers: managers.collect(),
-            });
+            findings.push(
+                EntryFinding::UnmappedOwnership {
+                    version: version.to_owned(),
+                    paths: unanswered.iter().cloned().collect(),
+                    managers: managers.collect(),
+                }
+                .into(),
+            );
             continue;
         }
         let owned_in_version = owned_by(entries.iter().copied());
@@ -106,12 +109,15 @@ pub fn convert(
                 }
             };
             if let Some(paths) = PathList::unless_empty(dropped) {
-                findings.push(Finding::PathsDropped {
-                    version: version.to_owned(),
-                    target: plan.target.clone(),
-                    paths,
-                    managers: [entry.manager.clone()].into(),
-                });
+                findings.push(
+                    EntryFinding::PathsDropped {
+                        version: version.to_owned(),
+                        target: plan.target.clone(),
+                        paths,
+                        managers: [entry.manager.clone()].into(),
+                    }
+                    .into(),
+                );
             }
             converted.push(in_target(plan, entry, fields));
         }

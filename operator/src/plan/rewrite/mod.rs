@@ -15,8 +15,8 @@ use self::{
     convert::{convert, in_target},
 };
 use super::{
-    Entry, Evidence, Finding, ObjectMetadata, Question, Severity, VersionPlan, entry::unite,
-    loss::Loss, mapping::Moves, temporary,
+    Entry, EntryFinding, Evidence, Finding, ObjectMetadata, Question, Severity, VersionPlan,
+    entry::unite, loss::Loss, mapping::Moves, temporary,
 };
 use crate::fields::{FieldSet, Step};
 
@@ -235,22 +235,28 @@ fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: &Due) -> Sorted<'e> {
         if plan.options.managed_fields == ManagedFields::Keep || !plan.is_retiring(version) {
         } else if plan.resource.serves(version) && due.returned.includes(&entry.manager, version) {
             let is_retired = plan.options.retire.contains(version);
-            sorted.findings.push(Finding::StillWritten {
-                version: version.to_owned(),
-                target: plan.target.clone(),
-                severity: if is_retired {
-                    Severity::Blocker
-                } else {
-                    Severity::Notice
-                },
-                managers,
-            });
+            sorted.findings.push(
+                EntryFinding::StillWritten {
+                    version: version.to_owned(),
+                    target: plan.target.clone(),
+                    severity: if is_retired {
+                        Severity::Blocker
+                    } else {
+                        Severity::Notice
+                    },
+                    managers,
+                }
+                .into(),
+            );
         } else if let Some(risk) = plan.risk_to_clients_of(version) {
-            sorted.findings.push(Finding::StillServed {
-                version: version.to_owned(),
-                risk,
-                managers,
-            });
+            sorted.findings.push(
+                EntryFinding::StillServed {
+                    version: version.to_owned(),
+                    risk,
+                    managers,
+                }
+                .into(),
+            );
             sorted.waits = true;
         } else {
             sorted.stale.push(entry);

@@ -26,8 +26,8 @@ use self::{
     held::HeldObjects,
 };
 use super::{
-    Actor, Coverage, Finding, FindingGroups, ManagerVersions, Mode, ObjectName, Rewrite, Severity,
-    mapping::Moves,
+    Actor, Coverage, EntryFinding, Finding, FindingGroups, ManagerVersions, Mode, ObjectName,
+    Rewrite, Severity, ValueFinding, mapping::Moves,
 };
 
 #[derive(Debug)]
@@ -304,7 +304,7 @@ impl SweepState {
             Outcome::NotRewritten(findings) => (findings, None),
             Outcome::NeedsDryRun => {
                 counts.due += 1;
-                (vec![Finding::NeedsDryRun], None)
+                (vec![ValueFinding::NeedsDryRun.into()], None)
             }
             Outcome::Skipped if was_held => return,
             Outcome::Skipped => (Vec::new(), None),
@@ -313,7 +313,9 @@ impl SweepState {
             Outcome::Deleted if list == Some(ListKind::Last) => (vec![Finding::Contended], None),
             Outcome::Deleted => return self.held.hold(name, Vec::new()),
         };
-        let is_return = |finding: &Finding| matches!(finding, Finding::StillWritten { .. });
+        let is_return = |finding: &Finding| {
+            matches!(finding, Finding::Entry(EntryFinding::StillWritten { .. }))
+        };
         let (returned, findings): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_return);
         let (blockers, mut notices): (Vec<_>, Vec<_>) =
             findings.into_iter().partition(Finding::blocks);

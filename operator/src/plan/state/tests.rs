@@ -4,7 +4,7 @@ use proptest::{collection::vec, prelude::*};
 
 use super::*;
 use crate::{
-    plan::{Due, Options, Restoration, Returned},
+    plan::{Due, EntryFinding, Options, Restoration, Returned},
     testing::seeded,
 };
 
@@ -46,10 +46,10 @@ fn blocked() -> Outcome {
 }
 
 fn damaged() -> Outcome {
-    let finding = Finding::EntriesDamaged {
+    let finding = Finding::Entry(EntryFinding::EntriesDamaged {
         restoration: Restoration::Done,
         managers: BTreeSet::new(),
-    };
+    });
     Outcome::Rewritten {
         rewrite: Box::default(),
         findings: vec![finding],

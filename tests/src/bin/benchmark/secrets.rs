@@ -17,7 +17,10 @@ fn path(number: usize) -> String {
 
 fn populate(api: &Api) {
     let create = |number: usize| {
-        let secret = json!({"metadata": {"name": format!("s{number:05}")}, "stringData": {"key": "x".repeat(BYTES)}});
+        let secret = json!({
+            "metadata": {"name": format!("s{number:05}")},
+            "stringData": {"key": "x".repeat(BYTES)},
+        });
         api.post("/api/v1/namespaces/default/secrets", &secret).ok();
     };
     std::thread::scope(|scope| {
@@ -75,7 +78,8 @@ pub fn secrets() {
     }
     let seconds = median(own);
     println!(
-        "  {COUNT} Secrets: {seconds:.1} s, {:.0} a second, {:.3} requests each, {peak_memory:.1} MiB at peak",
+        "  {COUNT} Secrets: {seconds:.1} s, {:.0} a second, {:.3} requests each, {peak_memory:.1} \
+         MiB at peak",
         COUNT as f64 / seconds,
         requests as f64 / COUNT as f64,
     );

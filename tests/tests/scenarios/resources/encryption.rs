@@ -160,7 +160,8 @@ fn a_wildcard_writes_objects_of_every_kind_and_changes_none() {
     let widgets = due_widgets_by_api(plane);
     encrypted.restart_with(&["new", "old"]);
     let everything = || {
-        let kinds = "$(kubectl api-resources --verbs list,patch -o name | grep -v -e leases -e flowcontrol | paste -sd, -)";
+        let kinds = "$(kubectl api-resources --verbs list,patch -o name | grep -v -e leases -e \
+                     flowcontrol | paste -sd, -)";
         let mut all = restow
             .script(&format!(
                 "kubectl get {kinds} -A -o json --show-managed-fields"

@@ -75,7 +75,14 @@ fn a_crds_resource_gets_its_checks_keeps_served_entries_and_is_not_trimmed() {
 fn an_object_that_a_mutator_would_change_or_a_write_would_delete_is_left() {
     let plane = ControlPlane::start(Setup::default()).unwrap();
     let restow = restow_as(&plane, plane.migrator());
-    let config_map = |name: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}, "data": {"a": "b"}});
+    let config_map = |name: &str| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": name, "namespace": "default"},
+            "data": {"a": "b"},
+        })
+    };
     for name in ["emptied", "filled", "plain"] {
         plane.api.put(&config_map(name)).ok();
     }
@@ -133,7 +140,10 @@ fn it_waits_until_the_api_servers_agree_on_an_encoding() {
     let agreed = eventually(|| plane.api.get(path), Reply::is_ok).body["status"].take();
     let other =
         json!({"apiServerID": "other", "encodingVersion": "v2", "decodableVersions": ["v1", "v2"]});
-    let disagreed = json!({"storageVersions": [agreed["storageVersions"][0], other], "commonEncodingVersion": null});
+    let disagreed = json!({
+        "storageVersions": [agreed["storageVersions"][0], other],
+        "commonEncodingVersion": null,
+    });
     plane.api.merge(path, &json!({"status": disagreed})).ok();
 
     migrate_resources(&restow, "--resource secrets --patience 1s").blocked_by("NotSettled");

@@ -15,7 +15,9 @@ fn autoscaler(version: &str, name: &str, spec: Value) -> Value {
         "apiVersion": format!("autoscaling/{version}"),
         "kind": "HorizontalPodAutoscaler",
         "metadata": {"name": name, "namespace": "default"},
-        "spec": with(json!({"scaleTargetRef": {"kind": "Deployment", "name": "web", "apiVersion": "apps/v1"}}), spec),
+        "spec": with(json!({
+            "scaleTargetRef": {"kind": "Deployment", "name": "web", "apiVersion": "apps/v1"},
+        }), spec),
     })
 }
 

@@ -301,7 +301,12 @@ fn references_stop_it_until_it_may_repair_them() {
     let plane = ControlPlane::exclusive();
     let project = Project::of(&plane, Definition::alike().manifest(&plane), &["v1"]);
     let owner = project.widgets.apply("alice v1", "a", json!({})).ok();
-    let reference = json!({"apiVersion": owner["apiVersion"], "kind": "Widget", "name": "a", "uid": owner["metadata"]["uid"]});
+    let reference = json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": "Widget",
+        "name": "a",
+        "uid": owner["metadata"]["uid"],
+    });
     let metadata =
         json!({"name": "upgraded", "namespace": "default", "ownerReferences": [reference]});
     let child = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});

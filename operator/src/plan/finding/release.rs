@@ -1,0 +1,191 @@
+//! Findings about what a release would do to the cluster's CRDs and objects.
+
+use super::{
+    Actor::{Administrator, Author, ObjectOwner},
+    Explanation, Finding, Managers, PathList, Reason,
+    Severity::{Blocker, Notice},
+    Wording,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReleaseFinding {
+    CrdDropped {
+        objects: i64,
+    },
+    UsedInInput {
+        version: String,
+    },
+    ReleaseDropsValues {
+        version: String,
+        paths: PathList,
+    },
+    ReleaseRequiresFields {
+        version: String,
+        paths: PathList,
+    },
+    ReleaseRetypesValues {
+        version: String,
+        paths: PathList,
+    },
+    ReleaseDefaultsFields {
+        lacked_by: String,
+        paths: PathList,
+        managers: Managers,
+    },
+    ReleaseDropsUnreadable {
+        unserved: String,
+        paths: PathList,
+    },
+    ReleaseConvertsByWebhook {
+        storage: String,
+    },
+    ReleaseRefusesObjects {
+        version: String,
+        path: String,
+        rule: String,
+    },
+    RuleNotEvaluated {
+        version: String,
+        path: String,
+        rule: String,
+    },
+    ReleaseRefused {
+        causes: Vec<String>,
+    },
+}
+
+impl From<ReleaseFinding> for Finding {
+    fn from(finding: ReleaseFinding) -> Self {
+        Self::Release(finding)
+    }
+}
+
+impl ReleaseFinding {
+    pub(super) fn explain(&self, wording: &Wording) -> Explanation {
+        let is = Explanation::new;
+        match self {
+            Self::CrdDropped { objects } => {
+                let severity = if *objects > 0 { Blocker } else { Notice };
+                is(Reason::CrdDropped, severity, Author)
+                    .message(format!(
+                        "The release lacks this CRD. If it is deleted, its objects go with it: \
+                         {objects}."
+                    ))
+                    .remedy(
+                        "Keep the CRD, or move its objects elsewhere and delete them. Helm prints \
+                         a chart's crds folder only with --include-crds.",
+                    )
+            }
+            Self::UsedInInput { version } => is(Reason::UsedInInput, Blocker, Author)
+                .message(format!(
+                    "Objects in the input use {version}, which the CRD does not serve once the \
+                     input is applied."
+                ))
+                .remedy("Move these manifests to a version that it serves."),
+            Self::ReleaseDropsValues { version, paths } => {
+                is(Reason::WouldLoseData, Blocker, ObjectOwner)
+                    .message(format!(
+                        "The release's {version} has no place for these values, so they would be \
+                         dropped."
+                    ))
+                    .remedy(format!(
+                        "Move the values first, or {}.",
+                        wording.accept_loss(paths)
+                    ))
+                    .paths(paths)
+            }
+            Self::ReleaseRequiresFields { version, paths } => {
+                is(Reason::MissingRequired, Blocker, ObjectOwner)
+                    .message(format!(
+                        "The release's {version} requires fields that these objects lack, so \
+                         writes to them can fail."
+                    ))
+                    .remedy("Set the fields first, or give them a default in the release.")
+                    .paths(paths)
+            }
+            Self::ReleaseRetypesValues { version, paths } => {
+                is(Reason::WouldLoseOwners, Blocker, Author)
+                    .message(format!(
+                        "The release's {version} gives these values another type, so applies \
+                         would fail and other writes erase entries."
+                    ))
+                    .remedy("Keep the type, convert it with a webhook, or remove the values first.")
+                    .paths(paths)
+            }
+            // Only a notice, since the entries cannot be converted before the release is there.
+            Self::ReleaseDefaultsFields {
+                lacked_by,
+                paths,
+                managers,
+            } => is(Reason::WouldLoseOwners, Notice, Administrator)
+                .message(format!(
+                    "The release defaults these fields, which {lacked_by} lacks. A write through \
+                     another version then erases the entries of an object that has one in \
+                     {lacked_by}."
+                ))
+                .remedy(format!(
+                    "Run {} right after the upgrade, before clients move.",
+                    wording.restow("migrate")
+                ))
+                .paths(paths)
+                .managers(managers),
+            Self::ReleaseDropsUnreadable { unserved, paths } => {
+                is(Reason::NotChecked, Blocker, Administrator)
+                    .message(format!(
+                        "The release drops these paths, and their values cannot be read while \
+                         {unserved} is unserved."
+                    ))
+                    .remedy(format!(
+                        "Serve {unserved} again, or {}.",
+                        wording.accept_loss(paths)
+                    ))
+                    .paths(paths)
+            }
+            Self::ReleaseConvertsByWebhook { storage } => {
+                is(Reason::NotChecked, Blocker, Administrator)
+                    .message(format!(
+                        "After the release a webhook converts objects to {storage}. What it drops \
+                         shows only then."
+                    ))
+                    .remedy(
+                        "Upgrade with restow, which asks the running webhook before it moves \
+                         storage.",
+                    )
+            }
+
+            Self::ReleaseRefusesObjects {
+                version,
+                path,
+                rule,
+            } => is(Reason::Invalid, Blocker, ObjectOwner)
+                .message(format!(
+                    "These objects break a new rule of the release's {version}, so writes to them \
+                     can fail. {path}: {rule}"
+                ))
+                .remedy("Correct the objects first, or relax the rule.")
+                .paths(&PathList::from_iter([path.clone()])),
+            Self::RuleNotEvaluated {
+                version,
+                path,
+                rule,
+            } => is(Reason::NotChecked, Blocker, Administrator)
+                .message(format!(
+                    "restow cannot evaluate a new rule of the release's {version} for these \
+                     objects. {path}: {rule}"
+                ))
+                .remedy(
+                    "Hold the objects against the rule yourself, then pass `--accept NotChecked`.",
+                )
+                .paths(&PathList::from_iter([path.clone()])),
+            Self::ReleaseRefused { causes } => is(Reason::ReleaseRefused, Blocker, Author)
+                .message(format!(
+                    "The API server would refuse the release's CRD. {}",
+                    causes.join("; ")
+                ))
+                .remedy(
+                    "Correct the CRD. Another scope or kind needs a new CRD, with the objects \
+                     made anew.",
+                ),
+        }
+    }
+}
