@@ -3,13 +3,14 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use json_patch::PatchOperation;
+use serde_json::Value;
 
 use super::{AssessedObject, Assessor, Interruption};
 use crate::{
     cluster::{Detail, Failure},
     plan::{
-        Conversion, Endpoint, ObjectMetadata, ValueCheck, ValueRules, VersionPair, View,
-        WebhookMessage,
+        Conversion, Endpoint, ObjectMetadata, REHEARSAL_NAME, ValueCheck, ValueRules, VersionPair,
+        View, WebhookMessage,
         mapping::{Answer, Learner, Mapping, MappingError, ObjectPaths, Probe},
         owned_by,
     },
@@ -28,6 +29,20 @@ pub struct WebhookRules {
 
 fn shared<K: Ord + Clone, V: Default>(all: &RefCell<BTreeMap<K, Rc<V>>>, key: &K) -> Rc<V> {
     all.borrow_mut().entry(key.clone()).or_default().clone()
+}
+
+/// A rehearsal through a lost version has another.
+fn with_own_generate_name(mut reply: Value, content: Option<&Value>) -> Value {
+    let own = content.and_then(|content| content["metadata"].get("generateName"));
+    if let Some(Value::Object(metadata)) = reply.get_mut("metadata")
+        && metadata
+            .get("generateName")
+            .is_some_and(|name| name == REHEARSAL_NAME)
+    {
+        metadata.remove("generateName");
+        metadata.extend(own.map(|name| ("generateName".to_owned(), name.clone())));
+    }
+    reply
 }
 
 impl From<MappingError> for Interruption {
@@ -50,6 +65,7 @@ impl Assessor<'_> {
         pair: &VersionPair,
     ) -> Result<ValueCheck, Interruption> {
         let resource = &self.plan.resource;
+        let content = |version: &str| evidence.views.get(version).map(|view| &view.content);
         let rehearse = async |change: Option<PatchOperation>, endpoint| {
             let is_changed = change.is_some();
             match self
@@ -57,7 +73,10 @@ impl Assessor<'_> {
                 .rehearse(&pair.from, object, change, endpoint)
                 .await
             {
-                Ok(reply) => Ok(Ok(serde_json::from_slice(&reply)?)),
+                Ok(reply) => {
+                    let reply = serde_json::from_slice(&reply)?;
+                    Ok(Ok(with_own_generate_name(reply, content(&pair.from))))
+                }
                 Err(refusal @ (Failure::Invalid(_) | Failure::Denied(..))) => {
                     Ok(Err(refusal.finding_for(resource, &pair.from)))
                 }
@@ -68,7 +87,6 @@ impl Assessor<'_> {
                 Err(failure) => Err(Interruption::from(failure)),
             }
         };
-        let content = |version: &str| evidence.views.get(version).map(|view| &view.content);
         let conversion = Conversion {
             from: resource.version(&pair.from).ok_or(Interruption::Stale)?,
             to: resource.version(&pair.to).ok_or(Interruption::Stale)?,

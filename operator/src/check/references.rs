@@ -17,6 +17,8 @@ const NAMES_KEPT: usize = 100;
 pub enum Depth {
     Shallow,
     AsRightsAllow,
+    /// Also where no version leaves, and keeps the name of everything that a repair must write.
+    ForRepair,
     /// What cannot be searched makes the verdict unknown.
     Deep,
 }
@@ -28,7 +30,8 @@ pub struct ReferenceSearch<'a> {
     depth: Depth,
     is_observed: bool,
     references: OnceCell<References>,
-    usage: OnceCell<Result<Usage, ReferenceFinding>>,
+    /// `None` if it is not wanted.
+    usage: Option<OnceCell<Result<Usage, ReferenceFinding>>>,
 }
 
 impl<'a> ReferenceSearch<'a> {
@@ -44,6 +47,20 @@ impl<'a> ReferenceSearch<'a> {
             Some(_) => Some(Usage::read(cluster, observe).await),
             None => None,
         };
+        Self {
+            is_observed: observe.is_some(),
+            usage: Some(OnceCell::new_with(usage)),
+            ..Self::anew(cluster, question, crds, depth)
+        }
+    }
+
+    /// For a later look, which does not count watches and requests again.
+    pub fn anew(
+        cluster: &'a Cluster,
+        question: CheckQuestion<'a>,
+        crds: &BTreeSet<String>,
+        depth: Depth,
+    ) -> Self {
         let groups = crds
             .iter()
             .filter_map(|name| Some(name.split_once('.')?.1.to_owned()));
@@ -53,16 +70,24 @@ impl<'a> ReferenceSearch<'a> {
                 CheckQuestion::Release(release) => Some(release),
                 CheckQuestion::Overview | CheckQuestion::Remove(_) => None,
             },
-            names_kept: NAMES_KEPT,
+            names_kept: match depth {
+                Depth::ForRepair => usize::MAX,
+                _ => NAMES_KEPT,
+            },
         };
         Self {
             cluster,
             search,
             depth,
-            is_observed: observe.is_some(),
+            is_observed: false,
             references: OnceCell::new(),
-            usage: OnceCell::new_with(usage),
+            usage: None,
         }
+    }
+
+    /// `None` if no CRD has needed the search.
+    pub fn found(&self) -> Option<&References> {
+        self.references.get()
     }
 
     pub(super) async fn judge(&self, checked: &CheckedCrd<'_>, answer: &mut Answer) {
@@ -90,7 +115,7 @@ impl<'a> ReferenceSearch<'a> {
         let needs_search = match self.depth {
             Depth::Shallow => false,
             Depth::AsRightsAllow => is_overview || !asked.is_empty(),
-            Depth::Deep => true,
+            Depth::ForRepair | Depth::Deep => true,
         };
         let mut found = Vec::new();
         if needs_search {
@@ -99,11 +124,11 @@ impl<'a> ReferenceSearch<'a> {
                 .get_or_init(|| self.search.run(self.cluster))
                 .await;
             found = references.against(&removal);
-            self.usage
-                .get_or_init(|| Usage::read(self.cluster, None))
-                .await;
+            if let Some(usage) = &self.usage {
+                usage.get_or_init(|| Usage::read(self.cluster, None)).await;
+            }
         }
-        if let Some(Ok(usage)) = self.usage.get() {
+        if let Some(Ok(usage)) = self.usage.as_ref().and_then(OnceCell::get) {
             found.extend(usage.against(&removal));
         }
         found.into_iter().for_each(|group| answer.add(group));
@@ -129,7 +154,7 @@ impl<'a> ReferenceSearch<'a> {
                 add(group, counts);
             }
         }
-        if let Some(Err(finding)) = self.usage.get() {
+        if let Some(Err(finding)) = self.usage.as_ref().and_then(OnceCell::get) {
             add(Finding::Reference(finding.clone()).into(), self.is_observed);
         }
         (not_checked, notices)

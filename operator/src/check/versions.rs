@@ -49,6 +49,16 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         }
         .into()
     }));
+    let closed = checked
+        .plan
+        .resource
+        .versions
+        .iter()
+        .filter(|version| version.is_closed);
+    let parts = Vec::from_iter(closed.map(|version| version.name.clone()));
+    if !parts.is_empty() {
+        findings.push(UpgradeFinding::Closed { parts }.into());
+    }
     if matches!(checked.question, CheckQuestion::Release(_)) && checked.next.is_none() {
         findings.push(
             ReleaseFinding::CrdDropped {

@@ -8,12 +8,14 @@ mod output;
 mod progress;
 mod rbac;
 mod rbac_for_resources;
+mod reopen;
 mod repair;
 mod reports;
 mod resolve;
 mod resources;
 mod restore;
 mod run;
+mod signals;
 mod text;
 mod upgrade;
 mod verdicts;
@@ -23,10 +25,12 @@ use std::{
 };
 
 use clap::{Parser, error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::args::{Cli, Command, CommonArgs, ConnectionArgs};
+use self::{
+    args::{Cli, Command, CommonArgs, ConnectionArgs},
+    signals::stop_on_signal,
+};
 use crate::{
     cluster::Cluster,
     plan::{FindingGroup, Invocation, Reason},
@@ -133,6 +137,7 @@ fn execute(program: &'static str, command: Command) -> Result<Exit, CouldNotRun>
             Command::Migrate(arguments) => migrate::migrate(program, arguments).await,
             Command::Repair(arguments) => repair::repair(program, arguments).await,
             Command::Upgrade(arguments) => upgrade::upgrade(program, arguments).await,
+            Command::Reopen(arguments) => reopen::reopen(program, arguments).await,
             Command::Restore(arguments) => restore::restore(program, arguments).await,
             Command::Run(arguments) => run::run(arguments).await,
             Command::Rbac(arguments) if arguments.resources.are_given() => Ok(output::write_out(
@@ -181,34 +186,4 @@ fn stop_after(timeout: Option<Duration>, stop: &CancellationToken) {
         ));
         stop.cancel();
     });
-}
-
-/// The first signal drains, and the second stops at once. Neither is seen during a blocking read,
-/// so input comes first.
-fn stop_on_signal(tell: fn(&str)) -> std::io::Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
-    let stop = CancellationToken::new();
-    let on_signal = stop.clone();
-    tokio::spawn(async move {
-        let mut is_first = true;
-        loop {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if !std::mem::take(&mut is_first) {
-                tell(
-                    "stopped at once. A write that was under way is not checked, and entries that \
-                     were being put back may be missing",
-                );
-                std::process::exit(Exit::Blocked as i32);
-            }
-            tell("stopping, once the requests under way have finished");
-            on_signal.cancel();
-        }
-    });
-    Ok(stop)
 }

@@ -11,7 +11,7 @@ use super::{
     connect_to_write, invocation,
     output::{Causes, counted, listed, say, section, write_json, write_paragraphs},
     progress::Progress,
-    reports::verdict,
+    reports::{unseen, verdict_despite},
     resolve::{explain, installed, resolve},
     text::{Line, table},
 };
@@ -21,7 +21,7 @@ use crate::{
     plan::{Crd, FindingGroup, Invocation, Mode, Upgrade},
     references::Search,
     release::Release,
-    repair::{Recovered, Recovery, Repair, Repaired},
+    repair::{Recovered, Recovery, Repair, Repaired, check_rights},
     sweep::SweepSettings,
 };
 
@@ -43,14 +43,11 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         sweep: &sweep,
         audience: &Progress::new(),
     };
-    // These come first: a kind that cannot be listed cannot be searched either.
     let limiter = StartLimiter::new();
-    let recovered = join_all(
-        crds.iter()
-            .map(|(crd, _)| limiter.run(async || recovery.run(&crd.name).await)),
-    )
-    .await;
-
+    let planned = crds
+        .iter()
+        .map(|(crd, _)| limiter.run(async || recovery.plan(&crd.name).await));
+    let mut recovered = join_all(planned).await;
     let search = Search {
         groups: crds
             .iter()
@@ -59,10 +56,33 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         release: None,
         names_kept: usize::MAX,
     };
-    let Ok(references) = cluster.unless_stopped(search.run(&cluster)).await else {
+    let Ok(mut references) = cluster.unless_stopped(search.run(&cluster)).await else {
         return Ok(Exit::Blocked);
     };
+    for ((crd, retire), planned) in crds.iter().zip(&mut recovered) {
+        if let Err(failure) = check_rights(&cluster, &references, crd, retire).await {
+            planned.findings.push(failure.finding().into());
+        }
+    }
+    let planned = recovered.iter().flat_map(|planned| &planned.findings);
+    let has_rights =
+        !references.lacks_rights() && Exit::after(&cluster, planned) != Exit::CouldNotRun;
 
+    if has_rights && sweep.mode == Mode::Write {
+        let runs = crds
+            .iter()
+            .zip(&mut recovered)
+            .map(|((crd, _), recovered)| {
+                limiter.run(async || recovery.run(&crd.name, recovered).await)
+            });
+        join_all(runs).await;
+        // A kind that could not be listed could not be searched either.
+        if recovered.iter().any(|each| !each.versions.is_empty())
+            && let Ok(anew) = cluster.unless_stopped(search.run(&cluster)).await
+        {
+            references = anew;
+        }
+    }
     let repair = Repair::new(
         &cluster,
         &references,
@@ -73,17 +93,22 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
     let flags = arguments.rewrite.flags(sweep.backup.as_deref());
     let mut report = Report {
         crds: BTreeMap::new(),
-        shared: [
-            references.unsearched(),
-            references.helm.unreadable(),
-            repair.finish_earlier_repairs().await,
-        ]
-        .concat(),
+        shared: [references.unsearched(), references.helm.unreadable()].concat(),
         invocation: invocation(program, &arguments.common.connection, flags),
         mode: sweep.mode,
     };
+    let goes_on = has_rights && cluster.check_running().is_ok();
+    if goes_on {
+        report.shared.extend(repair.finish_earlier_repairs().await);
+    }
     for ((crd, retire), mut recovered) in crds.into_iter().zip(recovered) {
-        let mut repaired = repair.run(&crd, retire).await;
+        let mut repaired = match goes_on {
+            true => repair.run(&crd, retire).await,
+            false => Repaired {
+                target_version: crd.resource.best_target().to_owned(),
+                ..Repaired::default()
+            },
+        };
         repaired
             .findings
             .splice(..0, std::mem::take(&mut recovered.findings));
@@ -198,7 +223,7 @@ impl Report {
             "HELM REVISIONS",
         ];
         let head = [
-            verdict(exit, self.mode, &so_far),
+            verdict_despite(exit, self.mode, &so_far, &unseen(&self.shared)),
             table(&header, self.crds.iter().map(row)),
         ];
         let per_crd = self

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     migration::Snapshot,
-    plan::{Invocation, Mode},
+    plan::{FindingGroup, Invocation, Mode},
 };
 
 pub struct Printer<'a> {
@@ -22,7 +22,30 @@ pub struct Printer<'a> {
 }
 
 /// The first line of a command's report. `so_far` says how far it has come.
+/// A sentence about the kinds that a search for references could not list. Empty if there is none.
+pub fn unseen(found: &[FindingGroup]) -> String {
+    let is_unsearched = |group: &&FindingGroup| group.finding.is_about_unsearched_kinds();
+    let kinds = Vec::from_iter(
+        found
+            .iter()
+            .filter(is_unsearched)
+            .flat_map(|group| &group.objects),
+    );
+    let hides_helm = |kind: &&String| ["secrets", "configmaps"].contains(&kind.as_str());
+    let in_kinds = format!("the owner references in {}", counted(kinds.len(), "kind"));
+    match kinds.iter().any(hides_helm) {
+        _ if kinds.is_empty() => String::new(),
+        true => format!("Helm's records were not seen, and nor were {in_kinds}."),
+        false => format!("restow has not seen {in_kinds}."),
+    }
+}
+
 pub fn verdict(exit: Exit, mode: Mode, so_far: &str) -> Vec<Line> {
+    verdict_despite(exit, mode, so_far, "")
+}
+
+/// `unseen` is what the verdict does not cover, and what else must be in its line.
+pub fn verdict_despite(exit: Exit, mode: Mode, so_far: &str, unseen: &str) -> Vec<Line> {
     let (tone, label) = match (exit, mode) {
         (Exit::Done, Mode::Write) => (Tone::Good, "Done."),
         (Exit::Done, _) => (Tone::Good, "Nothing blocks."),
@@ -30,9 +53,10 @@ pub fn verdict(exit: Exit, mode: Mode, so_far: &str) -> Vec<Line> {
         _ => (Tone::Bad, "Blocked."),
     };
     let text = match mode {
-        Mode::Write => so_far.to_owned(),
-        _ => "This was a dry run. Nothing was changed.".to_owned(),
+        Mode::Write => so_far,
+        _ => "This was a dry run. Nothing was changed.",
     };
+    let text = [text, unseen].join(" ").trim().to_owned();
     vec![Line::labelled(tone, label, text)]
 }
 

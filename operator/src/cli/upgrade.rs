@@ -8,7 +8,7 @@ use super::{
     connect_to_write, invocation,
     output::{Causes, counted, described, listed, say, section, write_json, write_paragraphs},
     progress::Progress,
-    reports::{Printer, verdict},
+    reports::{Printer, unseen, verdict_despite},
     resolve::installed,
     text::{Line, Tone},
 };
@@ -17,7 +17,7 @@ use crate::{
     migration::Snapshot,
     plan::{Invocation, Mode, Options},
     sweep::{SweepSettings, backup},
-    upgrade::{CrdUpgrade, Outcome, UpgradeJob},
+    upgrade::{CrdUpgrade, Outcome, Step, UpgradeJob},
 };
 
 pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
@@ -52,10 +52,10 @@ pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Ex
         },
         prepares_only: arguments.prepare,
         repairs: arguments.repair,
-        depth: if arguments.shallow {
-            Depth::Shallow
-        } else {
-            Depth::AsRightsAllow
+        depth: match (arguments.shallow, arguments.repair) {
+            (true, _) => Depth::Shallow,
+            (_, true) => Depth::ForRepair,
+            _ => Depth::AsRightsAllow,
         },
         accepted: &arguments.accept,
         audience: &Progress::new(),
@@ -64,7 +64,10 @@ pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Ex
 
     let findings = outcome.crds.iter().flat_map(CrdUpgrade::all_findings);
     let mut exit = Exit::after(&cluster, findings.chain(&outcome.findings));
-    if !arguments.dry_run && !outcome.crds.iter().all(CrdUpgrade::is_finished) {
+    if outcome.is_done {
+        // A signal during the last step has not stopped it.
+        exit = Exit::Done;
+    } else if !arguments.dry_run {
         exit = exit.max(Exit::Blocked);
     }
     if exit == Exit::CouldNotRun {
@@ -76,6 +79,7 @@ pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Ex
         exit,
         mode: job.sweep.mode,
         prepares_only: arguments.prepare,
+        is_shallow: arguments.shallow,
         invocation: &invocation(program, &arguments.common.connection, sweep_flags),
     };
     match arguments.common.output {
@@ -90,6 +94,7 @@ struct Report<'a> {
     exit: Exit,
     mode: Mode,
     prepares_only: bool,
+    is_shallow: bool,
     invocation: &'a Invocation,
 }
 
@@ -129,7 +134,12 @@ impl Report<'_> {
             .crds
             .iter()
             .partition(|crd| !crd.steps.is_empty() || crd.all_findings().next().is_some());
-        let mut paragraphs = vec![verdict(self.exit, self.mode, self.so_far())];
+        let mut paragraphs = vec![verdict_despite(
+            self.exit,
+            self.mode,
+            self.so_far(),
+            &self.caveats(),
+        )];
         let (blocked, others): (Vec<_>, Vec<_>) =
             shown.into_iter().partition(|crd| crd.is_blocked());
         paragraphs.extend(blocked.into_iter().chain(others).map(|crd| self.about(crd)));
@@ -144,6 +154,23 @@ impl Report<'_> {
             ))]);
         }
         paragraphs
+    }
+
+    /// What the search for references has not seen, and what is left closed.
+    fn caveats(&self) -> String {
+        let Outcome { crds, findings, .. } = &self.outcome;
+        if self.exit != Exit::Done {
+            return String::new();
+        }
+        let mut steps = crds.iter().flat_map(|crd| &crd.steps);
+        let mut caveats = match self.is_shallow && steps.any(Step::retires) {
+            true => "Helm's records and owner references were not seen, because of --shallow.".to_owned(),
+            false => unseen(findings),
+        };
+        if self.outcome.is_done && crds.iter().any(CrdUpgrade::is_closed) {
+            caveats += " What the release removes is closed to writes.";
+        }
+        caveats.trim_start().to_owned()
     }
 
     fn so_far(&self) -> &'static str {

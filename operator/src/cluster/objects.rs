@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     fields::patch,
-    plan::{Attempt, Endpoint, Entry, ObjectMetadata, ObjectName, Resource, View},
+    plan::{Attempt, Endpoint, Entry, ObjectMetadata, ObjectName, REHEARSAL_NAME, Resource, View},
 };
 
 /// A stranger to every object. It only ever sends dry runs.
@@ -281,11 +281,22 @@ impl Objects<'_> {
     ) -> Result<Vec<u8>, Failure> {
         let [guard, entries] =
             ["/metadata/resourceVersion", "/metadata/managedFields"].map(Pointer::from_static);
-        let operations = change.into_iter().chain([
-            patch::replace(guard, json!(object.resource_version)),
-            // Without entries the server has far fewer conversions to make.
-            patch::add(entries, json!([{}])),
-        ]);
+        let is_brought_back = self
+            .resource
+            .version(version)
+            .is_some_and(|version| version.is_brought_back);
+        let pass = patch::add(
+            Pointer::from_static("/metadata/generateName"),
+            json!(REHEARSAL_NAME),
+        );
+        let operations = change
+            .into_iter()
+            .chain(is_brought_back.then_some(pass))
+            .chain([
+                patch::replace(guard, json!(object.resource_version)),
+                // Without entries the server has far fewer conversions to make.
+                patch::add(entries, json!([{}])),
+            ]);
         let body = Patch::Json(json_patch::Patch(operations.collect()));
         let request = self.dry_run(version, &object.name(), endpoint, &body);
         self.send(Verb::Rehearsal, request, Detail::Content).await

@@ -5,8 +5,8 @@ use kube::{Resource as _, api::PostParams};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Cluster, Failure, Verb, requests::all_of};
-use crate::plan::{Crd, CrdHead, Resource};
+use super::{Cluster, Failure, Listable, Verb, requests::all_of};
+use crate::plan::{Crd, CrdHead, ObjectName, Resource};
 
 #[derive(Clone, Copy, Default, Serialize)]
 struct Right<'a> {
@@ -14,6 +14,7 @@ struct Right<'a> {
     group: &'a str,
     resource: &'a str,
     subresource: &'a str,
+    namespace: &'a str,
     name: &'a str,
 }
 
@@ -45,14 +46,40 @@ impl Cluster {
     }
 
     pub async fn may_trim(&self, crd: &Crd) -> Result<(), Failure> {
+        self.may_patch_crd(crd, "status").await
+    }
+
+    pub async fn may_edit(&self, crd: &Crd) -> Result<(), Failure> {
+        self.may_patch_crd(crd, "").await
+    }
+
+    async fn may_patch_crd(&self, crd: &Crd, subresource: &str) -> Result<(), Failure> {
         let right = Right {
             verb: "patch",
             group: &CrdHead::group(&()),
             resource: &CrdHead::plural(&()),
-            subresource: "status",
+            subresource,
+            namespace: "",
             name: &crd.name,
         };
         self.require(right).await
+    }
+
+    /// An empty namespace or name stands for all of them.
+    pub async fn may_change(&self, kind: &Listable, object: &ObjectName) -> Result<(), Failure> {
+        let (group, _) = kind.api_version.split_once('/').unwrap_or_default();
+        for verb in ["get", "patch"] {
+            let right = Right {
+                verb,
+                group,
+                resource: &kind.plural,
+                subresource: "",
+                namespace: &object.namespace,
+                name: &object.name,
+            };
+            self.require(right).await?;
+        }
+        Ok(())
     }
 
     async fn require(&self, right: Right<'_>) -> Result<(), Failure> {

@@ -20,6 +20,8 @@ pub struct Difference {
 #[derive(Debug, PartialEq)]
 pub struct Gap {
     pub path: String,
+    /// The field that is pruned. `None` where only an explicit null is lost.
+    pub field: Option<Path>,
     /// Set where an object can hold the value though no entry names it.
     pub hiding: Option<Hiding>,
     pub is_defaulted: bool,
@@ -62,6 +64,7 @@ impl Walk<'_> {
         if from.is_nullable && to.replaces_null() {
             self.found.gaps.push(Gap {
                 path: self.display(self.path.len()),
+                field: None,
                 hiding: None,
                 is_defaulted: false,
             });
@@ -110,6 +113,7 @@ impl Walk<'_> {
                 };
                 self.found.gaps.push(Gap {
                     path: self.display(self.path.len()),
+                    field: Some(self.path.clone()),
                     hiding,
                     is_defaulted: from.default.is_some(),
                 });
@@ -165,8 +169,13 @@ mod tests {
     use crate::testing::{keyed, list, object, spec, text};
 
     fn gap(path: &str, hiding: Option<Hiding>) -> Gap {
+        let step = |name: &str| match name {
+            "[]" => Step::Index(0),
+            name => Step::field(name),
+        };
         Gap {
             path: path.into(),
+            field: Some(path.replace("[]", ".[]").split('.').map(step).collect()),
             hiding,
             is_defaulted: false,
         }

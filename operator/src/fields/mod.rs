@@ -32,7 +32,7 @@ pub use openapi::OpenApi;
 pub use path::{Path, Step, locate};
 pub use pattern::{Pattern, digest};
 pub use pruning::pruned;
-pub use schema::{RawSchema, Schema};
+pub use schema::{BORROWED, RawSchema, Schema};
 pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};

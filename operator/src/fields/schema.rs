@@ -24,6 +24,8 @@ pub struct Schema {
     /// The root of a kind whose fields need not be declared: its version is gone, or its CRD has
     /// `spec.preserveUnknownFields`.
     pub(super) is_incomplete: bool,
+    /// A field that a bridge has copied from another version. It is not this version's to lose.
+    pub is_borrowed: bool,
 }
 
 /// A CEL validation rule.
@@ -62,6 +64,9 @@ pub(super) enum ListKind {
     Keyed(Vec<String>),
 }
 
+/// The `title` of a borrowed field.
+pub const BORROWED: &str = "Added by restow upgrade";
+
 static ANY: Schema = Schema::of(Shape::Any);
 static UNDESCRIBED: Schema = Schema::of(Shape::Undescribed);
 
@@ -71,6 +76,7 @@ impl Schema {
             preserves_unknown: matches!(shape, Shape::Any),
             is_dropped_if_mistyped: false,
             is_incomplete: matches!(shape, Shape::Any),
+            is_borrowed: false,
             shape,
             default: None,
             is_nullable: false,
@@ -164,6 +170,29 @@ impl Schema {
         default.is_some_and(|default| with_defaults(default, self) == *value)
     }
 
+    /// The values that defaulting can put at this path, by its own default or by a parent's. Any
+    /// item or key on the way stands for all of them.
+    pub fn defaults_at(&self, path: &[Step]) -> Vec<Value> {
+        let (mut schema, mut values) = (self, Vec::<Value>::new());
+        for step in path {
+            let inside = |value: Value| match (step, value) {
+                (Step::Field(name), Value::Object(all)) if name == "*" => {
+                    all.into_values().collect()
+                }
+                (Step::Field(name), Value::Object(mut all)) => Vec::from_iter(all.remove(name)),
+                (_, Value::Array(items)) => items,
+                _ => Vec::new(),
+            };
+            schema = schema.child_or_any(step);
+            values = values.into_iter().flat_map(inside).collect();
+            let own = schema.default.clone();
+            values.extend(own.clone());
+            values.extend(own.map(|default| with_defaults(default, schema)));
+        }
+        values.dedup();
+        values
+    }
+
     /// A flag or an enum: what webhooks branch on, and what is often equal by chance.
     pub fn is_switch(&self, value: &Value) -> bool {
         value.is_boolean() || !self.choices.is_empty()
@@ -241,6 +270,7 @@ impl Schema {
 #[serde(default)]
 pub struct RawSchema {
     r#type: String,
+    title: String,
     properties: BTreeMap<String, RawSchema>,
     #[serde(rename = "additionalProperties")]
     others: Option<RawOthers>,
@@ -264,6 +294,15 @@ pub struct RawSchema {
 }
 
 impl RawSchema {
+    /// Takes out the rules whose message begins like this, and gives whether there was any.
+    pub fn remove_rules(&mut self, mark: &str) -> bool {
+        let is_marked = |rule: &mut Rule| {
+            let message = rule.message.as_ref();
+            message.is_some_and(|message| message.starts_with(mark))
+        };
+        self.rules.extract_if(.., is_marked).count() > 0
+    }
+
     pub(super) fn preserve_everywhere(&mut self) {
         self.preserve = true;
         self.properties
@@ -333,6 +372,7 @@ impl From<RawSchema> for Schema {
             preserves_unknown: raw.preserve,
             is_dropped_if_mistyped: false,
             is_incomplete: false,
+            is_borrowed: raw.title == BORROWED,
         }
     }
 }

@@ -13,6 +13,7 @@ use std::{cell::Cell, collections::BTreeSet, time::Duration};
 
 pub use pinned::PinnedCrd;
 use restow_crds::{Checkpoint, State};
+pub use settle::settled_at;
 pub use snapshot::Snapshot;
 pub use start_limiter::StartLimiter;
 use tokio::time::Instant;
@@ -20,7 +21,6 @@ use tokio::time::Instant;
 use self::{
     restarts::Restarts,
     round::{Progress, Round},
-    settle::settled_at,
 };
 use crate::{
     cluster::{Cluster, Failure},

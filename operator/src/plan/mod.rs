@@ -2,6 +2,7 @@
 //! question, and from a sweep's events to a proof.
 
 mod admission;
+mod closure;
 mod crd;
 mod definition;
 mod entry;
@@ -23,8 +24,9 @@ mod values;
 mod version_plan;
 
 pub use admission::{Mutation, can_match, has_unexplained_change, removed_values};
+pub use closure::Closure;
 pub use crd::{Crd, CrdHead};
-pub use definition::{Definition, Outline, drop_descriptions};
+pub use definition::{Definition, Held, Outline, REHEARSAL_NAME, SpecRevision, drop_descriptions};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
     Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation,

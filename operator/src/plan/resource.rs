@@ -39,6 +39,8 @@ pub struct Version {
     pub served: bool,
     pub storage: bool,
     pub deprecated: bool,
+    /// An upgrade has made it refuse writes.
+    pub is_closed: bool,
     /// A repair has put it back, without its schema.
     pub is_brought_back: bool,
     pub has_status_subresource: bool,

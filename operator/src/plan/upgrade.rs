@@ -180,9 +180,11 @@ impl Comparison<'_> {
 
     fn newly_pruned(&self, content: &Value, is_wanted: impl Fn(&Path) -> bool) -> Vec<ValuePath> {
         let already: BTreeSet<Path> = pruned(content, self.today).into_iter().collect();
+        let is_borrowed =
+            |path: &Path| self.from.name == self.to.name && self.from.schema.at(path).is_borrowed;
         let paths = pruned(content, &self.to.schema).into_iter();
         paths
-            .filter(|path| !already.contains(path) && is_wanted(path))
+            .filter(|path| !already.contains(path) && !is_borrowed(path) && is_wanted(path))
             .map(|path| ValuePath::new(&path, &self.from.schema, &self.to.schema))
             .collect()
     }
@@ -199,7 +201,9 @@ impl Comparison<'_> {
     pub fn gaps(&self) -> Paths {
         let gaps_to = |to| {
             let gaps = Difference::between(&self.from.schema, to).gaps;
-            Paths::from_iter(gaps.into_iter().map(|gap| gap.path))
+            let is_borrowed = |path: &Path| self.from.schema.at(path).is_borrowed;
+            let own = (gaps.into_iter()).filter(|gap| !gap.field.as_ref().is_some_and(is_borrowed));
+            Paths::from_iter(own.map(|gap| gap.path))
         };
         &gaps_to(&self.to.schema) - &gaps_to(self.today)
     }

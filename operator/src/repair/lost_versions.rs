@@ -1,21 +1,24 @@
 //! Ends the outage of a kind that has objects in a version which its CRD no longer has.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use restow_crds::State;
+use restow_crds::ManagedFields;
 use tokio::time::{Instant, sleep};
 
+use super::exposure::{objects_at_risk, outline};
 use crate::{
     assess::{Pager, list_finding},
+    check::{Answer, Check, CheckQuestion, Depth, ReferenceSearch},
     cluster::{Cluster, Failure, Objects},
     completion::{Audience, complete},
-    crd_editor::{CrdEditor, EditError},
+    crd_editor::{CrdEditor, EditError, Wait},
     migration::Job,
     plan::{
-        Crd, Finding, FindingGroup, Mode, ObjectMetadata, Options, Outline, UpgradeFinding, View,
+        Crd, Definition, Finding, FindingGroup, Held, Mode, Options, Reason, UpgradeFinding,
         parse_version_name,
     },
     sweep::SweepSettings,
+    whole_backup::save_all,
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -38,76 +41,205 @@ pub struct Recovered {
     pub findings: Vec<FindingGroup>,
 }
 
-impl Recovery<'_> {
-    pub async fn run(&self, name: &str) -> Recovered {
-        let mut recovered = Recovered::default();
-        if let Err(error) = self.recover(name, &mut recovered).await {
-            recovered.findings.extend(error.finding().map(Into::into));
-        }
-        recovered
+impl Recovered {
+    fn add(&mut self, finding: impl Into<Finding>) {
+        self.findings.push(finding.into().into());
     }
 
-    async fn recover(&self, name: &str, recovered: &mut Recovered) -> Result<(), EditError> {
+    fn add_error(&mut self, result: Result<(), EditError>) {
+        let finding = result.err().and_then(EditError::finding);
+        self.findings.extend(finding.map(Into::into));
+    }
+}
+
+impl Recovery<'_> {
+    /// Finds a lost version, and whether restow has the rights to recover it. It changes nothing.
+    pub async fn plan(&self, name: &str) -> Recovered {
+        let mut planned = Recovered::default();
+        let look = async {
+            let now = self.cluster.definition(name).await?;
+            let (crd, mut lost) = (now.crd()?, now.lost_versions());
+            let failure = self.list_all(&crd).await.err();
+            lost.extend(failure.and_then(|failure| lost_in(&crd, &failure)));
+            if !lost.is_empty() {
+                planned.versions = lost;
+                self.cluster.may_edit(&crd).await?;
+                self.cluster.may_trim(&crd).await?;
+                self.cluster.may_sweep(&crd.resource).await?;
+            }
+            Ok(())
+        };
+        let result = look.await;
+        planned.add_error(result);
+        if self.sweep.mode != Mode::Write {
+            for version in planned.versions.clone() {
+                planned.add(UpgradeFinding::LostVersionFound { version });
+            }
+        }
+        planned
+    }
+
+    pub async fn run(&self, name: &str, recovered: &mut Recovered) {
         let editor = CrdEditor {
             cluster: self.cluster,
             name,
         };
-        if self.sweep.mode != Mode::Write {
-            let (crd, _) = self.cluster.crd(name).await?;
-            recovered.versions = self.cluster.definition(name).await?.lost_versions();
-            recovered.versions.extend(
-                self.list_all(&crd)
-                    .await
-                    .err()
-                    .and_then(|failure| lost_in(&crd, &failure)),
-            );
-            let found = recovered
-                .versions
-                .iter()
-                .cloned()
-                .map(|version| UpgradeFinding::LostVersionFound { version });
-            recovered
-                .findings
-                .extend(found.map(|finding| Finding::from(finding).into()));
-            return Ok(());
+        let result = self.recover(&editor, recovered).await;
+        let is_recovered = matches!(result, Ok(true));
+        recovered.add_error(result.map(drop));
+        if !is_recovered {
+            let result = self.leave_unfinished(name, recovered).await;
+            recovered.add_error(result);
         }
-        recovered.versions = editor.give_back().await?.lost_versions();
-        self.bring_back(&editor, &mut recovered.versions).await?;
+    }
+
+    /// Gives whether the CRD is rid of its lost versions.
+    async fn recover(
+        &self,
+        editor: &CrdEditor<'_>,
+        recovered: &mut Recovered,
+    ) -> Result<bool, EditError> {
+        let now = editor.give_back().await?;
         if recovered.versions.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
-        let lost = &recovered.versions;
-        self.list_as_stored(name, lost).await?;
-        for version in lost {
-            self.outline_schema(&editor, version).await?;
+        recovered.versions = now.lost_versions();
+        self.bring_back(editor, &mut recovered.versions).await?;
+        let lost = recovered.versions.clone();
+        if lost.is_empty() {
+            return Ok(true);
+        }
+        let wait = Wait {
+            settle: self.options.settle,
+            audience: self.audience,
+        };
+        editor.close_lost_versions(wait).await?;
+        let options = Options {
+            retire: self.options.retire.iter().chain(&lost).cloned().collect(),
+            ..self.options.clone()
+        };
+        if !self.expose(editor, &options, recovered).await? {
+            return Ok(false);
         }
         let job = Job {
-            crd: name.to_owned(),
-            options: Options {
-                retire: self.options.retire.iter().chain(lost).cloned().collect(),
-                ..self.options.clone()
-            },
+            crd: editor.name.to_owned(),
+            options,
             sweep: self.sweep.clone(),
         };
-        let snapshot = complete(self.cluster, job, &*self.audience.follow(name)).await?;
+        let snapshot = complete(self.cluster, job, &*self.audience.follow(editor.name)).await?;
+        let is_blocked = snapshot.blockers().next().is_some();
         recovered.rewritten = snapshot.objects.rewritten;
-        recovered.findings = snapshot.findings;
-        let mut reports = snapshot
-            .versions
-            .iter()
-            .filter(|version| lost.contains(&version.name));
-        if snapshot.state == State::Done && reports.all(|version| version.removable) {
-            editor
-                .edit(|now| Ok(now.without_lost_versions(lost)))
-                .await?;
-        } else {
-            let kept = lost
+        recovered.findings.extend(snapshot.findings);
+        self.cluster.check_running()?;
+        Ok(!is_blocked && self.remove(editor, wait, recovered).await?)
+    }
+
+    /// Checks and saves the objects, and then lets clients write those that a write cannot harm.
+    /// Gives whether there are any.
+    async fn expose(
+        &self,
+        editor: &CrdEditor<'_>,
+        options: &Options,
+        recovered: &mut Recovered,
+    ) -> Result<bool, EditError> {
+        let (mut crd, _) = self.cluster.crd(editor.name).await?;
+        let lost = &recovered.versions;
+        let unlisted = lost.iter().filter(|version| !crd.stored.lists(version));
+        let unlisted = Vec::from_iter(unlisted.cloned());
+        crd.stored.listed.extend(unlisted);
+        let plan = crd.version_plan(Options {
+            managed_fields: ManagedFields::Keep,
+            ..options.clone()
+        });
+        let (held, at_risk) = objects_at_risk(self.cluster, &plan, self.sweep.concurrency).await?;
+        save_all(self.cluster, &plan, self.sweep).await?;
+        // Only a webhook needs them: without one, entries carry over by name.
+        let mut outlines = Vec::new();
+        for version in lost.iter().filter(|_| crd.resource.webhook.is_some()) {
+            outlines.push((version, outline(self.cluster, &plan, version).await?));
+        }
+
+        self.list_as_stored(editor.name, lost).await?;
+        let edit = |now: &Definition| {
+            let outlined = outlines
                 .iter()
-                .cloned()
-                .map(|version| UpgradeFinding::LostVersionKept { version });
-            recovered
-                .findings
-                .extend(kept.map(|finding| Finding::from(finding).into()));
+                .fold(now.clone(), |crd, (version, outline)| {
+                    crd.with_outline(version, outline)
+                });
+            Ok(outlined.holding(&held))
+        };
+        if editor.edit(edit).await?.generation() != crd.generation {
+            // Nothing shows when each API server has taken a schema up.
+            let pause = options.settle.clamp(MIN_SCHEMA_PAUSE, MAX_SCHEMA_PAUSE);
+            self.cluster.unless_stopped(sleep(pause)).await?;
+        }
+        let holds_all = matches!(held, Held::All);
+        if holds_all {
+            recovered.findings.extend(at_risk.list());
+        }
+        Ok(!holds_all)
+    }
+
+    /// References to the versions are left to the rest of the repair: they led nowhere before.
+    async fn remove(
+        &self,
+        editor: &CrdEditor<'_>,
+        wait: Wait<'_>,
+        recovered: &mut Recovered,
+    ) -> Result<bool, EditError> {
+        let lost = BTreeSet::from_iter(recovered.versions.iter().cloned());
+        let question = CheckQuestion::Remove(&lost);
+        let check = Check {
+            cluster: self.cluster,
+            question,
+            allow_loss: self.options.allow_loss.clone(),
+            concurrency: self.sweep.concurrency,
+            may_dry_run: false,
+            references: &ReferenceSearch::anew(self.cluster, question, &[].into(), Depth::Shallow),
+            upgrade: None,
+        };
+        let in_the_way = |answer: Answer| {
+            let mut found = [answer.problems, answer.not_checked].concat();
+            found.retain(|group| group.finding.reason() != Reason::RepairUnfinished);
+            found
+        };
+        let closed = editor.close_lost_versions(wait).await?;
+        match closed.verify(&check, in_the_way).await {
+            Ok(verified) => {
+                let edit = |now: &Definition| now.without_lost_versions(&recovered.versions);
+                let left = editor.take_away(&verified, edit).await?;
+                editor.confirm(&left.revision(), edit).await?;
+                Ok(true)
+            }
+            Err(found) => {
+                recovered.findings.extend(found);
+                Ok(false)
+            }
+        }
+    }
+
+    /// A version whose objects were not checked yet goes again, which ends their hold. It has been
+    /// closed all along. No stop cancels this.
+    async fn leave_unfinished(
+        &self,
+        name: &str,
+        recovered: &mut Recovered,
+    ) -> Result<(), EditError> {
+        let cluster = &self.cluster.unstoppable();
+        let edit = |now: &Definition| {
+            let (stored, mut unchecked) = (now.crd()?.stored, now.lost_versions());
+            unchecked.retain(|version| !stored.lists(version) && now.holds_all_objects());
+            Ok(match unchecked.is_empty() {
+                true => now.clone(),
+                false => now.without_lost_versions(&unchecked),
+            })
+        };
+        let left = CrdEditor { cluster, name }.edit(edit).await?;
+        for version in left.lost_versions() {
+            recovered.add(UpgradeFinding::LostVersionKept { version });
+        }
+        if left.holds_objects() {
+            recovered.add(UpgradeFinding::ObjectsHeld);
         }
         Ok(())
     }
@@ -143,14 +275,6 @@ impl Recovery<'_> {
                 // Whatever else keeps the kind from being listed is not this repair's to end.
                 (None, _) if lost.is_empty() => return Ok(()),
                 (None, Failure::ConversionRefused(_) | Failure::ConversionDown) => {
-                    let unlisted = Vec::from_iter(
-                        lost.iter()
-                            .filter(|version| !crd.stored.lists(version))
-                            .cloned(),
-                    );
-                    editor
-                        .edit(|now| Ok(now.without_lost_versions(&unlisted)))
-                        .await?;
                     return Err(EditError::Blocked(
                         UpgradeFinding::LostVersionNotConverted {
                             version: lost.join(" and "),
@@ -178,54 +302,6 @@ impl Recovery<'_> {
         let mut pager =
             Pager::new(objects, &plan, Vec::new(), String::new()).through_first_version_alone();
         while pager.next().await?.is_some() {}
-        Ok(())
-    }
-
-    /// Only a webhook needs it: without one, entries carry over by name.
-    async fn outline_schema(&self, editor: &CrdEditor<'_>, version: &str) -> Result<(), EditError> {
-        let (crd, _) = self.cluster.crd(editor.name).await?;
-        if crd.resource.webhook.is_none() {
-            return Ok(());
-        }
-        let (plan, mut outline) = (crd.version_plan(Options::default()), Outline::default());
-        let objects = Objects {
-            cluster: self.cluster.clone(),
-            resource: &crd.resource,
-        };
-        let mut pager =
-            Pager::new(objects, &plan, vec![version], String::new()).through_first_version_alone();
-        while let Some(page) = pager.next().await? {
-            for (_, json) in &page.items {
-                // The migration names an object that cannot be read.
-                let json = json.get().as_bytes();
-                let (Ok(object), Ok(view)) = (ObjectMetadata::parse(json), View::parse(json))
-                else {
-                    continue;
-                };
-                for entry in object
-                    .entries
-                    .iter()
-                    .filter(|entry| plan.version_of(entry) == version)
-                {
-                    outline.add(
-                        &entry.fields,
-                        &view.content,
-                        crd.resource.schema(&plan.target),
-                    );
-                }
-            }
-        }
-        let edited = editor
-            .edit(|now| Ok(now.with_outline(version, &outline)))
-            .await?;
-        if edited.generation() != crd.generation {
-            // Nothing shows when each API server has taken a schema up.
-            let pause = self
-                .options
-                .settle
-                .clamp(MIN_SCHEMA_PAUSE, MAX_SCHEMA_PAUSE);
-            self.cluster.unless_stopped(sleep(pause)).await?;
-        }
         Ok(())
     }
 

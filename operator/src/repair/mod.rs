@@ -1,8 +1,10 @@
 //! Points the references that name a retired version at the target version.
 
 mod editor;
+mod exposure;
 mod lost_versions;
 mod releases;
+mod rights;
 
 use std::{cell::RefCell, collections::BTreeSet, path::Path};
 
@@ -10,6 +12,7 @@ use futures::{StreamExt, stream};
 
 use self::editor::Editor;
 pub use self::lost_versions::{Recovered, Recovery};
+pub use self::rights::check_rights;
 use crate::{
     cluster::Cluster,
     fields::Step,

@@ -63,6 +63,7 @@ impl BuiltInMigration {
             served: true,
             storage: true,
             deprecated: false,
+            is_closed: false,
             is_brought_back: false,
             has_status_subresource: false,
             schema: schema.unwrap_or_else(|| Schema::any().clone()),

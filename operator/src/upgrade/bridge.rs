@@ -1,43 +1,46 @@
-//! Gives a CRD the release's storage version beside its own, or takes a trial of it back.
+//! Gives a CRD the release's storage version beside its own.
+//!
+//! That takes from storage each field which only the old version has, so it is a removal too.
 
-use super::{CrdUpgrade, Outcome, Step, UpgradeJob};
+use super::{CrdUpgrade, Step, UpgradeJob};
 use crate::{
-    cluster::Failure,
-    crd_editor::{CrdEditor, EditError},
-    migration::{Job, Migration},
-    plan::{Definition, Finding, Mode, Options, UpgradeFinding},
-    sweep::SweepSettings,
+    check::{Answer, CheckQuestion, Depth, ReferenceSearch},
+    crd_editor::EditError,
+    plan::{Definition, Finding, FindingGroup, ReleaseFinding},
 };
 
-pub(super) fn reverted(now: &Definition) -> Finding {
-    UpgradeFinding::Reverted {
-        managers: now.version_managers(),
-    }
-    .into()
-}
-
 impl UpgradeJob<'_> {
-    pub(super) async fn try_version(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let Some(Step::Try { version }) = crd.next_step() else {
+    /// Someone may have set one of the fields since the plan was made.
+    pub(super) async fn close_fields(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
+        if !matches!(crd.next_step(), Some(Step::Store { .. })) {
             return Ok(());
-        };
-        self.audience
-            .tell(&crd.name, &format!("trying {version} through the webhook"));
-        let released = self.released(&crd.name)?;
-        crd.is_touched = true;
-        let edit = |now: &Definition| match now.with_trial_of(&released) {
-            trial if trial == *now || now.versions() == crd.checked_versions => Ok(trial),
-            _ => Err(reverted(now)),
-        };
-        let trial = self.editor(&crd.name).edit(edit).await?;
-        let findings = self.check_conversion(&trial.crd()?, &released.crd()?).await;
-        let now = self.cluster.definition(&crd.name).await?;
-        if now.versions() != trial.versions() && now.storage() != released.storage() {
-            return Err(EditError::Blocked(reverted(&now)));
         }
-        crd.findings.extend(findings?);
-        crd.checked_versions = trial.versions().to_vec();
-        crd.done += usize::from(!crd.is_blocked());
+        let released = self.released(&crd.name)?;
+        let closure = |now: &Definition| {
+            let bridge = now.with_storage_of(&released);
+            now.closure_before(&bridge, &self.options.allow_loss)
+        };
+        if closure(&self.cluster.definition(&crd.name).await?)?.is_empty() {
+            return Ok(());
+        }
+        crd.is_touched = true;
+        let unless_reverted = |now: &Definition| {
+            let wanted = closure(now)?;
+            match now.versions() == crd.checked_versions || now.closed(&wanted)? == *now {
+                true => Ok(wanted),
+                false => Err(EditError::reverted(now)),
+            }
+        };
+        let editor = self.editor(&crd.name);
+        let closed = editor.close(unless_reverted, self.wait()).await?;
+
+        let (question, names) = (CheckQuestion::Release(self.release), [].into());
+        let references = ReferenceSearch::anew(self.cluster, question, &names, Depth::Shallow);
+        let check = self.check_as_it_is(&references);
+        match closed.verify(&check, values_at_stake).await {
+            Ok(verified) => crd.checked_versions = verified.definition().versions().to_vec(),
+            Err(found) => crd.findings.extend(found),
+        }
         Ok(())
     }
 
@@ -55,7 +58,7 @@ impl UpgradeJob<'_> {
             if now.storage() == version || (!is_stored && now.versions() == crd.checked_versions) {
                 Ok(now.with_storage_of(&released))
             } else {
-                Err(reverted(now))
+                Err(EditError::reverted(now))
             }
         };
         self.editor(&crd.name).edit(edit).await?;
@@ -66,57 +69,19 @@ impl UpgradeJob<'_> {
         crd.done += 1;
         Ok(())
     }
+}
 
-    /// Also those that an earlier run has left. No stop cancels this.
-    pub(super) async fn end_trials(&self, outcome: &mut Outcome) {
-        for crd in outcome.crds.iter_mut().filter(|crd| crd.standing.is_some()) {
-            match self.end_trial(crd).await {
-                Ok(()) | Err(EditError::Failed(Failure::Deleted)) => {}
-                Err(error) => crd.findings.extend(error.finding().map(Into::into)),
-            }
-        }
-    }
-
-    async fn end_trial(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let cluster = &self.cluster.unstoppable();
-        let editor = CrdEditor {
-            cluster,
-            name: &crd.name,
-        };
-        let now = editor.give_back().await?;
-        if !now.is_on_trial() {
-            return Ok(());
-        }
-        crd.is_touched = true;
-        let (tried, before) = (now.crd()?.resource, now.before_trial().crd()?.resource);
-        let mut names = tried.versions.iter().map(|version| &version.name);
-        if let Some(added) = names.find(|name| before.version(name).is_none()) {
-            let job = Job {
-                crd: crd.name.clone(),
-                options: Options::default(),
-                sweep: SweepSettings {
-                    mode: Mode::Observe,
-                    ..self.sweep.clone()
-                },
-            };
-            let seen = Migration::once(job, &cluster.first_contact()).await?;
-            let is_unconverted = crd.findings.iter().any(|group| {
-                matches!(
-                    group.finding,
-                    Finding::Upgrade(UpgradeFinding::ControllerComesFirst { .. })
-                )
-            });
-            if seen.entries.iter().any(|row| row.version == *added)
-                || !(seen.is_counted || is_unconverted)
-            {
-                let version = added.clone();
-                crd.findings
-                    .push(Finding::from(UpgradeFinding::TrialKept { version }).into());
-                return Ok(());
-            }
-        }
-        editor.edit(|now| Ok(now.before_trial())).await?;
-        crd.done = 0;
-        Ok(())
-    }
+/// The values that the release drops, and whatever kept some object from being read. All else is
+/// the migration's to deal with.
+fn values_at_stake(answer: Answer) -> Vec<FindingGroup> {
+    let is_loss = |group: &FindingGroup| {
+        matches!(
+            group.finding,
+            Finding::Release(ReleaseFinding::ReleaseDropsValues { .. })
+        )
+    };
+    let lost = answer.problems.into_iter().filter(is_loss);
+    let unread = answer.not_checked.into_iter();
+    lost.chain(unread.filter(|group| group.finding.blocks() && !group.finding.can_be_accepted()))
+        .collect()
 }

@@ -1,8 +1,10 @@
 //! Migrates a CRD to the release's storage version, and to no other.
 
+use std::time::Duration;
+
 use restow_crds::{ManagedFields, State};
 
-use super::{CrdUpgrade, Step, UpgradeJob, bridge::reverted};
+use super::{CrdUpgrade, Step, UpgradeJob};
 use crate::{
     cluster::Failure,
     completion::complete,
@@ -32,6 +34,11 @@ impl UpgradeJob<'_> {
         let options = Options {
             retire: self.retired(&now, &next),
             force,
+            // Closing has waited already.
+            settle: match crd.closed {
+                Some(_) => Duration::ZERO,
+                None => self.options.settle,
+            },
             ..self.options.clone()
         };
         let mut snapshot = self.sweep(&next, options.clone()).await?;
@@ -81,7 +88,7 @@ impl UpgradeJob<'_> {
             snapshot.has_blocker(Reason::EntriesDamaged) || snapshot.has_blocker(Reason::DataLost);
         if is_reverted(&snapshot) && !has_damage {
             let now = self.cluster.definition(&next.name).await?;
-            return Err(EditError::Blocked(reverted(&now)));
+            return Err(EditError::reverted(&now));
         }
         Ok(snapshot)
     }

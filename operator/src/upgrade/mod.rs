@@ -1,4 +1,5 @@
-//! Takes the cluster's CRDs to those of a release: check, bridge, migrate, repair, install.
+//! Takes the cluster's CRDs to those of a release: plan, bridge, migrate, repair, close, verify,
+//! install.
 //!
 //! All CRDs finish one stage before any starts the next. So nothing is changed unless all can be,
 //! they settle together, and no release is installed in part because one of its CRDs is blocked.
@@ -7,26 +8,30 @@ mod backup;
 mod bridge;
 mod conversion;
 mod install;
+mod judge;
 mod migrate;
 mod outcome;
 mod planning;
 mod references;
+mod trial;
+mod verify;
 
 use futures::future::join_all;
 
-pub use self::outcome::{CrdUpgrade, Outcome};
-use self::outcome::{Standing, Step};
+use self::outcome::Standing;
+pub use self::outcome::{CrdUpgrade, Outcome, Step};
 use crate::{
     check::Depth,
-    cluster::Cluster,
+    cluster::{Cluster, Failure},
     completion::Audience,
-    crd_editor::{CrdEditor, EditError},
+    crd_editor::{CrdEditor, EditError, Wait},
     migration::StartLimiter,
-    plan::{Definition, Mode, Options, Reason},
+    plan::{Definition, Finding, Mode, Options, Reason, UpgradeFinding},
     release::Release,
     sweep::SweepSettings,
 };
 
+#[derive(Clone)]
 pub struct UpgradeJob<'a> {
     pub cluster: &'a Cluster,
     pub release: &'a Release,
@@ -48,13 +53,13 @@ impl UpgradeJob<'_> {
         }
         for crd in &mut outcome.crds {
             if crd.has_begun() {
-                let now = self
-                    .cluster
-                    .unstoppable()
-                    .first_contact()
-                    .crd(&crd.name)
-                    .await;
-                crd.standing = now.ok().map(|(now, _)| Standing::of(&now));
+                let cluster = self.cluster.unstoppable().first_contact();
+                let now = cluster.definition(&crd.name).await.ok();
+                crd.standing = now.as_ref().and_then(|now| Standing::of(now).ok());
+                crd.is_edited = now.map(|now| now.digest()) != crd.digest_before;
+            }
+            if let Some(notice) = self.about_closure(crd, outcome.is_done) {
+                crd.findings.push(notice.into());
             }
         }
         outcome
@@ -63,27 +68,82 @@ impl UpgradeJob<'_> {
     async fn carry_out(&self, outcome: &mut Outcome) {
         if self.may_go_on(outcome) {
             self.tell_plan(outcome);
-            self.for_each(outcome, async |crd| self.try_version(crd).await)
-                .await;
         }
-        if self.may_go_on(outcome) {
-            self.for_each(outcome, async |crd| self.back_up(crd).await)
-                .await;
-        }
+        let stores = |crd: &CrdUpgrade| crd.steps.iter().any(Step::is_store);
+        self.stage(outcome, async |crd| self.try_version(crd).await)
+            .await;
+        self.stage(outcome, async |crd| self.close_fields(crd).await)
+            .await;
+        self.stage(outcome, async |crd| self.back_up(crd, stores(crd)).await)
+            .await;
         if self.may_go_on(outcome) {
             self.for_each(outcome, async |crd| self.move_storage(crd).await)
                 .await;
             self.for_each(outcome, async |crd| self.migrate(crd).await)
                 .await;
         }
-        if !self.may_go_on(outcome) {
-            return self.end_trials(outcome).await;
-        }
-        self.repair_references(outcome).await;
         if self.may_go_on(outcome) {
-            let marks = self.helm_marks(outcome).await;
-            self.for_each(outcome, async |crd| self.install(crd, &marks).await)
+            self.repair_references(outcome, |crd| crd.next_step() == Some(&Step::Repair))
                 .await;
+        }
+        self.stage(outcome, async |crd| {
+            self.back_up(crd, crd.is_replaced && !stores(crd)).await
+        })
+        .await;
+        if self.may_go_on(outcome) {
+            self.close_and_verify(outcome).await;
+        }
+        if self.may_go_on(outcome) {
+            self.install(outcome).await;
+            outcome.is_done = !outcome.is_blocked();
+        }
+        if !outcome.is_done {
+            self.leave_open(outcome).await;
+        }
+    }
+
+    /// Takes back trials and reopens, also where an earlier run has left them. No stop cancels this.
+    async fn leave_open(&self, outcome: &mut Outcome) {
+        let cluster = &self.cluster.unstoppable();
+        let limiter = StartLimiter::new();
+        let installed = outcome.crds.iter_mut().filter(|crd| crd.standing.is_some());
+        join_all(installed.map(async |crd| {
+            let name = &crd.name.clone();
+            let editor = CrdEditor { cluster, name };
+            let ended = limiter
+                .run(async || self.end_trial(&editor, crd).await)
+                .await;
+            crd.is_touched = true;
+            for result in [ended, editor.reopen().await.map(drop)] {
+                match result {
+                    Ok(()) | Err(EditError::Failed(Failure::Deleted)) => {}
+                    Err(error) => crd.add_new(error.finding()),
+                }
+            }
+        }))
+        .await;
+    }
+
+    /// What is closed now, or would be after a real run with `--prepare`.
+    fn about_closure(&self, crd: &CrdUpgrade, is_done: bool) -> Option<Finding> {
+        let is_forecast = self.prepares_only && self.sweep.mode != Mode::Write;
+        let parts = match is_forecast {
+            true => crd.closes.clone(),
+            false => crd.standing.as_ref()?.closed.clone(),
+        };
+        let finding = match () {
+            () if parts.is_empty() => return None,
+            () if is_forecast => UpgradeFinding::WouldClose { parts },
+            () if is_done || self.sweep.mode != Mode::Write => UpgradeFinding::Closed { parts },
+            () => UpgradeFinding::KeptClosed { parts },
+        };
+        Some(finding.into())
+    }
+
+    fn wait(&self) -> Wait<'_> {
+        Wait {
+            settle: self.options.settle,
+            audience: self.audience,
         }
     }
 
@@ -97,6 +157,16 @@ impl UpgradeJob<'_> {
                 self.audience
                     .tell(&crd.name, &format!("step {number} of the plan: {step}"));
             }
+        }
+    }
+
+    async fn stage(
+        &self,
+        outcome: &mut Outcome,
+        stage: impl AsyncFn(&mut CrdUpgrade) -> Result<(), EditError>,
+    ) {
+        if self.may_go_on(outcome) {
+            self.for_each(outcome, stage).await;
         }
     }
 

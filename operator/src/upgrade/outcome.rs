@@ -6,14 +6,18 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
+    crd_editor::{Closed, Verified},
     migration::Snapshot,
-    plan::{Crd, Finding, FindingGroup, UpgradeFinding},
+    plan::{Definition, Finding, FindingGroup, Severity, SpecRevision, UpgradeFinding},
 };
 
+#[derive(Default)]
 pub struct Outcome {
     pub crds: Vec<CrdUpgrade>,
     /// What concerns every CRD.
     pub findings: Vec<FindingGroup>,
+    /// The cluster was seen to be where the command should take it.
+    pub is_done: bool,
 }
 
 #[derive(Default)]
@@ -31,6 +35,20 @@ pub struct CrdUpgrade {
     pub standing: Option<Standing>,
     /// `spec.versions`, as they were when the checks for loss were made.
     pub(super) checked_versions: Vec<Value>,
+    /// The CRD is installed, and the release's differs from it.
+    pub(super) is_replaced: bool,
+    /// What the plan foresees to be closed before the install.
+    pub(super) closes: Vec<String>,
+    pub(super) closed: Option<Closed>,
+    pub(super) verified: Option<Verified>,
+    /// They have come since the step that repairs them.
+    pub(super) has_late_references: bool,
+    /// As the plan found the CRD, or the last step left it.
+    pub(super) left: Option<SpecRevision>,
+    pub(super) digest_before: Option<u64>,
+    /// The CRD ends up other than it was, or could not be read at the end.
+    pub(super) is_edited: bool,
+    pub(super) has_repaired: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,12 +76,23 @@ pub struct Standing {
     pub storage_version: String,
     pub served_versions: Vec<String>,
     pub stored_versions: Vec<String>,
+    /// The versions and fields that refuse writes.
+    pub closed: Vec<String>,
 }
 
 impl Outcome {
     pub fn is_blocked(&self) -> bool {
         self.findings.iter().any(|group| group.finding.blocks())
             || self.crds.iter().any(CrdUpgrade::is_blocked)
+    }
+
+    /// Leaves out what an earlier search has found already.
+    pub(super) fn add_new(&mut self, found: Vec<FindingGroup>) {
+        for group in found {
+            if self.findings.iter().all(|old| old.finding != group.finding) {
+                self.findings.push(group);
+            }
+        }
     }
 }
 
@@ -80,23 +109,32 @@ impl CrdUpgrade {
         self.all_findings().any(|group| group.finding.blocks())
     }
 
-    pub fn is_finished(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
+        self.standing
+            .as_ref()
+            .is_some_and(|standing| !standing.closed.is_empty())
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
         self.done == self.steps.len()
     }
 
-    /// A trial that was taken back has changed nothing.
+    /// A trial that was taken back has changed nothing, and nor has a version that was reopened.
     pub fn has_changed(&self) -> bool {
-        let is_lasting = |group: &FindingGroup| {
-            matches!(
-                group.finding,
-                Finding::Upgrade(
-                    UpgradeFinding::TrialKept { .. }
-                        | UpgradeFinding::EditUnfinished
-                        | UpgradeFinding::Reverted { .. }
-                )
-            )
-        };
-        self.done > 0 || self.migration.is_some() || self.findings.iter().any(is_lasting)
+        let has_rewritten = |snapshot: &Snapshot| snapshot.objects.rewritten > 0;
+        let unfinished = Finding::Upgrade(UpgradeFinding::EditUnfinished);
+        self.is_edited
+            || self.has_repaired
+            || self.migration.as_ref().is_some_and(has_rewritten)
+            || self.all_findings().any(|group| {
+                group.finding == unfinished || group.finding.severity() == Severity::Damage
+            })
+    }
+
+    pub(super) fn add_new(&mut self, finding: Option<Finding>) {
+        let is_new = |finding: &Finding| self.findings.iter().all(|old| old.finding != *finding);
+        let finding = finding.filter(is_new);
+        self.findings.extend(finding.map(Into::into));
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -109,6 +147,14 @@ impl CrdUpgrade {
 }
 
 impl Step {
+    pub fn retires(&self) -> bool {
+        matches!(self, Self::Migrate { retire } if !retire.is_empty())
+    }
+
+    pub(super) fn is_store(&self) -> bool {
+        matches!(self, Self::Store { .. })
+    }
+
     /// As programs see it.
     pub fn name(&self) -> &'static str {
         match self {
@@ -149,23 +195,27 @@ impl fmt::Display for Step {
                 retire.join(" and ")
             ),
             Self::Repair => f.write_str("Repair owner references and Helm records."),
-            Self::Install => f.write_str("Install the release's CRD."),
+            Self::Install => {
+                f.write_str("Install the release's CRD.")
+            }
             Self::Create => f.write_str("Create the CRD."),
         }
     }
 }
 
 impl Standing {
-    pub(super) fn of(crd: &Crd) -> Self {
+    pub(super) fn of(definition: &Definition) -> serde_json::Result<Self> {
+        let crd = definition.crd()?;
         let served = crd
             .resource
             .versions
             .iter()
             .filter(|version| version.served);
-        Self {
+        Ok(Self {
             storage_version: crd.resource.storage().to_owned(),
             served_versions: served.map(|version| version.name.clone()).collect(),
             stored_versions: crd.stored.listed.clone(),
-        }
+            closed: definition.closed_parts()?,
+        })
     }
 }

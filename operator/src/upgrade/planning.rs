@@ -2,18 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use restow_crds::ManagedFields;
-
-use super::{CrdUpgrade, Outcome, Standing, Step, UpgradeJob};
+use super::{
+    CrdUpgrade, Outcome, Standing, Step, UpgradeJob,
+    judge::{is_cured_by_migration, is_reference},
+};
 use crate::{
-    check::{Answer, Check, CheckQuestion, ReferenceSearch, take_accepted, unserved_in_cluster},
+    check::{Check, CheckQuestion, ReferenceSearch, unserved_in_cluster},
     cluster::{Failure, Persistence},
     crd_editor::EditError,
-    plan::{
-        Crd, Definition, EntryFinding, Finding, FindingGroup, Mode, Options, Reason,
-        ReferenceFinding, ReleaseFinding, RemovalFinding, Severity, Upgrade, UpgradeFinding,
-        ValueFinding,
-    },
+    plan::{Crd, Definition, Finding, Mode, Options, Upgrade, UpgradeFinding},
+    repair::check_rights,
 };
 
 impl UpgradeJob<'_> {
@@ -23,13 +21,8 @@ impl UpgradeJob<'_> {
         let references =
             ReferenceSearch::start(self.cluster, question, &names, self.depth, None).await;
         let check = Check {
-            cluster: self.cluster,
-            question,
-            allow_loss: self.options.allow_loss.clone(),
-            concurrency: self.sweep.concurrency,
             may_dry_run: true,
-            references: &references,
-            upgrade: Some(&self.options),
+            ..self.check_as_it_is(&references)
         };
         let crds = names.into_iter().map(|name| CrdUpgrade {
             name,
@@ -37,12 +30,12 @@ impl UpgradeJob<'_> {
         });
         let mut outcome = Outcome {
             crds: crds.collect(),
-            findings: Vec::new(),
+            ..Outcome::default()
         };
         self.for_each(&mut outcome, async |crd| self.plan_crd(&check, crd).await)
             .await;
 
-        let (mut not_checked, mut notices) = references.gaps();
+        outcome.findings = self.unsearched(&references);
         let is_known = |given: &&String| {
             let mut all = outcome.crds.iter().flat_map(|crd| &crd.checked_versions);
             all.any(|version| version["name"].as_str() == given.rsplit('/').next())
@@ -53,22 +46,14 @@ impl UpgradeJob<'_> {
             .iter()
             .filter(|given| !is_known(given))
             .cloned();
-        notices.extend(unknown.map(|version| Finding::NoSuchVersion { version }.into()));
-        match unserved_in_cluster(self.cluster, self.release).await {
-            Ok(problems) => not_checked.extend(problems.into_iter().map(|(_, problem)| problem)),
-            Err(failure) => not_checked.push(failure.finding().into()),
-        }
-        let cannot_search = Finding::Reference(ReferenceFinding::SearchForbidden);
-        if self.repairs && notices.iter().any(|group| group.finding == cannot_search) {
-            let cause = "this user cannot list every kind, as --repair must".to_owned();
-            not_checked.push(Finding::Forbidden { cause }.into());
-        }
-        outcome
-            .findings
-            .extend(take_accepted(&mut not_checked, self.accepted));
-        outcome
-            .findings
-            .extend(not_checked.into_iter().map(as_blocker).chain(notices));
+        let unknown =
+            Vec::from_iter(unknown.map(|version| Finding::NoSuchVersion { version }.into()));
+        let unserved = match unserved_in_cluster(self.cluster, self.release).await {
+            Ok(problems) => problems.into_iter().map(|(_, problem)| problem).collect(),
+            Err(failure) => vec![failure.finding().into()],
+        };
+        outcome.findings.extend(self.unless_accepted(unserved));
+        outcome.findings.extend(unknown);
         outcome
     }
 
@@ -83,7 +68,12 @@ impl UpgradeJob<'_> {
             now => now?,
         };
         let (today, next) = (now.crd()?, released.crd()?);
-        crd.standing = Some(Standing::of(&today));
+        crd.standing = Some(Standing::of(&now)?);
+        crd.digest_before = Some(now.digest());
+        crd.left = Some(now.revision());
+        if now.is_being_deleted() {
+            return Err(UpgradeFinding::BeingDeleted.into());
+        }
         crd.checked_versions = now.versions().to_vec();
         let bridge = if (Upgrade {
             now: &today,
@@ -116,10 +106,15 @@ impl UpgradeJob<'_> {
             self.cluster.may_sweep(&bridge.resource).await?;
             self.cluster.may_trim(&today).await?;
         }
+        // They can also name a version that the installer has removed already.
+        let mut found = answer.problems.iter().chain(&answer.notices);
+        let needs_repair = !retire.is_empty() || found.any(|group| is_reference(&group.finding));
         // A repair points at the target version, which the release must go on serving.
-        if self.repairs && !retire.is_empty() && next.resource.serves(bridge.resource.best_target())
-        {
+        if self.repairs && needs_repair && next.resource.serves(bridge.resource.best_target()) {
             crd.steps.push(Step::Repair);
+            if let Some(references) = check.references.found() {
+                check_rights(self.cluster, references, &bridge, &retire).await?;
+            }
         }
         let tried_out = self.try_out_edits(crd, &released).await;
         crd.findings = self.judge(answer, &crd.steps, &retire);
@@ -129,6 +124,7 @@ impl UpgradeJob<'_> {
             && !self.prepares_only
         {
             crd.steps.push(Step::Install);
+            crd.is_replaced = true;
         }
 
         match crd.steps.first() {
@@ -193,63 +189,32 @@ impl UpgradeJob<'_> {
         };
         let differs = match installs.await {
             // The installer has rights of its own.
-            Err(EditError::Failed(Failure::Forbidden(_))) if self.prepares_only => false,
+            Err(EditError::Failed(Failure::Forbidden(_))) if self.prepares_only => true,
             differs => differs?,
         };
         let has_bridge = matches!(
             crd.steps.first(),
             Some(Step::Try { .. } | Step::Store { .. })
         );
+        crd.is_replaced = differs || has_bridge;
+        let mut now = self.cluster.definition(&crd.name).await?;
+        let versions = now.versions().to_vec();
         if has_bridge {
-            editor.try_out(|now| bridge_between(now, released)).await?;
+            let bridge = bridge_between(&now, released);
+            let closure = now.closure_before(&bridge, &self.options.allow_loss)?;
+            now = bridge_between(&now.closed(&closure)?, released);
         }
-        if (differs || has_bridge) && !self.prepares_only {
+        if crd.is_replaced {
+            let closed = now.closed(&self.closure_for_install(&now, released)?)?;
+            crd.closes = closed.closed_parts()?;
+            if closed.versions() != versions {
+                editor.try_out(|now| now.with_spec_of(&closed)).await?;
+            }
+        }
+        if crd.is_replaced && !self.prepares_only {
             crd.steps.push(Step::Install);
         }
         Ok(())
-    }
-
-    /// What is left of a check's findings once these steps are taken into account.
-    fn judge(
-        &self,
-        mut answer: Answer,
-        steps: &[Step],
-        retired: &BTreeSet<String>,
-    ) -> Vec<FindingGroup> {
-        let has_bridge = steps.iter().any(|step| matches!(step, Step::Store { .. }));
-        let migrates = steps
-            .iter()
-            .any(|step| matches!(step, Step::Migrate { .. }));
-        if steps.contains(&Step::Install) {
-            answer
-                .problems
-                .extend(helm_releases_left_behind(&mut answer.notices));
-        }
-        answer.accept(self.accepted);
-        answer
-            .problems
-            .retain(|group| match group.finding.reason() {
-                Reason::RetiringTarget => !has_bridge,
-                Reason::StillNamed if self.options.managed_fields == ManagedFields::Keep => true,
-                Reason::StillReferenced | Reason::InHelmRelease => !steps.contains(&Step::Repair),
-                _ => !is_cured_by_migration(&group.finding),
-            });
-        answer.blockers.retain(|group| {
-            let is_foreseen = !has_bridge || holds_in_any_version(&group.finding);
-            migrates && is_foreseen && group.finding.reason() != Reason::StillServed
-        });
-        answer.notices.retain(|group| match &group.finding {
-            Finding::Release(ReleaseFinding::ReleaseDefaultsFields { lacked_by, .. }) => {
-                !retired.contains(lacked_by)
-            }
-            _ => !is_cured_by_migration(&group.finding),
-        });
-        let stops = [answer.problems, answer.blockers, answer.not_checked].concat();
-        stops
-            .into_iter()
-            .map(as_blocker)
-            .chain(answer.notices)
-            .collect()
     }
 }
 
@@ -267,64 +232,4 @@ fn steps_to_bridge(now: &Definition, released: &Definition) -> Vec<Step> {
 
 fn bridge_between(now: &Definition, released: &Definition) -> Definition {
     now.with_trial_of(released).with_storage_of(released)
-}
-
-fn is_cured_by_migration(finding: &Finding) -> bool {
-    matches!(
-        finding,
-        Finding::Removal(RemovalFinding::StillStored { .. })
-            | Finding::Removal(RemovalFinding::UnservedButInUse { .. })
-            | Finding::UnprovenTrim { .. }
-            | Finding::Removal(RemovalFinding::StillNamed { .. })
-            | Finding::EntriesInRemovedVersion { .. }
-    )
-}
-
-/// Helm gets past its own record only if it is Helm that removes the version.
-fn helm_releases_left_behind(notices: &mut Vec<FindingGroup>) -> Vec<FindingGroup> {
-    let mut problems = Vec::new();
-    notices.retain(|group| {
-        let Finding::Reference(ReferenceFinding::InHelmReleaseOfCrd { version }) = &group.finding
-        else {
-            return true;
-        };
-        let finding = ReferenceFinding::InHelmRelease {
-            version: version.clone(),
-            severity: Severity::Blocker,
-        };
-        problems.push(FindingGroup {
-            finding: Finding::Reference(finding),
-            ..group.clone()
-        });
-        false
-    });
-    problems
-}
-
-/// The dry runs go to today's storage version. What they show about its schema says nothing of
-/// the next one's.
-fn holds_in_any_version(finding: &Finding) -> bool {
-    matches!(
-        finding,
-        Finding::Value(ValueFinding::AdmissionWouldLoseData { .. })
-            | Finding::Entry(EntryFinding::EntryKeysStripped)
-    ) || !matches!(
-        finding.reason(),
-        Reason::WouldLoseData
-            | Reason::WouldLoseOwners
-            | Reason::UnmappedOwnership
-            | Reason::Invalid
-            | Reason::StillWritten
-    )
-}
-
-/// A check can count as a problem what is only a notice to a migration.
-fn as_blocker(group: FindingGroup) -> FindingGroup {
-    match group.finding.blocks() {
-        true => group,
-        false => FindingGroup {
-            finding: UpgradeFinding::InTheWay(Box::new(group.finding)).into(),
-            ..group
-        },
-    }
 }

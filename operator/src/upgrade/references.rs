@@ -1,21 +1,21 @@
 //! The step that `--repair` adds.
 
-use super::{Outcome, Step, UpgradeJob};
+use super::{CrdUpgrade, Outcome, Step, UpgradeJob, judge::is_reference};
 use crate::{
     cluster::Failure,
-    plan::{Finding, Mode, Reason},
+    plan::{Mode, Reason},
     references::Search,
     repair::Repair,
 };
 
 impl UpgradeJob<'_> {
     /// It searches anew, since the migration may have taken long.
-    pub(super) async fn repair_references(&self, outcome: &mut Outcome) {
-        let due = outcome
-            .crds
-            .iter_mut()
-            .filter(|crd| crd.next_step() == Some(&Step::Repair));
-        let due = Vec::from_iter(due);
+    pub(super) async fn repair_references(
+        &self,
+        outcome: &mut Outcome,
+        is_due: impl Fn(&CrdUpgrade) -> bool,
+    ) {
+        let due = Vec::from_iter(outcome.crds.iter_mut().filter(|crd| is_due(crd)));
         let groups = due
             .iter()
             .map(|crd| self.release.crds[&crd.name].head.spec.group.clone());
@@ -66,18 +66,15 @@ impl UpgradeJob<'_> {
                 repaired.helm_revisions.len()
             );
             self.audience.tell(&crd.name, &news);
-            let is_repaired = |finding: &Finding| {
-                matches!(
-                    finding.reason(),
-                    Reason::StillReferenced | Reason::InHelmRelease
-                )
-            };
-            crd.findings.retain(|group| !is_repaired(&group.finding));
+            crd.has_repaired |= repaired.dependents.len() + repaired.helm_revisions.len() > 0;
+            crd.findings.retain(|group| !is_reference(&group.finding));
             // The plan has judged the admission rules already.
             let left = repaired.findings.into_iter();
             crd.findings
                 .extend(left.filter(|group| group.finding.reason() != Reason::InAdmissionRule));
-            crd.done += usize::from(!crd.is_blocked() && self.cluster.check_running().is_ok());
+            let is_step = crd.next_step() == Some(&Step::Repair);
+            let is_done = !crd.is_blocked() && self.cluster.check_running().is_ok();
+            crd.done += usize::from(is_step && is_done);
         }
     }
 }

@@ -58,6 +58,9 @@ pub enum Command {
     /// and Helm records that name a retired version at the target version
     #[command(after_help = EXIT_CODES)]
     Repair(RepairArgs),
+    /// Let clients write the versions and fields again that upgrade --prepare has closed
+    #[command(after_help = EXIT_CODES)]
+    Reopen(ReopenArgs),
     /// Put back the objects that --backup saved
     #[command(after_help = EXIT_CODES)]
     Restore(RestoreArgs),
@@ -151,6 +154,20 @@ pub struct MigrateArgs {
     /// Save each object in this directory before its rewrite
     #[arg(long, value_name = "DIR")]
     pub backup: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: CommonArgs,
+}
+
+#[derive(Args)]
+#[command(group(
+    ArgGroup::new("selection")
+        .args(["crds", "selector", "all"])
+        .required(true)
+        .multiple(true)
+))]
+pub struct ReopenArgs {
+    #[command(flatten)]
+    pub select: SelectArgs,
     #[command(flatten)]
     pub common: CommonArgs,
 }

@@ -1,7 +1,11 @@
 //! Replies that are read as they come, and never held whole: watches and the server's metrics.
 
+use std::{future::ready, time::Duration};
+
 use futures::{
-    AsyncBufReadExt, AsyncReadExt, StreamExt, TryStreamExt, io::BufReader, stream::LocalBoxStream,
+    AsyncBufReadExt, AsyncReadExt, StreamExt, TryStreamExt,
+    io::BufReader,
+    stream::{self, LocalBoxStream},
 };
 use http_body_util::BodyExt;
 use kube::{
@@ -10,9 +14,16 @@ use kube::{
     core::Request,
 };
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{Cluster, MAX_REPLY_BYTES, Verb};
-use crate::cluster::{Failure, Listable, ListedPage, requests::collection, transport::Streamed};
+use crate::{
+    cluster::{Failure, Listable, ListedPage, requests::collection, transport::Streamed},
+    plan::Resource,
+};
+
+const WATCH_STARTS_WITHIN: Duration = Duration::from_secs(2);
 
 /// Keeps only the lines of a reply that start with one of these.
 #[derive(Clone, Copy)]
@@ -71,6 +82,34 @@ impl Cluster {
             event => event.map_err(classified),
         });
         Ok(checked.boxed_local())
+    }
+
+    /// Call it before a change of a CRD's spec. What it gives ends once the API server has finished
+    /// each write that it began under the old spec, since only then does it end the old watches.
+    ///
+    /// It knows only the server that answers, and ends at once if restow may not watch.
+    pub async fn end_of_old_writes(&self, resource: &Resource) -> impl Future<Output = ()> + use<> {
+        let all = collection(
+            &resource.api_version(resource.best_target()),
+            &resource.plural,
+            None,
+        );
+        let of_no_object = WatchParams::default()
+            .fields("metadata.name=-")
+            .disable_bookmarks();
+        let events = async {
+            let request = all.watch_metadata(&of_no_object, "0").ok()?;
+            self.shared
+                .client
+                .request_events::<Value>(request)
+                .await
+                .ok()
+        };
+        let events = timeout(WATCH_STARTS_WITHIN, events).await.ok().flatten();
+        stream::iter(events)
+            .flatten()
+            .take_while(|event| ready(event.is_ok()))
+            .for_each(async |_| ())
     }
 }
 

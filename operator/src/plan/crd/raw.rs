@@ -12,7 +12,8 @@ use super::{Crd, CrdHead, HeadSpec, entries};
 use crate::{
     fields::{RawSchema, Schema},
     plan::{
-        ObjectName, Origin, Resource, StoredVersions, Version, definition::LOST_VERSION_WARNING,
+        ObjectName, Origin, Resource, StoredVersions, Version,
+        definition::{LOST_VERSION_WARNING, marks},
     },
 };
 
@@ -107,7 +108,11 @@ impl Crd {
         let (mut versions, mut has_unreadable_schema) = (Vec::new(), false);
         for version in spec.versions {
             let mut schema = Schema::any().clone();
-            match version.schema.and_then(|schema| schema.root).map(&read) {
+            let mut root = version.schema.and_then(|schema| schema.root).map(&read);
+            // restow's own rules say nothing about the objects.
+            let [is_closed, ..] = [marks::BY_UPGRADE, marks::BY_REPAIR, marks::ON_TRIAL]
+                .map(|mark| root.iter_mut().flatten().any(|raw| raw.remove_rules(mark)));
+            match root {
                 Some(Some(raw))
                     if spec.prunes_nothing || version.warning == LOST_VERSION_WARNING =>
                 {
@@ -122,6 +127,7 @@ impl Crd {
                 served: version.served,
                 storage: version.storage,
                 deprecated: version.deprecated,
+                is_closed,
                 is_brought_back: version.warning == LOST_VERSION_WARNING,
                 has_status_subresource: version.subresources.status.is_some(),
                 schema,

@@ -4,23 +4,35 @@
 //! That is how a command which was killed goes on.
 
 mod bridge;
+mod closing;
 mod lost_version;
+pub(super) mod marks;
 mod outline;
 mod owners;
 mod release;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod widening;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use self::{lost_version::LOST_VERSION_WARNING, outline::Outline};
+pub use self::{
+    lost_version::{Held, LOST_VERSION_WARNING, REHEARSAL_NAME},
+    outline::Outline,
+};
 use super::Crd;
 use crate::fields::drop_nulls;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Definition(Value);
+
+/// Moves whenever a CRD's spec changes, or the CRD is made anew.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SpecRevision(Value, i64);
 
 impl Definition {
     /// Of the metadata, only the name, labels and annotations are kept.
@@ -47,6 +59,35 @@ impl Definition {
 
     pub fn name(&self) -> &str {
         self.0["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn revision(&self) -> SpecRevision {
+        SpecRevision(self.0["metadata"]["uid"].clone(), self.generation())
+    }
+
+    /// In the words of the server's conditions. `None` if it is established.
+    pub fn why_not_established(&self) -> Option<String> {
+        let conditions = self.0["status"]["conditions"].as_array();
+        let of_type = |name: &str| {
+            conditions?
+                .iter()
+                .find(|condition| condition["type"] == name)
+        };
+        let [names, established] = ["NamesAccepted", "Established"].map(of_type);
+        let is_true = |condition: &&Value| condition["status"] == "True";
+        if established.as_ref().is_some_and(is_true) && names.as_ref().is_none_or(is_true) {
+            return None;
+        }
+        let unmet = names
+            .into_iter()
+            .chain(established)
+            .find(|condition| !is_true(condition));
+        let cause = unmet.and_then(|condition| condition["message"].as_str());
+        Some(cause.unwrap_or("it has given no reason").to_owned())
+    }
+
+    pub fn is_being_deleted(&self) -> bool {
+        self.0["metadata"].get("deletionTimestamp").is_some()
     }
 
     pub fn generation(&self) -> i64 {
@@ -82,10 +123,30 @@ impl Definition {
 
     /// Whether the two differ in nothing that an edit sets.
     pub fn has_content_of(&self, other: &Self) -> bool {
-        let parts = ["/spec", "/metadata/labels", "/metadata/annotations"];
-        parts
-            .iter()
-            .all(|part| self.0.pointer(part) == other.0.pointer(part))
+        self.content() == other.content()
+    }
+
+    pub fn with_spec_of(&self, other: &Self) -> Self {
+        let mut edited = self.clone();
+        edited.0["spec"] = other.0["spec"].clone();
+        edited
+    }
+
+    pub fn with_versions_of(&self, other: &Self) -> Self {
+        let mut edited = self.clone();
+        edited.edit_versions(|versions| *versions = other.versions().to_vec());
+        edited
+    }
+
+    /// Tells two states of the CRD apart, with no need to keep them.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (self.content(), self.stored_versions()).hash(&mut hasher);
+        hasher.finish()
+    }
+
+    fn content(&self) -> [Option<&Value>; 3] {
+        ["/spec", "/metadata/labels", "/metadata/annotations"].map(|part| self.0.pointer(part))
     }
 
     pub fn versions(&self) -> &[Value] {
@@ -115,6 +176,18 @@ impl Definition {
         if let Some(versions) = self.0["spec"]["versions"].as_array_mut() {
             edit(versions);
         }
+    }
+
+    /// `edit` gets each version's name and `openAPIV3Schema`.
+    fn edit_schemas(&mut self, mut edit: impl FnMut(&str, &mut Value)) {
+        self.edit_versions(|versions| {
+            for version in versions {
+                let name = version["name"].as_str().unwrap_or_default().to_owned();
+                if let Some(root) = version.pointer_mut("/schema/openAPIV3Schema") {
+                    edit(&name, root);
+                }
+            }
+        });
     }
 
     /// Takes the place of the version of that name, if there is one.

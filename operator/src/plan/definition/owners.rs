@@ -25,6 +25,10 @@ fn owns(entry: &Entry, field: &str) -> bool {
     entry.fields.contains(&["spec", field].map(Step::field))
 }
 
+fn is_installer(entry: &Entry) -> bool {
+    owns(entry, "versions") || owns(entry, "group") || INSTALLERS.contains(&entry.manager.as_str())
+}
+
 impl Definition {
     fn entries(&self) -> Vec<Entry> {
         Vec::deserialize(&self.0["metadata"]["managedFields"]).unwrap_or_default()
@@ -39,16 +43,18 @@ impl Definition {
             .collect()
     }
 
+    pub(super) fn is_webhook_of_installer(&self) -> bool {
+        let entries = permanent_entries(&self.entries());
+        let owned = owned_by(entries.iter().filter(|entry| is_installer(entry)));
+        owned.at(&ca_bundle_path()[..3]).is_some()
+    }
+
     /// What managers other than an installer have set, each with whether it takes the place of the
     /// release's own value. That is so for all of the conversion that comes with a certificate.
     pub(super) fn injected_paths(&self) -> Vec<(Path, bool)> {
         let entries = permanent_entries(&self.entries());
-        let is_installer = |entry: &&Entry| {
-            owns(entry, "versions")
-                || owns(entry, "group")
-                || INSTALLERS.contains(&entry.manager.as_str())
-        };
-        let (installers, others): (Vec<_>, Vec<_>) = entries.iter().partition(is_installer);
+        let (installers, others): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|entry| is_installer(entry));
         let ca_bundle = ca_bundle_path();
         let with_certificate = owned_by(
             others
@@ -83,12 +89,14 @@ impl Definition {
         let now = self.entries();
         let mut entries = permanent_entries(&now);
         // The wait to settle counts from the time of the versions' owner.
-        let may_have_moved_storage =
-            self.stored_versions().len() > 1 && self.lost_versions().is_empty();
+        let has_closed = || self.closed_parts().is_ok_and(|parts| !parts.is_empty());
+        let must_settle = || {
+            (self.stored_versions().len() > 1 || has_closed()) && self.lost_versions().is_empty()
+        };
         let edit = now
             .iter()
             .find(|entry| is_temporary(entry) && owns(entry, "versions"));
-        if let Some(edit) = edit.filter(|_| may_have_moved_storage) {
+        if let Some(edit) = edit.filter(|_| must_settle()) {
             for owner in entries.iter_mut().filter(|entry| owns(entry, "versions")) {
                 owner.time.clone_from(&edit.time);
             }

@@ -17,7 +17,7 @@ const HELM_MARKS: [(&str, &str); 3] = [
 impl Definition {
     /// No label or annotation is removed: installers add their own, which no manifest shows.
     pub fn upgraded_to(&self, release: &Self) -> Self {
-        let mut next = self.0.clone();
+        let mut next = self.without_marks_of_trial().0;
         next["spec"] = release.0["spec"].clone();
         for part in ["labels", "annotations"] {
             let wanted = release.0["metadata"][part].as_object();

@@ -6,6 +6,7 @@ fn definition(versions: &[&str], conversion: Value) -> Definition {
             "name": words.split(' ').next(),
             "served": !words.contains("unserved"),
             "storage": words.contains("storage"),
+            "schema": {"openAPIV3Schema": {"type": "object"}},
         })
     };
     Definition(json!({

@@ -3,6 +3,8 @@
 use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::Value;
 
+use crate::fields::BORROWED;
+
 const ROOT: &Pointer = Pointer::from_static("/schema/openAPIV3Schema");
 
 /// Takes two items of `spec.versions`, and gives the pointers to what it has added to the first.
@@ -48,9 +50,10 @@ fn widen_schema(schema: &mut Value, wider: &Value, pointer: PointerBuf, added: &
             None if holds_any_field => {}
             None => {
                 let mut field = field.clone();
-                field
-                    .as_object_mut()
-                    .map(|keywords| keywords.remove("default"));
+                if let Some(keywords) = field.as_object_mut() {
+                    keywords.remove("default");
+                    keywords.insert("title".to_owned(), BORROWED.into());
+                }
                 schema["properties"][name] = field;
                 added.push(below.to_string());
             }

@@ -192,6 +192,17 @@ impl Finding {
         )
     }
 
+    /// Its objects are then the names of those kinds.
+    pub fn is_about_unsearched_kinds(&self) -> bool {
+        match self {
+            Self::Accepted(finding) => finding.is_about_unsearched_kinds(),
+            Self::Reference(
+                ReferenceFinding::SearchForbidden | ReferenceFinding::SearchFailed(_),
+            ) => true,
+            _ => false,
+        }
+    }
+
     pub fn refusal_mut(&mut self) -> Option<&mut Refusal> {
         match self {
             Self::Denied { refusal, .. } | Self::ConversionFailed { refusal, .. } => Some(refusal),

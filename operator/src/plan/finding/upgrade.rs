@@ -22,6 +22,25 @@ pub enum UpgradeFinding {
     Reverted {
         managers: Managers,
     },
+    CreatedByOthers {
+        managers: Managers,
+    },
+    BeingDeleted,
+    NotEstablished {
+        cause: String,
+    },
+
+    // Each holds the versions and fields that refuse writes.
+    Closed {
+        parts: Vec<String>,
+    },
+    WouldClose {
+        parts: Vec<String>,
+    },
+    /// After a run that did not finish.
+    KeptClosed {
+        parts: Vec<String>,
+    },
 
     // About the trial of a version behind a webhook.
     ControllerComesFirst {
@@ -57,6 +76,7 @@ pub enum UpgradeFinding {
     LostVersionFound {
         version: String,
     },
+    ObjectsHeld,
 }
 
 impl From<UpgradeFinding> for Finding {
@@ -108,6 +128,45 @@ impl UpgradeFinding {
                      {try_again}."
                 ))
                 .managers(managers),
+            Self::CreatedByOthers { managers } => is(Reason::CrdReverted, Blocker, Administrator)
+                .message("Someone else created the CRD first, and not as the release has it.")
+                .remedy(format!(
+                    "Make sure that these managers do not apply it again, then {try_again}."
+                ))
+                .managers(managers),
+            Self::BeingDeleted => is(Reason::NotInstalled, Blocker, Administrator)
+                .message("Someone has deleted the CRD, and the server deletes its objects with it.")
+                .remedy(format!(
+                    "Once the CRD is gone, {try_again} to create it. Objects with finalizers can \
+                     hold that up."
+                )),
+            Self::NotEstablished { cause } => is(Reason::NotInstalled, Blocker, Author)
+                .message(format!("The API server has not accepted the CRD: {cause}."))
+                .remedy(format!("Correct that, then {try_again}.")),
+
+            Self::Closed { parts } => is(Reason::Closed, Notice, Administrator)
+                .message(format!(
+                    "Closed to writes until the release is installed: {}. Reads and deletes still \
+                     work.",
+                    parts.join(", ")
+                ))
+                .remedy(format!(
+                    "If the release is put off, run {}.",
+                    wording.restow("reopen")
+                )),
+            Self::WouldClose { parts } => {
+                is(Reason::Closed, Notice, Administrator).message(format!(
+                    "A real run leaves these closed to writes until the release is installed: {}.",
+                    parts.join(", ")
+                ))
+            }
+            Self::KeptClosed { parts } => is(Reason::Closed, Notice, Administrator)
+                .message(format!("Still closed to writes: {}.", parts.join(", ")))
+                .remedy(format!(
+                    "A field stays closed while the storage version has no place for its values. \
+                     To reopen anything else, run {}.",
+                    wording.restow("reopen")
+                )),
 
             Self::ControllerComesFirst { version, cause } => {
                 is(Reason::WebhookFailed, Blocker, Administrator)
@@ -158,8 +217,8 @@ impl UpgradeFinding {
             }
             Self::TrialKept { version } => {
                 is(Reason::StillNamed, Notice, Administrator).message(format!(
-                    "{version} stays served, since a client may have written it. Without it, \
-                     applies to those objects would fail."
+                    "{version} stays served, since a client may have written it or referred to it. \
+                     Without it, applies to those objects would fail."
                 ))
             }
 
@@ -186,6 +245,15 @@ impl UpgradeFinding {
                         wording.restow("repair")
                     ))
             }
+            Self::ObjectsHeld => is(Reason::Closed, Notice, ObjectOwner)
+                .message(
+                    "The blocked objects can be read, and still refuse writes. Any write could \
+                     drop values that only the lost version shows.",
+                )
+                .remedy(format!(
+                    "To edit them yourself, stop their other writers and run {}.",
+                    wording.restow("reopen")
+                )),
             Self::LostVersionFound { version } => is(Reason::ListFailed, Notice, Administrator)
                 .message(format!(
                     "Objects are stored in {version}, which the CRD had lost. They can be read \

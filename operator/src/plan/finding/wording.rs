@@ -17,7 +17,7 @@ pub struct Invocation {
     pub program: &'static str,
     /// Make `restow` and `kubectl` reach the same cluster.
     pub connection_flags: String,
-    /// Make another migration save and accept what this one does.
+    /// Make another migration or repair save and accept what this one does.
     pub sweep_flags: String,
     /// Make an upgrade check as this run does.
     pub check_flags: String,
@@ -36,7 +36,7 @@ impl Invocation {
             Some(rest) if rest.starts_with("upgrade ") => {
                 format!("{program} {rest}{sweep_flags}{check_flags}{connection_flags}")
             }
-            Some(rest) if rest.starts_with("migrate ") => {
+            Some(rest) if rest.starts_with("migrate ") || rest.starts_with("repair ") => {
                 format!("{program} {rest}{sweep_flags}{connection_flags}")
             }
             Some(rest) => format!("{program} {rest}{connection_flags}"),

@@ -3,10 +3,13 @@
 //! Like a repair, an edit records who owned what, and a second patch gives it back. If restow is
 //! killed in between, the next edit sends that patch first.
 
+mod removal;
+
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+pub use self::removal::{Closed, Verified, Wait};
 use crate::{
     cluster::{Cluster, Failure, Persistence},
     plan::{Definition, Finding, UpgradeFinding},
@@ -51,7 +54,22 @@ fn refused(causes: impl IntoIterator<Item = String>) -> EditError {
     EditError::Blocked(UpgradeFinding::EditRefused { causes }.into())
 }
 
+impl From<UpgradeFinding> for EditError {
+    fn from(finding: UpgradeFinding) -> Self {
+        Self::Blocked(finding.into())
+    }
+}
+
 impl EditError {
+    pub fn reverted(now: &Definition) -> Self {
+        let managers = now.version_managers();
+        UpgradeFinding::Reverted { managers }.into()
+    }
+
+    pub fn is_contention(&self) -> bool {
+        matches!(self, Self::Blocked(Finding::Contended))
+    }
+
     /// `None` if restow was stopped.
     pub fn finding(self) -> Option<Finding> {
         match self {
@@ -108,13 +126,13 @@ impl CrdEditor<'_> {
     /// since a reply can be lost.
     pub async fn edit(
         &self,
-        edit: impl Fn(&Definition) -> Result<Definition, Finding>,
+        edit: impl Fn(&Definition) -> Result<Definition, EditError>,
     ) -> Result<Definition, EditError> {
         let (started, mut conflicts) = (Instant::now(), 0);
         while conflicts < CONFLICT_TRIES {
             self.cluster.check_running()?;
             let now = self.give_back().await?;
-            let wanted = edit(&now).map_err(EditError::Blocked)?;
+            let wanted = edit(&now)?;
             if wanted == now || (conflicts > 0 && self.has_landed(&now, &wanted).await) {
                 return Ok(now);
             }
@@ -153,31 +171,44 @@ impl CrdEditor<'_> {
     }
 
     /// Nobody owns the new CRD's fields, so any installer can take them.
-    pub async fn create(&self, crd: &Definition) -> Result<(), EditError> {
+    pub async fn create(&self, crd: &Definition) -> Result<Definition, EditError> {
+        let install = |now: &Definition| now.upgraded_to(crd);
         match self
             .cluster
             .create_definition(crd, Persistence::Store)
             .await
         {
-            Ok(()) | Err(Failure::Conflict(_)) => {}
+            Ok(()) => {}
+            // Unless the reply was lost, someone else came first.
+            Err(Failure::Conflict(_)) if !self.try_out(install).await? => {}
+            Err(Failure::Conflict(_)) => {
+                let managers = self.cluster.definition(self.name).await?.version_managers();
+                return Err(UpgradeFinding::CreatedByOthers { managers }.into());
+            }
             Err(failure) => return Err(failure.into()),
         }
         // Until the server has an entry of its own, restow's cannot go: with none at all, the next
         // apply would invent an owner.
+        let established = self.wait_until_established().await;
+        let created = self.give_back().await;
+        established.and(created)
+    }
+
+    async fn wait_until_established(&self) -> Result<Definition, EditError> {
         let started = Instant::now();
-        while !self
-            .cluster
-            .crd_head(self.name)
-            .await?
-            .has_condition("Established")
-        {
-            if started.elapsed() > self.cluster.patience() {
-                let storage = crd.storage().to_owned();
-                return Err(EditError::Blocked(Finding::DiscoveryDisagrees { storage }));
+        loop {
+            let now = self.cluster.definition(self.name).await?;
+            if now.is_being_deleted() {
+                return Err(UpgradeFinding::BeingDeleted.into());
             }
-            self.cluster.unless_stopped(sleep(POLL)).await?;
+            match now.why_not_established() {
+                None => return Ok(now),
+                Some(cause) if started.elapsed() > self.cluster.patience() => {
+                    return Err(UpgradeFinding::NotEstablished { cause }.into());
+                }
+                Some(_) => self.cluster.unless_stopped(sleep(POLL)).await?,
+            }
         }
-        self.give_back().await.map(drop)
     }
 
     /// Gives the CRD, with no field of restow's. No stop cancels this.

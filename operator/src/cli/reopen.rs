@@ -1,0 +1,64 @@
+//! `restow reopen`.
+
+use serde_json::json;
+
+use super::{
+    CouldNotRun, Exit,
+    args::{Format, ReopenArgs},
+    connect_to_write, invocation,
+    output::{Causes, section, write_json, write_paragraphs},
+    reports::verdict,
+    resolve::resolve,
+    text::Line,
+};
+use crate::{
+    crd_editor::{CrdEditor, EditError},
+    plan::{Definition, Finding, FindingGroup, Mode, UpgradeFinding},
+};
+
+pub async fn reopen(program: &'static str, arguments: ReopenArgs) -> Result<Exit, CouldNotRun> {
+    let cluster = connect_to_write(&arguments.common).await?;
+    let selection = arguments.select.selection().ok_or("no CRD was selected")?;
+    let mut crds = Vec::new();
+    for name in resolve(&cluster, &selection, false, None).await? {
+        let editor = CrdEditor {
+            cluster: &cluster,
+            name: &name,
+        };
+        let finding = still_closed(&editor)
+            .await
+            .unwrap_or_else(EditError::finding);
+        crds.push((name, Vec::from_iter(finding.map(FindingGroup::from))));
+    }
+
+    let exit = Exit::after(&cluster, crds.iter().flat_map(|(_, found)| found));
+    let invocation = invocation(program, &arguments.common.connection, String::new());
+    let causes = crds
+        .iter()
+        .map(|(name, found)| (name, Causes::of(found, &invocation.wording(name))));
+    match arguments.common.output {
+        Format::Json => {
+            let crds = causes.map(|(name, causes)| causes.added_to(json!({"name": name})));
+            write_json(&json!({"crds": Vec::from_iter(crds)}))?;
+        }
+        Format::Text => {
+            let so_far = match exit {
+                Exit::Done => {
+                    "Clients can write again. Prepare the cluster anew before you install the release."
+                }
+                _ => "Follow the remedies below, then run the same command again.",
+            };
+            let details = causes.map(|(name, causes)| section(Line::heading(name), causes.lines()));
+            let head = [verdict(exit, Mode::Write, so_far)];
+            write_paragraphs(&Vec::from_iter(head.into_iter().chain(details)))?;
+        }
+    }
+    Ok(exit)
+}
+
+/// Reopens what an upgrade has closed, and the objects that a repair holds.
+async fn still_closed(editor: &CrdEditor<'_>) -> Result<Option<Finding>, EditError> {
+    let edit = |now: &Definition| Ok(now.reopened()?.holding_nothing());
+    let parts = editor.edit(edit).await?.closed_parts()?;
+    Ok((!parts.is_empty()).then(|| UpgradeFinding::KeptClosed { parts }.into()))
+}

@@ -1,0 +1,48 @@
+//! The validation rules that restow adds to a version. Each is known by how its message begins.
+
+use serde_json::{Value, json};
+
+pub const BY_UPGRADE: &str = "Closed by restow upgrade: ";
+pub const BY_REPAIR: &str = "Closed by restow repair: ";
+pub const ON_TRIAL: &str = "On trial by restow upgrade: ";
+
+const RULES: &str = "x-kubernetes-validations";
+
+pub(super) fn add_rule(schema: &mut Value, rule: &str, mark: &str, message: &str) {
+    remove_rules(schema, mark);
+    let message = format!("{mark}{message}");
+    add_item(schema, RULES, json!({"rule": rule, "message": message}));
+}
+
+pub(super) fn remove_rules(schema: &mut Value, mark: &str) {
+    remove_items(schema, RULES, |rule| is_marked(rule, mark));
+}
+
+pub(super) fn has_rule(schema: &Value, mark: &str) -> bool {
+    let mut rules = schema[RULES].as_array().into_iter().flatten();
+    rules.any(|rule| is_marked(rule, mark))
+}
+
+fn is_marked(rule: &Value, mark: &str) -> bool {
+    let message = rule["message"].as_str();
+    message.is_some_and(|message| message.starts_with(mark))
+}
+
+pub(super) fn add_item(schema: &mut Value, list: &str, item: Value) {
+    match &mut schema[list] {
+        Value::Array(items) => items.push(item),
+        absent => *absent = json!([item]),
+    }
+}
+
+/// The list goes with its last item, as it does in the server.
+pub(super) fn remove_items(schema: &mut Value, list: &str, goes: impl Fn(&Value) -> bool) {
+    if let Some(keywords) = schema.as_object_mut()
+        && let Some(Value::Array(items)) = keywords.get_mut(list)
+    {
+        items.retain(|item| !goes(item));
+        if items.is_empty() {
+            keywords.remove(list);
+        }
+    }
+}
