@@ -124,7 +124,18 @@ impl Webhook {
         witness: &str,
         admit: impl Fn(&Value) -> Admission + Send + Sync + 'static,
     ) -> Self {
-        let try_it = || drop(kind.update("admin v2 dry-run", witness, json!({})));
+        Self::admission_through(kind, "v2", witness, admit)
+    }
+
+    /// For a kind that does not serve v2.
+    pub fn admission_through(
+        kind: &Kind,
+        version: &str,
+        witness: &str,
+        admit: impl Fn(&Value) -> Admission + Send + Sync + 'static,
+    ) -> Self {
+        let writer = format!("admin {version} dry-run");
+        let try_it = || drop(kind.update(&writer, witness, json!({})));
         Self::mutating(&kind.plane, (&kind.name, &kind.group, "*"), try_it, admit)
     }
 

@@ -164,7 +164,8 @@ impl Report<'_> {
         }
         let mut steps = crds.iter().flat_map(|crd| &crd.steps);
         let mut caveats = match self.is_shallow && steps.any(Step::retires) {
-            true => "Helm's records and owner references were not seen, because of --shallow.".to_owned(),
+            true => "Helm's records and owner references were not seen, because of --shallow."
+                .to_owned(),
             false => unseen(findings),
         };
         if self.outcome.is_done && crds.iter().any(CrdUpgrade::is_closed) {

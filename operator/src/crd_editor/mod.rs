@@ -194,7 +194,7 @@ impl CrdEditor<'_> {
         established.and(created)
     }
 
-    async fn wait_until_established(&self) -> Result<Definition, EditError> {
+    pub async fn wait_until_established(&self) -> Result<Definition, EditError> {
         let started = Instant::now();
         loop {
             let now = self.cluster.definition(self.name).await?;

@@ -177,9 +177,12 @@ impl Loss<'_> {
             .possibly_stored()
             .filter(|version| !is_current || stored.lists(version));
         let named = self.entries.iter().map(|entry| self.plan.version_of(entry));
-        possible
-            .chain(named.filter(|version| resource.serves(version)))
-            .collect()
+        // A closed version refuses the rehearsals, and is closed only once nothing is stored in it.
+        let is_open = |name: &&str| {
+            let version = resource.version(name);
+            resource.serves(name) && version.is_none_or(|version| !version.is_closed)
+        };
+        possible.chain(named.filter(is_open)).collect()
     }
 
     /// A value must survive the schema of the version that is written, and then that of storage.

@@ -13,6 +13,8 @@ pub struct Options {
     pub force: bool,
     /// Only the entries of retired versions are stale.
     pub keeps_served_entries: bool,
+    /// Retired versions that are about to be closed, so that no client's write holds the trim.
+    pub closing: BTreeSet<String>,
     pub settle: Duration,
 }
 

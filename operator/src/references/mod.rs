@@ -81,6 +81,11 @@ impl Search<'_> {
         }
     }
 
+    /// What cannot be listed is left out, as an earlier search has said.
+    pub async fn helm_records(&self, cluster: &Cluster) -> HelmReleases {
+        HelmReleases::find(cluster, self, &mut Unsearched::default()).await
+    }
+
     fn wants(&self, api_version: &str) -> bool {
         let group = api_version.split_once('/').map(|(group, _)| group);
         group.is_some_and(|group| self.groups.contains(group))

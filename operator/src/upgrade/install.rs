@@ -14,6 +14,9 @@ impl UpgradeJob<'_> {
         };
         job.for_each(outcome, async |crd| job.replace(crd).await)
             .await;
+        if !outcome.is_blocked() {
+            job.confirm_helm_records(outcome).await;
+        }
         // These come last, since restow never deletes a CRD.
         if !outcome.is_blocked() {
             let marks = job.helm_marks(outcome).await;
@@ -92,8 +95,7 @@ impl UpgradeJob<'_> {
     }
 
     async fn put_back(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let is_installed = crd.steps.last() == Some(&Step::Install) && crd.is_finished();
-        let Some(verified) = crd.verified.as_ref().filter(|_| is_installed) else {
+        let Some(verified) = crd.verified.as_ref().filter(|_| crd.is_installed()) else {
             return Ok(());
         };
         let earlier = verified.definition().reopened()?;

@@ -1,6 +1,6 @@
 //! Migrates a CRD to the release's storage version, and to no other.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use restow_crds::{ManagedFields, State};
 
@@ -10,7 +10,7 @@ use crate::{
     completion::complete,
     crd_editor::EditError,
     migration::{Job, Snapshot},
-    plan::{Crd, EntryFinding, Finding, FindingGroup, Options, Reason, UpgradeFinding},
+    plan::{Crd, EntryFinding, Finding, FindingGroup, Options, Reason, Upgrade, UpgradeFinding},
 };
 
 impl UpgradeJob<'_> {
@@ -23,7 +23,8 @@ impl UpgradeJob<'_> {
         Ok(())
     }
 
-    /// Unless the CRD is blocked afterwards, the versions that the release drops are removable.
+    /// Unless the CRD is blocked afterwards, the versions that the release drops are removable, but
+    /// for the entries of clients that only closing will stop.
     pub(super) async fn sweep_until_clear(
         &self,
         crd: &mut CrdUpgrade,
@@ -31,8 +32,21 @@ impl UpgradeJob<'_> {
     ) -> Result<(), EditError> {
         let (now, _) = self.cluster.crd(&crd.name).await?;
         let next = self.release.crds[&crd.name].crd()?;
+        let mut closing = Upgrade {
+            now: &now,
+            next: &next,
+        }
+        .leaving();
+        closing.retain(|version| !next.resource.serves(version) && crd.closed.is_none());
+        // The installer that follows `--prepare` is what replaces the old controller.
+        let goes_on = self.prepares_only || self.accepted.contains(&Reason::StillWritten);
         let options = Options {
             retire: self.retired(&now, &next),
+            closing: if goes_on {
+                closing.clone()
+            } else {
+                BTreeSet::new()
+            },
             force,
             // Closing has waited already.
             settle: match crd.closed {
@@ -52,10 +66,14 @@ impl UpgradeJob<'_> {
             snapshot = followed_by(snapshot, self.sweep(&next, options).await?);
             snapshot.findings = [snapshot.findings, kept].concat();
         }
+        for group in &mut snapshot.findings {
+            explain_old_clients(&mut group.finding, &closing);
+        }
         let (state, is_blocked) = (snapshot.state, snapshot.blockers().next().is_some());
         let is_removable = snapshot
             .versions
             .iter()
+            .filter(|version| !(goes_on && closing.contains(&version.name)))
             .all(|version| version.removable || next.resource.version(&version.name).is_some());
         crd.migration = Some(match crd.migration.take() {
             Some(earlier) => followed_by(earlier, snapshot),
@@ -94,6 +112,25 @@ impl UpgradeJob<'_> {
     }
 }
 
+fn explain_old_clients(finding: &mut Finding, closing: &BTreeSet<String>) {
+    if let Finding::Entry(EntryFinding::StillWritten {
+        version,
+        target,
+        severity,
+        managers,
+    }) = finding.clone()
+        && closing.contains(&version)
+    {
+        *finding = UpgradeFinding::WrittenToTheLast {
+            version,
+            target,
+            severity,
+            managers,
+        }
+        .into();
+    }
+}
+
 /// The migration says what it did, in place of what was foreseen. But where it saw fewer objects
 /// lose a value, someone else's write came first, and only the plan names those.
 fn drop_foreseen_notices(crd: &mut CrdUpgrade) {
@@ -121,6 +158,7 @@ fn is_told_by_migration(reason: Reason) -> bool {
     matches!(
         reason,
         Reason::LossAccepted
+            | Reason::StillWritten
             | Reason::DefaultsDropped
             | Reason::PathsDropped
             | Reason::UnownedValuesDropped

@@ -115,10 +115,6 @@ impl CrdUpgrade {
             .is_some_and(|standing| !standing.closed.is_empty())
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        self.done == self.steps.len()
-    }
-
     /// A trial that was taken back has changed nothing, and nor has a version that was reopened.
     pub fn has_changed(&self) -> bool {
         let has_rewritten = |snapshot: &Snapshot| snapshot.objects.rewritten > 0;
@@ -135,6 +131,20 @@ impl CrdUpgrade {
         let is_new = |finding: &Finding| self.findings.iter().all(|old| old.finding != *finding);
         let finding = finding.filter(is_new);
         self.findings.extend(finding.map(Into::into));
+    }
+
+    pub(super) fn is_installed(&self) -> bool {
+        self.steps.last() == Some(&Step::Install) && self.done == self.steps.len()
+    }
+
+    pub(super) fn has_removed_versions(&self) -> bool {
+        self.is_installed() && self.steps.iter().any(Step::retires)
+    }
+
+    pub(super) fn retires(&self, version: &str) -> bool {
+        self.steps.iter().any(|step| {
+            matches!(step, Step::Migrate { retire } if retire.iter().any(|name| name == version))
+        })
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -195,9 +205,7 @@ impl fmt::Display for Step {
                 retire.join(" and ")
             ),
             Self::Repair => f.write_str("Repair owner references and Helm records."),
-            Self::Install => {
-                f.write_str("Install the release's CRD.")
-            }
+            Self::Install => f.write_str("Install the release's CRD."),
             Self::Create => f.write_str("Create the CRD."),
         }
     }

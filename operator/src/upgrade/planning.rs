@@ -71,8 +71,8 @@ impl UpgradeJob<'_> {
         crd.standing = Some(Standing::of(&now)?);
         crd.digest_before = Some(now.digest());
         crd.left = Some(now.revision());
-        if now.is_being_deleted() {
-            return Err(UpgradeFinding::BeingDeleted.into());
+        if now.is_being_deleted() || !today.established {
+            self.editor(&crd.name).wait_until_established().await?;
         }
         crd.checked_versions = now.versions().to_vec();
         let bridge = if (Upgrade {

@@ -1,14 +1,45 @@
-//! The step that `--repair` adds.
+//! The step that `--repair` adds, and the last look at Helm's records.
 
 use super::{CrdUpgrade, Outcome, Step, UpgradeJob, judge::is_reference};
 use crate::{
+    check::{Depth, take_accepted},
     cluster::Failure,
-    plan::{Mode, Reason},
-    references::Search,
+    plan::{Mode, Reason, Severity},
+    references::{Removal, Search},
     repair::Repair,
 };
 
 impl UpgradeJob<'_> {
+    /// Closing does not stop Helm: a deploy that changes no object writes only its record. Once the
+    /// version is gone it can write no more such records, so this sees them all.
+    pub(super) async fn confirm_helm_records(&self, outcome: &mut Outcome) {
+        let crds = outcome.crds.iter().filter(|crd| crd.has_removed_versions());
+        let heads = crds.map(|crd| &self.release.crds[&crd.name].head);
+        let search = Search {
+            groups: heads.map(|head| head.spec.group.clone()).collect(),
+            release: None,
+            names_kept: 0,
+        };
+        if search.groups.is_empty() || self.depth == Depth::Shallow {
+            return;
+        }
+        let records = search.helm_records(self.cluster).await;
+        for crd in outcome.crds.iter().filter(|crd| crd.has_removed_versions()) {
+            let Ok(installed) = self.release.crds[&crd.name].crd() else {
+                continue;
+            };
+            let mut found = records.against(&Removal {
+                crd: &installed,
+                next: Some(&installed.resource),
+                asked: &[].into(),
+                severity: &|version| crd.retires(version).then_some(Severity::Blocker),
+            });
+            take_accepted(&mut found, self.accepted);
+            found.retain(|group| group.finding.blocks());
+            outcome.findings.extend(found);
+        }
+    }
+
     /// It searches anew, since the migration may have taken long.
     pub(super) async fn repair_references(
         &self,

@@ -75,7 +75,7 @@ impl Definition {
         };
         let [names, established] = ["NamesAccepted", "Established"].map(of_type);
         let is_true = |condition: &&Value| condition["status"] == "True";
-        if established.as_ref().is_some_and(is_true) && names.as_ref().is_none_or(is_true) {
+        if established.as_ref().is_some_and(is_true) {
             return None;
         }
         let unmet = names

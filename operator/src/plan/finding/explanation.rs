@@ -103,11 +103,12 @@ pub struct Explanation {
 
 impl Reason {
     /// Those of the findings that can be accepted.
-    pub const ACCEPTABLE: [Self; 9] = [
+    pub const ACCEPTABLE: [Self; 10] = [
         Self::StillReferenced,
         Self::InHelmRelease,
         Self::InAdmissionRule,
         Self::StillUsed,
+        Self::StillWritten,
         Self::Invalid,
         Self::MissingRequired,
         Self::UsedInInput,

@@ -3,7 +3,7 @@
 use super::{
     Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
     Explanation, Finding, Managers, PathList, Reason,
-    Severity::{Blocker, Notice},
+    Severity::{self, Blocker, Notice},
     Wording,
 };
 
@@ -17,6 +17,13 @@ pub enum UpgradeFinding {
     InTheWay(Box<Finding>),
     EntriesKept {
         version: String,
+        managers: Managers,
+    },
+    /// Blocks, unless the version is to be closed in spite of these managers.
+    WrittenToTheLast {
+        version: String,
+        target: String,
+        severity: Severity,
         managers: Managers,
     },
     Reverted {
@@ -118,6 +125,27 @@ impl UpgradeFinding {
                     wording.retire(version)
                 ))
                 .managers(managers),
+            Self::WrittenToTheLast {
+                version,
+                target,
+                severity,
+                managers,
+            } => {
+                let or_accept = match severity {
+                    Notice => String::new(),
+                    _ => format!(
+                        " Then {try_again}. If the release replaces them, pass `--accept \
+                         StillWritten` to go on at once."
+                    ),
+                };
+                is(Reason::StillWritten, *severity, ClientOwner)
+                    .message(format!(
+                        "These managers still write {version}. Once it is closed, their writes are \
+                         refused."
+                    ))
+                    .remedy(format!("Move them to {target}.{or_accept}"))
+                    .managers(managers)
+            }
             Self::Reverted { managers } => is(Reason::CrdReverted, Blocker, Administrator)
                 .message(
                     "Someone else changed the CRD's versions in the middle of the upgrade, as a \

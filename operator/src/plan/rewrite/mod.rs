@@ -15,8 +15,8 @@ use self::{
     convert::{convert, in_target},
 };
 use super::{
-    Entry, EntryFinding, Evidence, Finding, ObjectMetadata, Question, Severity, VersionPlan,
-    entry::unite, loss::Loss, mapping::Moves, temporary,
+    Entry, EntryFinding, Evidence, Finding, ObjectMetadata, Options, Question, Severity,
+    VersionPlan, entry::unite, loss::Loss, mapping::Moves, temporary,
 };
 use crate::fields::{FieldSet, Step};
 
@@ -234,12 +234,15 @@ fn sort<'e>(plan: &VersionPlan, entries: &'e [Entry], due: &Due) -> Sorted<'e> {
         let managers = [entry.manager.clone()].into();
         if plan.options.managed_fields == ManagedFields::Keep || !plan.is_retiring(version) {
         } else if plan.resource.serves(version) && due.returned.includes(&entry.manager, version) {
-            let is_retired = plan.options.retire.contains(version);
+            let Options {
+                retire, closing, ..
+            } = &plan.options;
+            let holds_trim = retire.contains(version) && !closing.contains(version);
             sorted.findings.push(
                 EntryFinding::StillWritten {
                     version: version.to_owned(),
                     target: plan.target.clone(),
-                    severity: if is_retired {
+                    severity: if holds_trim {
                         Severity::Blocker
                     } else {
                         Severity::Notice

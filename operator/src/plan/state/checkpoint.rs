@@ -27,8 +27,9 @@ impl Fingerprint {
             allow_loss,
             force,
             no_trim: _,
-            // Only commands set it, and they keep no checkpoint.
+            // Only commands set these, and they keep no checkpoint.
             keeps_served_entries: _,
+            closing: _,
             settle,
         } = options;
         let options = (

@@ -150,7 +150,7 @@ impl HelmReleases {
         self.0.values()
     }
 
-    pub(super) fn against(&self, removal: &Removal) -> Vec<FindingGroup> {
+    pub fn against(&self, removal: &Removal) -> Vec<FindingGroup> {
         let mut found: BTreeMap<ReferenceFinding, Vec<String>> = BTreeMap::new();
         for release in self.all() {
             let holds_crd = removal.crd.helm_release.as_ref() == Some(&release.name);

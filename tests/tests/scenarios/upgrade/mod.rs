@@ -1,9 +1,13 @@
 //! `restow upgrade`, and what its scenarios share.
 
 mod by_name;
+mod closing;
+mod confirming;
 mod installers;
 mod interrupted;
 mod meanwhile;
+mod soak;
+pub mod staging;
 mod through_webhook;
 
 pub use self::through_webhook::renamed_project;
