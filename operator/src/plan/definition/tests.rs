@@ -101,3 +101,54 @@ fn a_placeholder_never_replaces_a_certificate_and_a_new_certificate_does() {
         assert_eq!(next.0["spec"]["conversion"], webhook("a", wanted));
     }
 }
+
+/// v1 has `spec.legacy` and a free-form `spec.extra`, and v2 has neither.
+fn with_schemas(versions: &[&str]) -> Definition {
+    let mut crd = definition(versions, by_name());
+    let names = json!({"kind": "Thing", "plural": "things"});
+    let spec = &mut crd.0["spec"];
+    (spec["group"], spec["names"], spec["scope"]) = (json!("g"), names, json!("Cluster"));
+    crd.edit_schemas(|version, root| {
+        let fields = match version {
+            "v1" => json!({
+                "legacy": {"type": "string", "default": "x", "allOf": [{"minLength": 1}]},
+                "extra": {"type": "object", "x-kubernetes-preserve-unknown-fields": true},
+            }),
+            _ => json!({"extra": {"type": "object"}}),
+        };
+        root["properties"] = json!({"spec": {"type": "object", "properties": fields}});
+        root["x-kubernetes-validations"] = json!([{"rule": "has(self.spec)"}]);
+    });
+    crd
+}
+
+#[test]
+fn closing_can_be_made_twice_and_undone_and_keeps_the_authors_validation() {
+    let now = with_schemas(&["v1 storage", "v3"]);
+    let next = with_schemas(&["v1", "v2 storage"]);
+    let closure = now.closure_before(&next, &[].into()).unwrap();
+
+    let closed = now.closed(&closure).unwrap();
+
+    assert_eq!(
+        closed.closed_parts().unwrap(),
+        ["spec.extra in v1", "spec.legacy in v1", "v3"]
+    );
+    assert_eq!(closed.closure_before(&next, &[].into()).unwrap(), closure);
+    assert_eq!(closed.closed(&closure).unwrap(), closed);
+    assert_eq!(closed.reopened().unwrap(), now);
+}
+
+#[test]
+fn a_field_stays_closed_while_the_storage_version_would_drop_its_value() {
+    let (now, release) = (with_schemas(&["v1 storage"]), with_schemas(&["v2 storage"]));
+    let closure = now.closure_before(&now.with_storage_of(&release), &[].into());
+    let bridge = now.closed(&closure.unwrap()).unwrap().with_storage_of(&release);
+    let last = bridge.closure_before(&release, &[].into()).unwrap();
+
+    let closed = bridge.closed(&last).unwrap();
+
+    assert_eq!(closed.closed_parts().unwrap(), ["v1"]);
+    assert_eq!(closed.reopened().unwrap(), bridge);
+    assert_eq!(bridge.closed_parts().unwrap().len(), 2);
+}
