@@ -5,7 +5,7 @@ use restow_crds::{ManagerEntries, VersionReport};
 use super::{Answer, CheckQuestion, CheckedCrd};
 use crate::plan::{
     Finding, FindingGroup, Managers, Reason, ReleaseFinding, RemovalFinding, UpgradeFinding,
-    ValueFinding, Writer,
+    ValueFinding, Version, Writer,
 };
 
 const MANAGERS_NAMED: usize = 20;
@@ -49,13 +49,19 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         }
         .into()
     }));
-    let closed = checked
-        .plan
-        .resource
-        .versions
-        .iter()
-        .filter(|version| version.is_closed);
-    let parts = Vec::from_iter(closed.map(|version| version.name.clone()));
+    let closed_part = |version: &Version| match (version.is_closed, version.has_closed_fields) {
+        (true, _) => Some(version.name.clone()),
+        (_, true) => Some(format!("fields of {}", version.name)),
+        _ => None,
+    };
+    let parts = Vec::from_iter(
+        checked
+            .plan
+            .resource
+            .versions
+            .iter()
+            .filter_map(closed_part),
+    );
     if !parts.is_empty() {
         findings.push(UpgradeFinding::Closed { parts }.into());
     }

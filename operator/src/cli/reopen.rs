@@ -43,8 +43,11 @@ pub async fn reopen(program: &'static str, arguments: ReopenArgs) -> Result<Exit
         }
         Format::Text => {
             let so_far = match exit {
+                Exit::Done if crds.iter().any(|(_, found)| !found.is_empty()) => {
+                    "Some fields cannot be reopened."
+                }
                 Exit::Done => {
-                    "Clients can write again. Prepare the cluster anew before you install the release."
+                    "Clients can write again. To go on, run the upgrade or the repair again."
                 }
                 _ => "Follow the remedies below, then run the same command again.",
             };

@@ -99,7 +99,10 @@ impl CrdEditor<'_> {
             false => settled_at(&crd, settle, server_time, Instant::now()),
         };
         if is_fresh || until > Instant::now() {
-            let parts = closed.closed_parts()?.join(", ");
+            let parts = match closed.closed_parts()?.join(", ") {
+                parts if parts.is_empty() => "the unserved versions".to_owned(),
+                parts => parts,
+            };
             let left = Duration::from_secs(until.duration_since(Instant::now()).as_secs() + 1);
             let left = humantime::format_duration(left.min(settle));
             let news = format!("closed to writes: {parts}. Waiting {left} for those under way");

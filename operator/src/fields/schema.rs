@@ -289,6 +289,8 @@ pub struct RawSchema {
     list_keys: Vec<String>,
     #[serde(rename = "x-kubernetes-map-type")]
     map_type: String,
+    #[serde(rename = "allOf")]
+    all_of: Vec<Value>,
     #[serde(rename = "x-kubernetes-validations")]
     rules: Vec<Rule>,
 }
@@ -301,6 +303,20 @@ impl RawSchema {
             message.is_some_and(|message| message.starts_with(mark))
         };
         self.rules.extract_if(.., is_marked).count() > 0
+    }
+
+    /// Whether an `allOf` clause of this schema, or of any below it, passes the test.
+    pub fn has_clause(&self, test: fn(&Value) -> bool) -> bool {
+        let others = match &self.others {
+            Some(RawOthers::Typed(others)) => Some(&**others),
+            _ => None,
+        };
+        let mut below = self
+            .properties
+            .values()
+            .chain(self.items.as_deref())
+            .chain(others);
+        self.all_of.iter().any(test) || below.any(|schema| schema.has_clause(test))
     }
 
     pub(super) fn preserve_everywhere(&mut self) {

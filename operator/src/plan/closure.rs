@@ -7,6 +7,7 @@ use crate::fields::{Difference, Path, Schema, ValuePath};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Closure {
+    /// An unserved one needs no closing, but a write to it can still be under way.
     pub versions: BTreeSet<String>,
     /// By each version that stays open.
     pub fields: BTreeMap<String, BTreeSet<Path>>,
@@ -15,19 +16,19 @@ pub struct Closure {
 impl Closure {
     /// A field stays open if the user accepts its loss.
     pub fn before(upgrade: Upgrade, allow_loss: &BTreeSet<String>) -> Self {
-        let (mut closure, leaving) = (Self::default(), upgrade.leaving());
+        let versions = upgrade.leaving();
         let all = upgrade.now.resource.versions.iter();
-        for version in all.filter(|version| version.served) {
-            if leaving.contains(&version.name) {
-                closure.versions.insert(version.name.clone());
-                continue;
-            }
-            let fields = lost_fields(upgrade, version, allow_loss);
-            if !fields.is_empty() {
-                closure.fields.insert(version.name.clone(), fields);
-            }
-        }
-        closure
+        let staying = all.filter(|version| version.served && !versions.contains(&version.name));
+        let fields = staying
+            .map(|version| {
+                (
+                    version.name.clone(),
+                    lost_fields(upgrade, version, allow_loss),
+                )
+            })
+            .filter(|(_, fields)| !fields.is_empty())
+            .collect();
+        Self { versions, fields }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,9 +52,9 @@ fn lost_fields(
         BTreeSet::from_iter(at_stake.filter_map(|gap| gap.field))
     };
     let mut lost = lacked_by(next.schema(&version.name));
-    // What a webhook keeps cannot be told from the schemas.
-    if now.webhook.is_none() && next.webhook.is_none() {
-        lost.retain(|path| !version.schema.at(path).is_borrowed);
+    lost.retain(|path| !version.schema.at(path).is_borrowed);
+    // Where a webhook will put a value in another storage version cannot be told from the schemas.
+    if now.storage() == next.storage() || (now.webhook.is_none() && next.webhook.is_none()) {
         let [today, then] = [now, next].map(|crd| lacked_by(crd.schema(crd.storage())));
         lost.extend(&then - &today);
     }
@@ -94,11 +95,11 @@ mod tests {
     }
 
     #[test]
-    fn only_a_served_version_that_leaves_is_closed() {
+    fn only_the_versions_that_leave_are_closed() {
         let now = ["v1", "v2 storage", "v3 unserved", "v4"];
 
         let closure = closure(&now, &["v2 storage", "v4"], &[]);
 
-        assert_eq!(Vec::from_iter(closure.versions), ["v1"]);
+        assert_eq!(Vec::from_iter(closure.versions), ["v1", "v3"]);
     }
 }

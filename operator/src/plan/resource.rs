@@ -41,6 +41,7 @@ pub struct Version {
     pub deprecated: bool,
     /// An upgrade has made it refuse writes.
     pub is_closed: bool,
+    pub has_closed_fields: bool,
     /// A repair has put it back, without its schema.
     pub is_brought_back: bool,
     pub has_status_subresource: bool,

@@ -180,8 +180,11 @@ impl Comparison<'_> {
 
     fn newly_pruned(&self, content: &Value, is_wanted: impl Fn(&Path) -> bool) -> Vec<ValuePath> {
         let already: BTreeSet<Path> = pruned(content, self.today).into_iter().collect();
-        let is_borrowed =
-            |path: &Path| self.from.name == self.to.name && self.from.schema.at(path).is_borrowed;
+        let is_borrowed = |path: &Path| {
+            self.from.name == self.to.name
+                && !self.from.storage
+                && self.from.schema.at(path).is_borrowed
+        };
         let paths = pruned(content, &self.to.schema).into_iter();
         paths
             .filter(|path| !already.contains(path) && !is_borrowed(path) && is_wanted(path))

@@ -14,8 +14,8 @@ use crate::{
     crd_editor::{CrdEditor, EditError, Wait},
     migration::Job,
     plan::{
-        Crd, Definition, Finding, FindingGroup, Held, Mode, Options, Reason, UpgradeFinding,
-        parse_version_name,
+        Crd, Definition, Finding, FindingGroup, Held, Mode, ObjectName, Options, Reason,
+        UpgradeFinding, parse_version_name,
     },
     sweep::SweepSettings,
     whole_backup::save_all,
@@ -118,9 +118,9 @@ impl Recovery<'_> {
             retire: self.options.retire.iter().chain(&lost).cloned().collect(),
             ..self.options.clone()
         };
-        if !self.expose(editor, &options, recovered).await? {
+        let Held::Named(held) = self.expose(editor, &options, recovered).await? else {
             return Ok(false);
-        }
+        };
         let job = Job {
             crd: editor.name.to_owned(),
             options,
@@ -129,19 +129,22 @@ impl Recovery<'_> {
         let snapshot = complete(self.cluster, job, &*self.audience.follow(editor.name)).await?;
         let is_blocked = snapshot.blockers().next().is_some();
         recovered.rewritten = snapshot.objects.rewritten;
-        recovered.findings.extend(snapshot.findings);
+        let findings = snapshot.findings.into_iter();
+        recovered
+            .findings
+            .extend(findings.map(|group| unless_held(group, &held)));
         self.cluster.check_running()?;
         Ok(!is_blocked && self.remove(editor, wait, recovered).await?)
     }
 
     /// Checks and saves the objects, and then lets clients write those that a write cannot harm.
-    /// Gives whether there are any.
+    /// Gives the others.
     async fn expose(
         &self,
         editor: &CrdEditor<'_>,
         options: &Options,
         recovered: &mut Recovered,
-    ) -> Result<bool, EditError> {
+    ) -> Result<Held, EditError> {
         let (mut crd, _) = self.cluster.crd(editor.name).await?;
         let lost = &recovered.versions;
         let unlisted = lost.iter().filter(|version| !crd.stored.lists(version));
@@ -173,11 +176,10 @@ impl Recovery<'_> {
             let pause = options.settle.clamp(MIN_SCHEMA_PAUSE, MAX_SCHEMA_PAUSE);
             self.cluster.unless_stopped(sleep(pause)).await?;
         }
-        let holds_all = matches!(held, Held::All);
-        if holds_all {
+        if matches!(held, Held::All) {
             recovered.findings.extend(at_risk.list());
         }
-        Ok(!holds_all)
+        Ok(held)
     }
 
     /// References to the versions are left to the rest of the repair: they led nowhere before.
@@ -315,6 +317,18 @@ impl Recovery<'_> {
             }
         }
         Err(EditError::Blocked(Finding::Contended))
+    }
+}
+
+/// The rule that holds an object refuses restow's own write too.
+fn unless_held(group: FindingGroup, held: &BTreeSet<String>) -> FindingGroup {
+    let is_held = |object: &String| held.contains(&ObjectName::parse(object).name);
+    match group.finding {
+        Finding::Invalid { .. } if group.objects.iter().all(is_held) => FindingGroup {
+            finding: UpgradeFinding::HeldByName.into(),
+            ..group
+        },
+        _ => group,
     }
 }
 

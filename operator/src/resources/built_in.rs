@@ -64,6 +64,7 @@ impl BuiltInMigration {
             storage: true,
             deprecated: false,
             is_closed: false,
+            has_closed_fields: false,
             is_brought_back: false,
             has_status_subresource: false,
             schema: schema.unwrap_or_else(|| Schema::any().clone()),

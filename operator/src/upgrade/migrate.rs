@@ -37,7 +37,7 @@ impl UpgradeJob<'_> {
             next: &next,
         }
         .leaving();
-        closing.retain(|version| !next.resource.serves(version) && crd.closed.is_none());
+        closing.retain(|_| crd.closed.is_none());
         // The installer that follows `--prepare` is what replaces the old controller.
         let goes_on = self.prepares_only || self.accepted.contains(&Reason::StillWritten);
         let options = Options {

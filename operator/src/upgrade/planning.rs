@@ -81,7 +81,7 @@ impl UpgradeJob<'_> {
         })
         .needs_bridge()
         {
-            crd.steps = steps_to_bridge(&now, &released);
+            crd.steps = steps_to_bridge(&now, &today, &released);
             bridge_between(&now, &released).crd()?
         } else {
             today.clone()
@@ -205,7 +205,7 @@ impl UpgradeJob<'_> {
             now = bridge_between(&now.closed(&closure)?, released);
         }
         if crd.is_replaced {
-            let closed = now.closed(&self.closure_for_install(&now, released)?)?;
+            let closed = now.closed(&now.closure_before(released, &self.options.allow_loss)?)?;
             crd.closes = closed.closed_parts()?;
             if closed.versions() != versions {
                 editor.try_out(|now| now.with_spec_of(&closed)).await?;
@@ -218,9 +218,15 @@ impl UpgradeJob<'_> {
     }
 }
 
-fn steps_to_bridge(now: &Definition, released: &Definition) -> Vec<Step> {
+fn steps_to_bridge(now: &Definition, today: &Crd, released: &Definition) -> Vec<Step> {
     let version = released.storage().to_owned();
-    let trial = (now.with_trial_of(released) != *now).then(|| Step::Try {
+    // The webhook can be asked about a closed version only once it is reopened.
+    let is_closed = today
+        .resource
+        .version(&version)
+        .is_some_and(|version| version.is_closed);
+    let needs_trial = now.with_trial_of(released) != *now || (is_closed && now.has_webhook());
+    let trial = needs_trial.then(|| Step::Try {
         version: version.clone(),
     });
     let is_stored = now.storage() == version;

@@ -1,12 +1,10 @@
 //! Tries the release's storage version through the webhook, and takes that trial back.
 
-use std::collections::BTreeSet;
-
 use super::{CrdUpgrade, Step, UpgradeJob};
 use crate::{
     check::{Answer, Check, CheckQuestion, ReferenceSearch},
     crd_editor::{CrdEditor, EditError},
-    plan::{Definition, Finding, UpgradeFinding},
+    plan::{Definition, Finding, FindingGroup, Reason, UpgradeFinding},
 };
 
 impl UpgradeJob<'_> {
@@ -18,7 +16,7 @@ impl UpgradeJob<'_> {
             .tell(&crd.name, &format!("trying {version} through the webhook"));
         let released = self.released(&crd.name)?;
         crd.is_touched = true;
-        let edit = |now: &Definition| match now.with_trial_of(&released) {
+        let edit = |now: &Definition| match now.reopened()?.with_trial_of(&released) {
             trial if trial == *now || now.versions() == crd.checked_versions => Ok(trial),
             _ => Err(EditError::reverted(now)),
         };
@@ -51,8 +49,9 @@ impl UpgradeJob<'_> {
         let closed = editor.close(closure, self.wait()).await?;
 
         let tried = closed.definition();
-        let added = BTreeSet::from_iter(tried.versions_lacked_by(&tried.before_trial()));
-        let (question, names) = (CheckQuestion::Remove(&added), [crd.name.clone()].into());
+        let leaving = closure(tried)?.versions;
+        let is_new = !tried.versions_lacked_by(&tried.before_trial()).is_empty();
+        let (question, names) = (CheckQuestion::Remove(&leaving), [crd.name.clone()].into());
         let references = ReferenceSearch::anew(editor.cluster, question, &names, self.depth);
         let check = Check {
             cluster: &editor.cluster.first_contact(),
@@ -62,13 +61,18 @@ impl UpgradeJob<'_> {
         };
         let in_the_way = |mut answer: Answer| {
             answer.accept(self.accepted);
-            match added.is_empty() {
-                true => Vec::new(),
-                false => [answer.problems, answer.not_checked].concat(),
-            }
+            let mut found = [answer.problems, answer.not_checked].concat();
+            // A version that the CRD had before can have been stored, and written, long ago. If the
+            // webhook does not convert it, nobody has written it during the trial.
+            found.retain(|group| match group.finding.reason() {
+                _ if is_new => true,
+                Reason::StillStored | Reason::UnprovenTrim => false,
+                _ => !leaving.is_empty() && !crd.findings.iter().any(is_unconverted),
+            });
+            found
         };
         let Ok(verified) = closed.verify(&check, in_the_way).await else {
-            let kept = added.into_iter();
+            let kept = leaving.into_iter();
             let kept = kept.map(|version| Finding::from(UpgradeFinding::TrialKept { version }));
             crd.findings.extend(kept.map(Into::into));
             return Ok(());
@@ -81,4 +85,11 @@ impl UpgradeJob<'_> {
             .confirm(&left.revision(), Definition::before_trial)
             .await
     }
+}
+
+fn is_unconverted(group: &FindingGroup) -> bool {
+    matches!(
+        group.finding,
+        Finding::Upgrade(UpgradeFinding::ControllerComesFirst { .. })
+    )
 }

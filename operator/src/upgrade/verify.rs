@@ -10,7 +10,7 @@ use super::{
 use crate::{
     check::{Answer, Check, CheckQuestion, ReferenceSearch},
     crd_editor::EditError,
-    plan::{Closure, Definition, Finding, FindingGroup, RemovalFinding},
+    plan::{Definition, Finding, FindingGroup, RemovalFinding},
 };
 
 /// What has come since the plan is migrated or repaired, and then verified again. So is a CRD whose
@@ -62,26 +62,13 @@ impl UpgradeJob<'_> {
         }
     }
 
-    pub(super) fn closure_for_install(
-        &self,
-        now: &Definition,
-        released: &Definition,
-    ) -> serde_json::Result<Closure> {
-        let mut closure = now.closure_before(released, &self.options.allow_loss)?;
-        if self.prepares_only {
-            // It only loses its webhook, and no change of the versions would reopen it.
-            closure.versions.retain(|version| !released.serves(version));
-        }
-        Ok(closure)
-    }
-
     async fn close(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
         if !crd.is_replaced || crd.closed.is_some() {
             return Ok(());
         }
         let released = self.released(&crd.name)?;
         let closure = |now: &Definition| match now.storage() == released.storage() {
-            true => Ok(self.closure_for_install(now, &released)?),
+            true => Ok(now.closure_before(&released, &self.options.allow_loss)?),
             false => Err(EditError::reverted(now)),
         };
         crd.is_touched = true;

@@ -180,6 +180,7 @@ fn no_write_drops_a_value_of_a_lost_version_however_long_the_repair_waits() {
         let relic = json!({"metadata": {"generateName": "a-"}, "spec": {"legacy": "hunter2"}});
         widgets.apply("alice v1", "a", relic).ok();
         widgets.make_usual("v1", "b");
+        widgets.make_usual("v1", "kube-public/a");
         remove_by_hand(&widgets, "v2", &["v1"]);
         let reconcile = |widgets: &Kind, name: &str| {
             widgets.update(
@@ -199,7 +200,7 @@ fn no_write_drops_a_value_of_a_lost_version_however_long_the_repair_waits() {
 
         assert_eq!(
             reasons(&outcome.report()["blockers"]),
-            ["WouldLoseData", "RepairUnfinished"]
+            ["WouldLoseData", "RepairUnfinished", "RepairUnfinished"]
         );
         assert_eq!(reconcile(&widgets, "a").code, 422);
         reconcile(&widgets, "b").ok();

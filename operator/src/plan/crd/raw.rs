@@ -110,8 +110,14 @@ impl Crd {
             let mut schema = Schema::any().clone();
             let mut root = version.schema.and_then(|schema| schema.root).map(&read);
             // restow's own rules say nothing about the objects.
-            let [is_closed, ..] = [marks::BY_UPGRADE, marks::BY_REPAIR, marks::ON_TRIAL]
-                .map(|mark| root.iter_mut().flatten().any(|raw| raw.remove_rules(mark)));
+            let mut remove = |mark| root.iter_mut().flatten().any(|raw| raw.remove_rules(mark));
+            let is_closed = remove(marks::BY_UPGRADE) | remove(marks::UNTIL_INSTALLED);
+            remove(marks::BY_REPAIR);
+            remove(marks::ON_TRIAL);
+            let has_closed_fields = root
+                .iter()
+                .flatten()
+                .any(|raw| raw.has_clause(marks::is_field_closure));
             match root {
                 Some(Some(raw))
                     if spec.prunes_nothing || version.warning == LOST_VERSION_WARNING =>
@@ -128,6 +134,7 @@ impl Crd {
                 storage: version.storage,
                 deprecated: version.deprecated,
                 is_closed,
+                has_closed_fields,
                 is_brought_back: version.warning == LOST_VERSION_WARNING,
                 has_status_subresource: version.subresources.status.is_some(),
                 schema,

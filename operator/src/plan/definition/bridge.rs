@@ -2,7 +2,10 @@
 
 use serde_json::json;
 
-use super::{Definition, drop_descriptions, widening::widen};
+use super::{
+    Definition, drop_descriptions,
+    widening::{lend, widen},
+};
 
 /// Below etcd's limit, at which the server would drop the CRD's own entries.
 const MAX_BYTES: usize = 1_400_000;
@@ -23,7 +26,7 @@ impl Definition {
             for version in versions {
                 version["storage"] = json!(false);
                 if !self.has_webhook() {
-                    widen(version, &stored);
+                    lend(version, &stored);
                 }
             }
         });

@@ -5,10 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use json_patch::jsonptr::PointerBuf;
+use json_patch::jsonptr::{Pointer, PointerBuf};
 use serde_json::{Value, json};
 
-use super::{Definition, marks};
+use super::{
+    Definition,
+    marks::{self, is_field_closure},
+};
 use crate::{
     fields::{Difference, Schema, Step, display_path},
     plan::{Closure, Resource, Upgrade},
@@ -31,7 +34,7 @@ impl Definition {
         let target = resource.api_version(resource.best_target());
         let mut closed = self.reopened()?;
         closed.edit_schemas(|version, root| {
-            if closure.versions.contains(version) {
+            if closure.versions.contains(version) && resource.serves(version) {
                 let message = format!("{version} is being removed. Use {target}.");
                 marks::add_rule(root, "false", marks::BY_UPGRADE, &message);
             }
@@ -50,6 +53,9 @@ impl Definition {
         reopened.edit_schemas(|version, root| {
             marks::remove_rules(root, marks::BY_UPGRADE);
             let staying = dropped_in_storage(&resource, version, root);
+            if !staying.contains(Pointer::root()) {
+                marks::remove_rules(root, marks::UNTIL_INSTALLED);
+            }
             for (pointer, _) in closed_fields(root) {
                 if let Some(field) = root.pointer_mut(pointer.as_str())
                     && !staying.contains(&pointer)
@@ -69,7 +75,7 @@ impl Definition {
             let root = &version["schema"]["openAPIV3Schema"];
             let fields = closed_fields(root);
             if marks::has_rule(root, marks::BY_UPGRADE)
-                || fields.iter().any(|(_, path)| path.is_empty())
+                || marks::has_rule(root, marks::UNTIL_INSTALLED)
             {
                 parts.push(name.to_owned());
                 continue;
@@ -88,19 +94,20 @@ fn close_field(root: &mut Value, schema: &Schema, path: &[Step]) {
     let Some(field) = root.pointer_mut(pointer.as_str()) else {
         return;
     };
+    let message = match declared == path {
+        true => "this field is being removed, and its value would be lost. Leave it out.",
+        false => {
+            "this content is getting a schema, and a value could be lost. Write it afterwards."
+        }
+    };
+    // The server allows no `allOf` at the root of a version that has a status subresource.
+    if declared.is_empty() {
+        return marks::add_rule(field, "false", marks::UNTIL_INSTALLED, message);
+    }
     let mut members = schema.defaults_at(declared);
-    members.push(json!(format!(
-        "{}this field is being removed, and its value would be lost. Leave it out.",
-        marks::BY_UPGRADE
-    )));
+    members.push(json!(format!("{}{message}", marks::UNTIL_INSTALLED)));
     marks::remove_items(field, "allOf", is_field_closure);
     marks::add_item(field, "allOf", json!({"enum": members}));
-}
-
-fn is_field_closure(clause: &Value) -> bool {
-    let last = clause["enum"].as_array().and_then(|all| all.last());
-    last.and_then(Value::as_str)
-        .is_some_and(|message| message.starts_with(marks::BY_UPGRADE))
 }
 
 /// The part of the schema for this path, or for the free-form content that holds it.

@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 pub const BY_UPGRADE: &str = "Closed by restow upgrade: ";
+/// For fields, and for free-form content.
+pub const UNTIL_INSTALLED: &str = "Closed by restow upgrade until the release is installed: ";
 pub const BY_REPAIR: &str = "Closed by restow repair: ";
 pub const ON_TRIAL: &str = "On trial by restow upgrade: ";
 
@@ -21,6 +23,13 @@ pub(super) fn remove_rules(schema: &mut Value, mark: &str) {
 pub(super) fn has_rule(schema: &Value, mark: &str) -> bool {
     let mut rules = schema[RULES].as_array().into_iter().flatten();
     rules.any(|rule| is_marked(rule, mark))
+}
+
+/// Takes a clause of `allOf`.
+pub fn is_field_closure(clause: &Value) -> bool {
+    let last = clause["enum"].as_array().and_then(|all| all.last());
+    last.and_then(Value::as_str)
+        .is_some_and(|message| message.starts_with(UNTIL_INSTALLED))
 }
 
 fn is_marked(rule: &Value, mark: &str) -> bool {

@@ -143,7 +143,10 @@ fn closing_can_be_made_twice_and_undone_and_keeps_the_authors_validation() {
 fn a_field_stays_closed_while_the_storage_version_would_drop_its_value() {
     let (now, release) = (with_schemas(&["v1 storage"]), with_schemas(&["v2 storage"]));
     let closure = now.closure_before(&now.with_storage_of(&release), &[].into());
-    let bridge = now.closed(&closure.unwrap()).unwrap().with_storage_of(&release);
+    let bridge = now
+        .closed(&closure.unwrap())
+        .unwrap()
+        .with_storage_of(&release);
     let last = bridge.closure_before(&release, &[].into()).unwrap();
 
     let closed = bridge.closed(&last).unwrap();

@@ -52,11 +52,19 @@ fn widen_schema(schema: &mut Value, wider: &Value, pointer: PointerBuf, added: &
                 let mut field = field.clone();
                 if let Some(keywords) = field.as_object_mut() {
                     keywords.remove("default");
-                    keywords.insert("title".to_owned(), BORROWED.into());
                 }
                 schema["properties"][name] = field;
                 added.push(below.to_string());
             }
+        }
+    }
+}
+
+/// Widens, and marks the added fields as borrowed. Their values are kept in the other version.
+pub fn lend(version: &mut Value, other: &Value) {
+    for pointer in widen(version, other) {
+        if let Some(Value::Object(field)) = version.pointer_mut(&pointer) {
+            field.insert("title".to_owned(), BORROWED.into());
         }
     }
 }

@@ -84,6 +84,7 @@ pub enum UpgradeFinding {
         version: String,
     },
     ObjectsHeld,
+    HeldByName,
 }
 
 impl From<UpgradeFinding> for Finding {
@@ -170,7 +171,10 @@ impl UpgradeFinding {
                 )),
             Self::NotEstablished { cause } => is(Reason::NotInstalled, Blocker, Author)
                 .message(format!("The API server has not accepted the CRD: {cause}."))
-                .remedy(format!("Correct that, then {try_again}.")),
+                .remedy(format!(
+                    "It serves no objects, so remove it with {}. Correct the cause, then {try_again}.",
+                    wording.command(&format!("kubectl delete crd {}", wording.resource))
+                )),
 
             Self::Closed { parts } => is(Reason::Closed, Notice, Administrator)
                 .message(format!(
@@ -191,8 +195,9 @@ impl UpgradeFinding {
             Self::KeptClosed { parts } => is(Reason::Closed, Notice, Administrator)
                 .message(format!("Still closed to writes: {}.", parts.join(", ")))
                 .remedy(format!(
-                    "A field stays closed while the storage version has no place for its values. \
-                     To reopen anything else, run {}.",
+                    "A field stays closed while the storage version has no place for its values: \
+                     finish the upgrade, or upgrade to the old release. To reopen anything else, \
+                     run {}.",
                     wording.restow("reopen")
                 )),
 
@@ -273,13 +278,16 @@ impl UpgradeFinding {
                         wording.restow("repair")
                     ))
             }
+            Self::HeldByName => is(Reason::RepairUnfinished, Blocker, Administrator)
+                .message("These objects have the name of one that was blocked, so they refuse writes with it.")
+                .remedy(format!("Deal with any other blocker, then run {}.", wording.restow("repair"))),
             Self::ObjectsHeld => is(Reason::Closed, Notice, ObjectOwner)
                 .message(
-                    "The blocked objects can be read, and still refuse writes. Any write could \
-                     drop values that only the lost version shows.",
+                    "The blocked objects, or all if there are thousands of those, can be read and \
+                     still refuse writes. Any write could drop values that only the lost version shows.",
                 )
                 .remedy(format!(
-                    "To edit them yourself, stop their other writers and run {}.",
+                    "To edit them yourself, read their values, stop their other writers, and run {}.",
                     wording.restow("reopen")
                 )),
             Self::LostVersionFound { version } => is(Reason::ListFailed, Notice, Administrator)

@@ -171,7 +171,7 @@ fn the_fields_that_a_release_drops_refuse_values_until_it_is_installed() {
     let _staged = project.before(
         |request| is_removal(request) && !request.body.to_string().contains("\"note\""),
         |widgets| {
-            let words = ["this field is being removed"];
+            let words = ["until the release is installed"];
             for spec in [
                 json!({"note": "x"}),
                 json!({"tier": "high"}),
@@ -296,4 +296,93 @@ fn a_write_that_is_under_way_when_a_trial_ends_keeps_the_version() {
         "{text}"
     );
     until(|| project.widgets.apply("carol v2", "a", json!({})).is_ok());
+}
+
+#[test]
+fn a_write_that_is_under_way_when_someone_else_unserves_its_version_is_waited_for() {
+    let project = Project::at(Definition::alike(), &["v1", "v2"]);
+    project.widgets.make_usual("v2", "a");
+    let admission = SlowAdmission::of(&project.widgets, "v1", Duration::from_secs(3));
+    admission.start_write(&project.widgets, "v1", size(9));
+    let mut unserved = project.release(&["v1", "v2"]);
+    unserved["spec"]["versions"][0]["served"] = json!(false);
+    project.helm_applies(&unserved).ok();
+    let without_its_entry = project.release(&["v2"]);
+
+    project.upgrade(&without_its_entry, "--settle 4s").done();
+
+    admission.reply().ok();
+    project.assert_at(&["v2"]);
+}
+
+#[test]
+fn a_kind_that_had_no_schema_is_closed_as_a_whole_until_it_has_one() {
+    for prunes_nothing in [false, true] {
+        let free_form = |crd: &mut Value| {
+            let root = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = root;
+        };
+        let typed = || Definition::empty().version("v1", Definition::usual_spec());
+        let project = one_widget(if prunes_nothing {
+            typed()
+        } else {
+            typed().edited(free_form)
+        });
+        let (widgets, mut release) = (&project.widgets, project.release(&["v1"]));
+        release["spec"]["versions"] = typed().manifest(&widgets.plane)["spec"]["versions"].take();
+        release["spec"]["preserveUnknownFields"] = json!(false);
+        if prunes_nothing {
+            widgets.preserve_unknown_fields();
+        }
+
+        project.upgrade(&release, "--prepare").done();
+
+        let unknown = json!({"spec": {"unknown": 1}});
+        assert_refused(
+            widgets.update("bob v1", "a", unknown),
+            &["getting a schema"],
+        );
+        project.upgrade(&release, "").done();
+        until(|| widgets.update("bob v1", "a", size(9)).is_ok());
+    }
+}
+
+#[test]
+fn behind_a_webhook_prepare_closes_what_a_release_takes_from_a_version_that_stays() {
+    let (project, _webhook) = renamed_project(&Arc::new(AtomicBool::new(true)));
+    let widgets = &project.widgets;
+    widgets
+        .update("bob v1", "a", json!({"spec": {"size": null}}))
+        .ok();
+    project.upgrade_to(&["v1", "v2"], "--retire v1").done();
+    let [mut without_size, mut without_webhook] = [(); 2].map(|()| project.release(&["v1", "v2"]));
+    let fields = "/spec/versions/1/schema/openAPIV3Schema/properties/spec/properties";
+    without_size
+        .pointer_mut(fields)
+        .unwrap()
+        .as_object_mut()
+        .unwrap()
+        .remove("size");
+    without_webhook["spec"]["conversion"] = json!({"strategy": "None"});
+
+    for (release, words) in [(without_size, "fields of v1"), (without_webhook, ": v1.")] {
+        project.upgrade(&release, "--prepare").done();
+
+        assert_refused(
+            widgets.update("bob v1", "a", size(9)),
+            &["Closed by restow"],
+        );
+        assert_mentions(check(widgets, "").cause("Closed"), &[words]);
+    }
+}
+
+#[test]
+fn behind_a_webhook_the_way_back_from_prepare_is_one_command() {
+    let (project, _webhook) = renamed_project(&Arc::new(AtomicBool::new(true)));
+    project.upgrade_to(&["v2"], "--prepare").done();
+
+    project.upgrade_to(&["v1"], "--dry-run").done();
+    project.upgrade_to(&["v1"], "").done();
+
+    project.assert_at(&["v1"]);
 }

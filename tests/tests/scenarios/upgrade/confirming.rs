@@ -231,13 +231,18 @@ fn a_crd_that_someone_else_creates_first_or_that_is_never_served_is_not_done() {
     let mut namesake = release_of(&all, &["v1"]);
     namesake["metadata"]["name"] = json!(format!("gadgets.{}", other.group));
     namesake["spec"]["names"] = json!({"kind": "Widget", "plural": "gadgets"});
+    let mut remedy = Value::Null;
     for _run in 0..2 {
         let blocker = project
             .upgrade(&namesake, "--patience 1s")
             .blocked_by("NotInstalled");
-        assert_mentions(blocker, &["already in use"]);
+        assert_mentions(&blocker, &["already in use"]);
+        remedy = blocker["remedy"].clone();
     }
-    plane.api.delete(&Api::path_of(&namesake)).ok();
+    project.restow.script(commands_in(&remedy)[0]).ok();
+    namesake["spec"]["names"]["kind"] = json!("Gadget");
+    project.upgrade(&namesake, "").done();
+    drop(Kind::existing(&plane, &namesake));
 }
 
 #[test]
@@ -279,4 +284,49 @@ fn where_one_of_two_crds_is_reverted_neither_is_installed() {
         first.upgrade(&release, "").done();
         first.assert_at(&["v2"]);
     }
+}
+
+#[test]
+fn a_field_of_a_release_that_was_put_back_keeps_its_values_safe() {
+    let old = || Definition::empty().version("v1", Definition::usual_spec());
+    let project = Project::at(old(), &["v1"]);
+    let (widgets, mut release) = (&project.widgets, project.release(&["v1"]));
+    let fields = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties";
+    release.pointer_mut(fields).unwrap()["fresh"] = text();
+    let mut namesake = project.release(&["v1"]);
+    namesake["metadata"]["name"] = json!(format!("gadgets.{}", widgets.group));
+    namesake["spec"]["names"] = json!({"kind": "Widget", "plural": "gadgets"});
+    let _ = project
+        .upgrade(&json!([release, namesake]), "--patience 1s")
+        .exits(1);
+    widgets.plane.api.delete(&Api::path_of(&namesake)).ok();
+    widgets
+        .apply("alice v1", "a", json!({"spec": {"fresh": "x"}}))
+        .ok();
+
+    project.upgrade_to(&["v1"], "").blocked_by("WouldLoseData");
+}
+
+#[test]
+fn a_trial_keeps_its_webhook_for_a_client_of_a_version_that_the_crd_had_before() {
+    let (definition, _webhook) = renaming(Arc::new(AtomicBool::new(true)));
+    let plane = ControlPlane::shared();
+    let mut all = definition.manifest(&plane);
+    let release = release_of(&all, &["v2"]);
+    all["spec"].as_object_mut().unwrap().remove("conversion");
+    all["spec"]["versions"][1]["served"] = json!(false);
+    let project = Project::of(&plane, all, &["v2", "v1"]);
+    project
+        .widgets
+        .apply("alice v1", "relic", json!({"spec": {"legacy": "x"}}))
+        .ok();
+    let red = || json!({"spec": {"color": "red"}});
+    let is_probe = |request: &Request| request.uri.contains("restow-probe");
+    let _staged = project.before(is_probe, move |widgets| {
+        drop(widgets.apply("carol v2", "early", red()).ok())
+    });
+
+    let _ = project.upgrade(&release, "").exits(1).cause("StillNamed");
+
+    until(|| project.widgets.apply("carol v2", "early", red()).is_ok());
 }

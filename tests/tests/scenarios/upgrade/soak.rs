@@ -12,6 +12,9 @@ use super::{Project, staging::SlowAdmission, upgrading};
 use crate::{lost_versions::remove_by_hand, prelude::*};
 
 const OBJECTS: [&str; 4] = ["a", "b", "c", "d"];
+/// The server sends a write through admission again after each conflict, so among other writers a
+/// slow one would hardly ever land.
+const QUIET_OBJECT: &str = "quiet";
 /// The command is blocked whenever it meets Helm at work on a record that names v1.
 const RUNS: usize = 12;
 /// Each is a manager, its version and its verb, with its longest pause in milliseconds.
@@ -59,7 +62,12 @@ fn keep_writing(
         );
         let reply = match verb {
             "apply" => widgets.apply(&writer, &name, content),
-            "update" => widgets.update(&writer, &name, content),
+            "update" => {
+                if manager == "slow" {
+                    name = QUIET_OBJECT.to_owned();
+                }
+                widgets.update(&writer, &name, content)
+            }
             "create" => {
                 name = format!("made-{count}");
                 widgets.post(&writer, &name, content)
@@ -109,6 +117,7 @@ fn round(plane: &Arc<ControlPlane>, way: Way, seed: u64) {
     OBJECTS
         .iter()
         .for_each(|name| widgets.make_usual("v1", name));
+    widgets.make_usual("v1", QUIET_OBJECT);
     let delay = Duration::from_millis(random.random_range(500..2500));
     let _admission = SlowAdmission::of(widgets, "v1", delay);
 
