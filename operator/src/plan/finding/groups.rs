@@ -1,11 +1,14 @@
 //! Findings with the objects that have them, in memory that does not grow with the number of
 //! objects.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::discriminant,
+};
 
 use restow_crds::Cause;
 
-use super::{Finding, Managers, Wording};
+use super::{Finding, Managers, Severity, Wording};
 use crate::plan::ObjectName;
 
 const MAX_NAMES: usize = 1000;
@@ -89,17 +92,14 @@ impl FindingGroups {
         }
     }
 
-    /// The first finding of its kind always gets a group of its own.
+    /// The first finding of its kind always gets a group of its own. So does whatever stops a run:
+    /// there are few of those, and each can have its own command that recovers an object.
     fn overflow_group(&self, finding: Finding) -> Finding {
-        let kind = std::mem::discriminant(&finding);
-        if !self
-            .0
-            .keys()
-            .any(|listed| std::mem::discriminant(listed) == kind)
-        {
+        let explanation = finding.explain(&Wording::ANY);
+        let is_first = !self.0.keys().any(|listed| is_same_kind(listed, &finding));
+        if is_first || explanation.severity >= Severity::StopsSweep {
             return finding;
         }
-        let explanation = finding.explain(&Wording::ANY);
         Finding::More {
             reason: explanation.reason,
             severity: explanation.severity,
@@ -134,11 +134,28 @@ impl FindingGroups {
     }
 }
 
+/// Whether two findings differ only in their data.
+fn is_same_kind(a: &Finding, b: &Finding) -> bool {
+    use Finding::*;
+    match (a, b) {
+        (Value(a), Value(b)) => discriminant(a) == discriminant(b),
+        (Entry(a), Entry(b)) => discriminant(a) == discriminant(b),
+        (Removal(a), Removal(b)) => discriminant(a) == discriminant(b),
+        (Reference(a), Reference(b)) => discriminant(a) == discriminant(b),
+        (Release(a), Release(b)) => discriminant(a) == discriminant(b),
+        (Policy(a), Policy(b)) => discriminant(a) == discriminant(b),
+        (Upgrade(a), Upgrade(b)) => discriminant(a) == discriminant(b),
+        (Restore(a), Restore(b)) => discriminant(a) == discriminant(b),
+        (Resource(a), Resource(b)) => discriminant(a) == discriminant(b),
+        (Accepted(a), Accepted(b)) => is_same_kind(a, b),
+        _ => discriminant(a) == discriminant(b),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{ClientRisk, Reason};
-    use crate::plan::{EntryFinding, ValueFinding};
+    use crate::plan::{ClientRisk, EntryFinding, PathList, Reason, Restoration, ValueFinding};
 
     fn served_for(manager: &str) -> Finding {
         Finding::Entry(EntryFinding::StillServed {
@@ -168,10 +185,9 @@ mod tests {
         );
     }
 
-    #[test]
-    fn past_the_limit_every_object_is_still_counted_under_its_reason() {
+    /// Each of 500 objects would lose another path.
+    fn overflowing() -> FindingGroups {
         let mut groups = FindingGroups::default();
-
         for number in 0..500 {
             let loss = Finding::Value(ValueFinding::WouldLoseData {
                 storage: "v2".into(),
@@ -179,6 +195,42 @@ mod tests {
             });
             groups.add(Some(&ObjectName::parse(&number.to_string())), [&loss]);
         }
+        groups
+    }
+
+    #[test]
+    fn past_the_limit_all_damage_and_the_first_finding_of_each_kind_are_still_shown() {
+        let mut groups = overflowing();
+        let paths = || PathList::from_iter(["spec.color".to_owned()]);
+        let lost = |earlier: &str| ValueFinding::ValuesLost {
+            paths: paths(),
+            earlier: earlier.to_owned(),
+        };
+        let damaged = |restoration| EntryFinding::EntriesDamaged {
+            restoration,
+            managers: Managers::new(),
+        };
+        let late: [Finding; _] = [
+            served_for("alice"),
+            lost("/a").into(),
+            lost("/b").into(),
+            damaged(Restoration::Done).into(),
+            damaged(Restoration::Failed).into(),
+            ValueFinding::AdmissionWouldLoseData { paths: paths() }.into(),
+        ];
+
+        groups.add(Some(&ObjectName::parse("late")), &late);
+
+        let listed = Vec::from_iter(groups.list().into_iter().map(|group| group.finding));
+        for finding in late {
+            assert!(listed.contains(&finding), "{finding:?}");
+        }
+    }
+
+    #[test]
+    fn past_the_limit_every_object_is_still_counted_under_its_reason() {
+        let mut groups = overflowing();
+
         groups.add(Some(&ObjectName::parse("last")), [&Finding::TooLarge]);
 
         let mut listed = groups.list();
