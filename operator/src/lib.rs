@@ -24,5 +24,6 @@ mod sweep;
 mod testing;
 mod upgrade;
 mod validation;
+mod write;
 
 pub use cli::main;

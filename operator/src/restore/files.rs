@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::Read,
+    mem::take,
     path::{Path, PathBuf},
 };
 
@@ -15,11 +16,8 @@ use crate::{
     cluster::Listable,
     fields::{Change, ChangeKind, Schema, changes},
     plan::{ObjectMetadata, ObjectName, parse_version_name, shows_later_write},
-    sweep::backup::CLUSTER_SCOPE,
+    write::backup::{CLUSTER_SCOPE, MAX_FILE_MIB, SHORTENED, path_part},
 };
-
-/// Far above any object.
-const MAX_FILE_MIB: u64 = 16;
 
 /// The files of each object, by the name of its kind.
 pub type Index = BTreeMap<String, BTreeMap<ObjectName, Vec<PathBuf>>>;
@@ -75,7 +73,28 @@ pub fn index(root: &Path) -> Result<Index, walkdir::Error> {
             .entry(ObjectName { namespace, name });
         files.or_default().push(entry.into_path());
     }
+    for objects in index.values_mut() {
+        let with_full_name = |(name, files): (ObjectName, Vec<PathBuf>)| {
+            let full = files.iter().find_map(|file| full_name_in(file));
+            let name = ObjectName {
+                name: full.unwrap_or(name.name),
+                ..name
+            };
+            (name, files)
+        };
+        *objects = take(objects).into_iter().map(with_full_name).collect();
+    }
     Ok(index)
+}
+
+/// The name of the object in this file, if its folder has a shortened form of that name.
+fn full_name_in(file: &Path) -> Option<String> {
+    let folder = file.parent()?.file_name()?.to_str()?;
+    if !folder.contains(SHORTENED) {
+        return None;
+    }
+    let (metadata, _) = read_object(file).ok()?;
+    Some(metadata.name().name).filter(|name| path_part(name) == folder)
 }
 
 impl Saved {
@@ -135,11 +154,7 @@ pub fn kind_of(name: &str, content: &Value) -> Listable {
 }
 
 /// The parser's own message can quote a value, so no cause includes it.
-fn read_file(
-    path: &Path,
-    kind: &str,
-    name: &ObjectName,
-) -> Result<(ObjectMetadata, String, Value), String> {
+fn read_object(path: &Path) -> Result<(ObjectMetadata, Value), String> {
     let mut bytes = Vec::new();
     let read = File::open(path)
         .and_then(|file| file.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes));
@@ -152,6 +167,15 @@ fn read_file(
         .filter(|_| !is_malformed)
         .ok_or("not valid JSON")?;
     let metadata = ObjectMetadata::parse(text.as_bytes()).map_err(|_| "not a Kubernetes object")?;
+    Ok((metadata, content))
+}
+
+fn read_file(
+    path: &Path,
+    kind: &str,
+    name: &ObjectName,
+) -> Result<(ObjectMetadata, String, Value), String> {
+    let (metadata, content) = read_object(path)?;
     let api_version = content["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let is_in_its_folder = metadata.name() == *name

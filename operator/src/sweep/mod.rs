@@ -3,7 +3,6 @@
 //! A sweep knows a resource and a target version. Where they come from, and what is done with the
 //! proof, is its caller's business.
 
-pub mod backup;
 mod dry_run;
 mod lost_reply;
 mod mutators;
@@ -18,6 +17,7 @@ use futures::{StreamExt, future::join, stream};
 pub use shared_state::SharedState;
 
 use self::writer::Writer;
+pub use crate::write::backup;
 use crate::{
     assess::{Assessor, Pager, list_finding},
     cluster::{Cluster, Failure},

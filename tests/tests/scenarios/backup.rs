@@ -77,3 +77,61 @@ fn a_backup_that_cannot_be_written_stops_the_sweep_before_the_write() {
     );
     widgets.assert_held_in("v1", &["w0000", "w0001", "w0002"]);
 }
+
+#[test]
+fn a_file_that_an_earlier_run_left_empty_or_cut_off_is_written_again() {
+    let damages: [fn(&str) -> String; 4] = [
+        |_| String::new(),
+        |whole| whole[..whole.len() / 2].to_owned(),
+        |whole| "\0".repeat(whole.len()),
+        |_| "{}".to_owned(),
+    ];
+    for damaged in damages {
+        let widgets = widgets_with_data_at_risk(&ControlPlane::shared());
+        let (restow, object) = (restow(&widgets), widgets.get("v1", "a"));
+        let [uid, revision] =
+            ["uid", "resourceVersion"].map(|key| object["metadata"][key].as_str().unwrap());
+        let file = format!("saved/{}/default/a/{uid}.{revision}.v1.json", widgets.name);
+        restow.write(&file, damaged(&object.to_string()));
+
+        let flags = "--retire v1 --allow-loss spec.legacy --backup saved";
+        restow.run(&migration(&widgets, flags)).done();
+
+        assert_eq!(widgets.stored("a")["spec"], json!({"color": "red"}));
+        assert_eq!(
+            fs::read_to_string(restow.folder.join(file)).unwrap(),
+            object.to_string()
+        );
+    }
+}
+
+#[test]
+fn an_object_whose_name_is_too_long_for_a_folder_is_saved_and_restored_by_that_name() {
+    let plane = ControlPlane::exclusive();
+    let restow = restow_as(&plane, plane.migrator());
+    let roles = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/roles";
+    let names = ["aa", "ab"].map(|end| "role:".repeat(41) + end);
+    let paths = names.clone().map(|name| format!("{roles}/{name}"));
+    let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+    for name in &names {
+        let role = json!({"metadata": {"name": name}, "rules": rules});
+        plane.api.post(roles, &role).ok();
+    }
+
+    restow
+        .run("migrate --resource roles --backup saved --settle 0s --qps 0")
+        .ok();
+    for path in &paths {
+        plane.api.delete(path).ok();
+    }
+    restow
+        .run(&format!("restore saved --recreate --object {}", names[0]))
+        .ok();
+
+    assert_eq!(plane.api.get(&paths[0]).ok()["rules"], rules);
+    assert_eq!(plane.api.get(&paths[1]).code, 404);
+    restow.run("restore saved --recreate -n default").ok();
+    for path in &paths {
+        assert_eq!(plane.api.delete(path).code, 200);
+    }
+}

@@ -1,0 +1,3 @@
+//! What every write of an object shares.
+
+pub mod backup;
