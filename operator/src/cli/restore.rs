@@ -20,30 +20,26 @@ use crate::{
 };
 
 pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {
-    let selected = select(&arguments)?;
+    let backup = index(&arguments.directory)?;
+    let selected = select(&arguments, backup.clone())?;
     let cluster = connect_to_write(&arguments.common).await?;
     let reached = cluster.first_contact().api_versions().await;
     reached.map_err(|failure| explain(&cluster, failure))?;
     let restore = Restore {
         cluster: &cluster,
+        directory: &arguments.directory,
         mode: mode(arguments.dry_run),
         overwrites: arguments.overwrite,
         recreates: arguments.recreate,
         concurrency: arguments.concurrency,
+        // At once, since a second signal ends restow before its report.
+        on_damage: &|kind, object| {
+            say(&format!(
+                "{kind}: a write damaged the managedFields entries of {object}. Putting them back"
+            ));
+        },
     };
-    let mut kinds = BTreeMap::new();
-    for (kind, files) in selected {
-        let saved = files.len();
-        let restored = restore
-            .run(&kind, files)
-            .await
-            .unwrap_or_else(|failure| Restored {
-                saved,
-                findings: vec![failure.finding().into()],
-                ..Restored::default()
-            });
-        kinds.insert(kind, restored);
-    }
+    let kinds = restore.run(&selected, &backup).await;
     let exit = Exit::after(
         &cluster,
         kinds.values().flat_map(|restored| &restored.findings),
@@ -73,9 +69,8 @@ pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Ex
 }
 
 /// Each name that is given must match something: a mistyped one would else pass for a restore.
-fn select(arguments: &RestoreArgs) -> Result<Index, CouldNotRun> {
+fn select(arguments: &RestoreArgs, mut saved: Index) -> Result<Index, CouldNotRun> {
     let directory = arguments.directory.display();
-    let mut saved = index(&arguments.directory)?;
     if saved.is_empty() {
         return Err(format!(
             "{directory} holds no backup. Give the directory that --backup was given"

@@ -1,17 +1,16 @@
 //! Requests about the objects of any kind that discovery lists.
 
-use json_patch::PatchOperation;
 use kube::{
-    api::{GetParams, ListParams, Patch},
+    api::{GetParams, ListParams},
     core::Request,
 };
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use super::{
-    Cluster, Detail, Failure, ListedPage, Persistence, Verb,
-    requests::{collection, own_post, page, writing},
+    Cluster, Detail, Failure, ListedPage, Verb,
+    requests::{collection, page},
 };
-use crate::plan::{Endpoint, ObjectName};
+use crate::plan::{Crd, ObjectName};
 
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_EXPIRIES: usize = 3;
@@ -72,62 +71,22 @@ impl Cluster {
         }
     }
 
+    /// `None` for a kind that no CRD defines.
+    pub async fn crd_of(&self, kind: &str) -> Result<Option<Crd>, Failure> {
+        if !kind.contains('.') {
+            return Ok(None);
+        }
+        match self.crd(kind).await {
+            Err(Failure::Deleted) => Ok(None),
+            read => Ok(Some(read?.0)),
+        }
+    }
+
     pub async fn get_object(&self, kind: &Listable, name: &ObjectName) -> Result<Vec<u8>, Failure> {
         let request = kind
             .collection(&name.namespace)
             .get(&name.name, &GetParams::default());
         Ok(self.send(Verb::Get, request).await?.body)
-    }
-
-    /// Gives the whole object as it is afterwards.
-    pub async fn merge_into_object(
-        &self,
-        kind: &Listable,
-        name: &ObjectName,
-        patch: &Value,
-        persistence: Persistence,
-    ) -> Result<Vec<u8>, Failure> {
-        let (verb, parameters) = writing(persistence);
-        let request =
-            kind.collection(&name.namespace)
-                .patch(&name.name, &parameters, &Patch::Merge(patch));
-        Ok(self.send(verb, request).await?.body)
-    }
-
-    /// Gives the whole object as it is afterwards.
-    pub async fn patch_object(
-        &self,
-        kind: &Listable,
-        name: &ObjectName,
-        operations: Vec<PatchOperation>,
-        endpoint: Endpoint,
-        persistence: Persistence,
-    ) -> Result<Vec<u8>, Failure> {
-        let (verb, parameters) = writing(persistence);
-        let (collection, patch) = (
-            kind.collection(&name.namespace),
-            Patch::<()>::Json(json_patch::Patch(operations)),
-        );
-        let request = match endpoint {
-            Endpoint::Main => collection.patch(&name.name, &parameters, &patch),
-            Endpoint::Status => {
-                collection.patch_subresource("status", &name.name, &parameters, &patch)
-            }
-        };
-        Ok(self.send(verb, request).await?.body)
-    }
-
-    pub async fn create_object(
-        &self,
-        kind: &Listable,
-        name: &ObjectName,
-        content: &Value,
-        persistence: Persistence,
-    ) -> Result<Vec<u8>, Failure> {
-        let request = kind
-            .collection(&name.namespace)
-            .create(&own_post(persistence), serde_json::to_vec(content)?);
-        Ok(self.send(writing(persistence).0, request).await?.body)
     }
 }
 

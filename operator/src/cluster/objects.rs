@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 use super::{
     Cluster, Failure, Verb,
     client::BuiltRequest,
-    requests::{collection, metadata_reply, page, writing},
+    requests::{collection, metadata_reply, own_post, page, writing},
 };
 use crate::{
     fields::patch,
@@ -207,6 +207,53 @@ impl Objects<'_> {
         self.send(verb, request, patch.reply).await
     }
 
+    /// Gives the whole object as it is afterwards.
+    pub async fn edit(
+        &self,
+        version: &str,
+        name: &ObjectName,
+        operations: Vec<PatchOperation>,
+        endpoint: Endpoint,
+        persistence: Persistence,
+    ) -> Result<Vec<u8>, Failure> {
+        let (verb, parameters) = writing(persistence);
+        let body = Patch::Json(json_patch::Patch(operations));
+        let request = self.patch(version, name, endpoint, &parameters, &body);
+        self.send(verb, request, Detail::Content).await
+    }
+
+    /// Gives the whole object as it is afterwards.
+    pub async fn create(
+        &self,
+        version: &str,
+        name: &ObjectName,
+        content: &Value,
+        persistence: Persistence,
+    ) -> Result<Vec<u8>, Failure> {
+        let request = self
+            .collection(version, Some(name))
+            .create(&own_post(persistence), serde_json::to_vec(content)?);
+        self.send(writing(persistence).0, request, Detail::Content)
+            .await
+    }
+
+    fn patch(
+        &self,
+        version: &str,
+        name: &ObjectName,
+        endpoint: Endpoint,
+        parameters: &PatchParams,
+        patch: &Patch<&Value>,
+    ) -> BuiltRequest {
+        let collection = self.collection(version, Some(name));
+        match endpoint {
+            Endpoint::Main => collection.patch(&name.name, parameters, patch),
+            Endpoint::Status => {
+                collection.patch_subresource("status", &name.name, parameters, patch)
+            }
+        }
+    }
+
     fn dry_run(
         &self,
         version: &str,
@@ -214,14 +261,8 @@ impl Objects<'_> {
         endpoint: Endpoint,
         patch: &Patch<&Value>,
     ) -> BuiltRequest {
-        let collection = self.collection(version, Some(name));
         let parameters = PatchParams::apply(PROBE_MANAGER).dry_run();
-        match endpoint {
-            Endpoint::Main => collection.patch(&name.name, &parameters, patch),
-            Endpoint::Status => {
-                collection.patch_subresource("status", &name.name, &parameters, patch)
-            }
-        }
+        self.patch(version, name, endpoint, &parameters, patch)
     }
 
     pub async fn dry_run_apply(

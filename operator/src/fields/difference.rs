@@ -5,7 +5,7 @@ use super::{
     schema::{ListKind, Shape},
 };
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Difference {
     /// What the first schema can hold and the second prunes.
     pub gaps: Vec<Gap>,
@@ -17,7 +17,7 @@ pub struct Difference {
     pub gains_defaults: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
     pub path: String,
     /// Set where an object can hold the value though no entry names it.
@@ -26,7 +26,7 @@ pub struct Gap {
 }
 
 /// Each holds a parent of the gap. Any entry that names it, or a path below it, may hide a value.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Hiding {
     InAtomic(String),
     AsDefault(String),

@@ -63,6 +63,10 @@ pub fn is_metadata(path: &[Step]) -> bool {
     path.first().is_some_and(|step| step.is_field("metadata"))
 }
 
+pub fn is_in_status(path: &[Step]) -> bool {
+    path.first().is_some_and(|step| step.is_field("status"))
+}
+
 /// The leaves of `content` that `other` does not have at the same path, in the order of `content`.
 /// Of metadata, a webhook can change only labels and annotations.
 pub fn leaves_not_in(content: &Value, other: &Value, schema: &Schema) -> Vec<Leaf> {

@@ -27,9 +27,9 @@ pub use difference::{Difference, Hiding};
 pub use display::{ValuePath, display_path, display_path_between};
 pub use extract::extract;
 pub use indexed::Indexed;
-pub use leaf::{Leaf, LeafKind, is_metadata, leaves_not_in};
+pub use leaf::{Leaf, LeafKind, is_in_status, is_metadata, leaves_not_in};
 pub use openapi::OpenApi;
-pub use path::{Path, Step, locate};
+pub use path::{Path, Step, locate, owned_path};
 pub use pattern::{Pattern, digest};
 pub use pruning::pruned;
 pub use schema::{RawSchema, Schema};
@@ -38,7 +38,7 @@ pub use set::FieldSet;
 pub use site::{Site, SiteKind, sites};
 pub use spelling::{encodes, is_respelled, same_meaning};
 pub use values::{
-    drop_nulls, holds_default, is_empty, is_zero, misses_defaults, missing_required, mistyped,
-    with_defaults,
+    children, drop_nulls, holds_default, is_empty, is_zero, misses_defaults, missing_required,
+    mistyped, with_defaults,
 };
 pub use variation::Variation;

@@ -120,3 +120,19 @@ pub fn locate<'v>(mut value: &'v Value, mut schema: &Schema, path: &[Step]) -> O
     }
     Some(value)
 }
+
+/// A path into `value` as entries name it: with keys and members in place of indexes, and no further
+/// than a value that is owned as a whole.
+pub fn owned_path(value: &Value, mut schema: &Schema, path: &[Step]) -> Path {
+    let (mut value, mut named) = (Some(value), Path::new());
+    for step in path {
+        if value.is_some_and(|value| schema.owns_whole(value)) {
+            break;
+        }
+        value = value.and_then(|value| step.find(value, schema));
+        let by_key = value.and_then(|item| schema.item_step(item));
+        named.push(by_key.unwrap_or_else(|| step.clone()));
+        schema = schema.child_or_any(step);
+    }
+    named
+}

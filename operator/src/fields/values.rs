@@ -20,7 +20,7 @@ pub fn is_zero(value: &Value) -> bool {
     *value == false || *value == 0 || *value == ""
 }
 
-pub(super) fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
+pub fn children(value: &Value) -> impl Iterator<Item = (Step, &Value)> {
     let fields = value
         .as_object()
         .into_iter()

@@ -4,6 +4,7 @@
 mod admission;
 mod crd;
 mod definition;
+mod edit;
 mod entry;
 mod finding;
 mod loss;
@@ -25,6 +26,7 @@ mod version_plan;
 pub use admission::{Mutation, can_match, has_unexplained_change, removed_values};
 pub use crd::{Crd, CrdHead};
 pub use definition::{Definition, Outline, drop_descriptions};
+pub use edit::{AfterLostEdit, Edit};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
     Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation,
@@ -32,14 +34,14 @@ pub use finding::{
     RemovalFinding, ResourceFinding, Restoration, RestoreFinding, Severity, UpgradeFinding,
     ValueFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
-pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View};
+pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View, WholeObject};
 pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};
 pub use reply::{
     EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries,
     shows_own_change_of_values,
 };
 pub use resource::{Endpoint, Origin, Resource, Version};
-pub use restore::{Revision, SavedAndLive, entries_of_others, shows_later_write};
+pub use restore::{NewUids, Revision, SavedAndLive, is_recreated, shows_later_write};
 pub use rewrite::{Attempt, Due, ManagerVersions, ObjectPlan, Returned, Rewrite, plan_object};
 pub use state::{
     Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState, Writer, Writers,

@@ -112,6 +112,26 @@ impl View {
     }
 }
 
+/// An object with its content.
+#[derive(Debug)]
+pub struct WholeObject {
+    pub metadata: ObjectMetadata,
+    pub view: View,
+}
+
+impl WholeObject {
+    pub fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        Ok(Self {
+            metadata: ObjectMetadata::parse(json)?,
+            view: View::parse(json)?,
+        })
+    }
+
+    pub fn status(&self) -> Option<&Value> {
+        self.view.content.get("status")
+    }
+}
+
 /// The two ends of a conversion.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct VersionPair {

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::core::{TypeMeta, Version as KubeVersion};
 use sha2::{Digest, Sha256};
 
-use crate::fields::{Schema, Step};
+use crate::fields::{Schema, Step, is_in_status};
 
 #[derive(Debug)]
 pub struct Resource {
@@ -55,8 +55,7 @@ pub enum Endpoint {
 impl Version {
     /// The endpoint that takes changes to this path.
     pub fn endpoint_for(&self, path: &[Step]) -> Endpoint {
-        let is_in_status = path.first().is_some_and(|step| step.is_field("status"));
-        if self.has_status_subresource && is_in_status {
+        if self.has_status_subresource && is_in_status(path) {
             Endpoint::Status
         } else {
             Endpoint::Main

@@ -8,6 +8,8 @@
 //!   records who they were, under a path that no object has.
 //! - The server keeps 10 `Update` entries, and merges the oldest to make room for restow's. So they
 //!   are sent as `Apply` entries, of which it keeps any number, marked by their subresource.
+//!
+//! An edit of values takes them from their owners in the same way, and has the same record.
 
 use serde_json::{Value, json};
 
@@ -15,11 +17,11 @@ use super::{
     Entry, OWN_MANAGER,
     entry::{owned_by, unite},
 };
-use crate::fields::{FieldSet, Schema, Step, locate, misses_defaults};
+use crate::fields::{FieldSet, Path, Schema, Step, is_metadata, locate, misses_defaults};
 
 /// Not restow's usual name, under which the operator applies its own resources.
 const RECORD_MANAGER: &str = "restow-defaults";
-/// The record of a repair, by which the next one finds an object that was left with it.
+/// The record of an edit, by which the next repair finds an object that was left with it.
 pub const REPAIR_MANAGER: &str = "restow-repair";
 const MAX_UPDATE_ENTRIES: usize = 10;
 /// Followed by the entry's `apiVersion`, a space and its subresource.
@@ -30,11 +32,14 @@ fn record_path() -> [Step; 2] {
     [Step::field("metadata"), Step::field("restow.dev/loans")]
 }
 
+/// In the record of an edit of an object. It names no owner.
+fn edit_mark() -> Path {
+    [&record_path()[..], &[Step::field("edit")]].concat()
+}
+
 /// Whether a rewrite made this entry. What restow applies, and what it writes to a status, stays.
 pub fn is_temporary(entry: &Entry) -> bool {
-    let is_of_rewrite =
-        entry.manager == OWN_MANAGER && !entry.is_apply() && entry.subresource.is_empty();
-    is_of_rewrite || is_record(entry)
+    (is_own_update(entry) && entry.subresource.is_empty()) || is_record(entry)
 }
 
 fn is_record(entry: &Entry) -> bool {
@@ -59,7 +64,7 @@ pub fn record(
     schema: &Schema,
     api_version: String,
 ) -> Option<Entry> {
-    let gains_default = |path: &Vec<Step>| {
+    let gains_default = |_: &Entry, path: &[Step]| {
         let below = schema.at(path);
         let value = locate(content, schema, path);
         below.is_atomic() && value.is_some_and(|value| misses_defaults(value, below))
@@ -67,26 +72,50 @@ pub fn record(
     record_of(entries, gains_default, RECORD_MANAGER, api_version)
 }
 
-/// The entries to send with a patch that changes values below `path`.
+/// The entries to send with a patch of a CRD that changes values below `path`.
 pub fn entries_for_repair(entries: &[Entry], path: &[Step], api_version: &str) -> Vec<Entry> {
-    let is_at_risk = |owned: &Vec<Step>| owned.starts_with(path);
+    let is_at_risk = |_: &Entry, owned: &[Step]| owned.starts_with(path);
     let record = record_of(entries, is_at_risk, REPAIR_MANAGER, api_version.to_owned());
     // With no owner to record, it is still the sign that a second patch is due.
     let record = record.unwrap_or_else(|| {
-        Entry::applied(
-            REPAIR_MANAGER,
-            api_version.to_owned(),
-            FieldSet::from_iter([record_path()]),
-        )
+        let fields = FieldSet::from_iter([record_path()]);
+        Entry::applied(REPAIR_MANAGER, api_version.to_owned(), fields)
     });
     let mut all = with_room(entries).unwrap_or_else(|| entries.to_vec());
     all.push(record);
     all
 }
 
+/// The entries to send with an edit of an object's values below `path`. A write of its status can
+/// follow, which makes one more entry of restow's.
+pub fn entries_for_edit(entries: &[Entry], path: &[Step], api_version: String) -> Vec<Entry> {
+    // What restow has owned all along is recorded too, so that it is not taken for a loan.
+    let is_at_risk =
+        |entry: &Entry, owned: &[Step]| owned.starts_with(path) || is_own_update(entry);
+    let record = record_of(entries, is_at_risk, REPAIR_MANAGER, api_version.clone());
+    let mut fields = record.map(|record| record.fields).unwrap_or_default();
+    fields.insert(&edit_mark());
+    let mut all = with_room_for(2, entries).unwrap_or_else(|| entries.to_vec());
+    all.push(Entry::applied(REPAIR_MANAGER, api_version, fields));
+    all
+}
+
+/// One temporary entry with all that restow's writes have taken.
+pub fn held_by_restow(entries: &[Entry]) -> Entry {
+    Entry {
+        manager: OWN_MANAGER.to_owned(),
+        fields: owned_by(entries.iter().filter(|entry| is_own_update(entry))),
+        ..Entry::default()
+    }
+}
+
+fn is_own_update(entry: &Entry) -> bool {
+    entry.manager == OWN_MANAGER && !entry.is_apply()
+}
+
 fn record_of(
     entries: &[Entry],
-    is_at_risk: impl Fn(&Vec<Step>) -> bool,
+    is_at_risk: impl Fn(&Entry, &[Step]) -> bool,
     manager: &str,
     api_version: String,
 ) -> Option<Entry> {
@@ -94,9 +123,9 @@ fn record_of(
     for entry in entries {
         let at_risk: FieldSet = entry
             .fields
-            .leaves()
+            .members()
             .into_iter()
-            .filter(&is_at_risk)
+            .filter(|path| is_at_risk(entry, path))
             .collect();
         let owner = Step::Field(json!(entry.with_fields(FieldSet::default())).to_string());
         owners.graft(&[&record_path()[..], &[owner]].concat(), &at_risk);
@@ -111,6 +140,10 @@ pub fn has_no_room(entries: &[Entry]) -> bool {
 
 /// The entries with room for restow's. `None` if the second patch could not bring them all back.
 pub fn with_room(entries: &[Entry]) -> Option<Vec<Entry>> {
+    with_room_for(1, entries)
+}
+
+fn with_room_for(more: usize, entries: &[Entry]) -> Option<Vec<Entry>> {
     let as_apply = |entry: &Entry| match entry.is_apply() {
         true => entry.clone(),
         false => Entry {
@@ -120,7 +153,8 @@ pub fn with_room(entries: &[Entry]) -> Option<Vec<Entry>> {
         },
     };
     let updates = entries.iter().filter(|entry| !entry.is_apply()).count();
-    (updates == MAX_UPDATE_ENTRIES).then(|| entries.iter().map(as_apply).collect())
+    let needs_room = updates <= MAX_UPDATE_ENTRIES && updates + more > MAX_UPDATE_ENTRIES;
+    needs_room.then(|| entries.iter().map(as_apply).collect())
 }
 
 /// The entry as it was before [`with_room`].
@@ -139,8 +173,13 @@ pub fn unmarked(entry: &Entry) -> Entry {
 /// The entries as the second patch leaves them. A path that someone else has taken meanwhile stays
 /// theirs.
 pub fn permanent_entries(entries: &[Entry]) -> Vec<Entry> {
-    let (temporary, others): (Vec<_>, Vec<_>) =
-        entries.iter().partition(|entry| is_temporary(entry));
+    let is_of_edit = |entry: &&Entry| is_record(entry) && entry.fields.contains(&edit_mark());
+    let edit = entries.iter().find(is_of_edit);
+    // An edit can write the status as well.
+    let is_borrower =
+        |entry: &&Entry| is_temporary(entry) || (edit.is_some() && is_own_update(entry));
+    let (temporary, others): (Vec<_>, Vec<_>) = entries.iter().partition(is_borrower);
+    let others = Vec::from_iter(others.into_iter().map(unmarked));
     let held = owned_by(temporary);
     let recorded = held
         .at(&record_path())
@@ -151,9 +190,24 @@ pub fn permanent_entries(entries: &[Entry]) -> Vec<Entry> {
             return None;
         };
         let owner: Entry = serde_json::from_str(json).ok()?;
-        Some(owner.with_fields(paths.intersection(&held)))
+        let mut fields = paths.intersection(&held);
+        if edit.is_some_and(|edit| edit.api_version != owner.api_version) {
+            fields.unite(&lent_in_other_version(&owner, paths, &others));
+        }
+        Some(owner.with_fields(fields))
     });
-    unite(others.into_iter().map(unmarked).chain(given_back))
+    unite(others.iter().cloned().chain(given_back))
+}
+
+/// restow holds what it took under the paths of the version that it wrote. So an owner in another
+/// version gets back all that nobody has now, unless it has written since.
+fn lent_in_other_version(owner: &Entry, recorded: &FieldSet, others: &[Entry]) -> FieldSet {
+    let is_later = |now: &Entry| now.identity() == owner.identity() && now.time > owner.time;
+    if others.iter().any(is_later) {
+        return FieldSet::default();
+    }
+    let unowned = recorded.difference(&owned_by(others)).members();
+    unowned.into_iter().filter(|it| !is_metadata(it)).collect()
 }
 
 #[cfg(test)]

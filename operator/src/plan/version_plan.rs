@@ -6,10 +6,10 @@ use kube::core::Version as KubeVersion;
 
 use restow_crds::ManagerEntries;
 
-use super::{ClientRisk, Entry, Finding, Options, Resource, StoredVersions};
+use super::{ClientRisk, Entry, Finding, Options, Origin, Resource, StoredVersions};
 use crate::fields::Difference;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct VersionPlan {
     pub resource: Rc<Resource>,
     pub stored: StoredVersions,
@@ -57,6 +57,28 @@ impl VersionPlan {
             options,
             differences,
         }
+    }
+
+    /// For a kind of which only the name is known, such as `deployments.apps`. No CRD defines it, so
+    /// its objects can be edited through any version that serves them.
+    pub fn without_versions(name: &str, namespaced: bool) -> Self {
+        let (plural, group) = name.split_once('.').unwrap_or((name, ""));
+        let resource = Resource {
+            group: group.to_owned(),
+            kind: String::new(),
+            plural: plural.to_owned(),
+            namespaced,
+            versions: Vec::new(),
+            webhook: None,
+            has_unreadable_schema: false,
+            origin: Origin::BuiltIn {
+                served: Vec::new(),
+                has_schema: false,
+                may_read_content: true,
+            },
+        };
+        let (stored, options) = (StoredVersions::default(), Options::default());
+        Self::new(Rc::new(resource), stored, String::new(), options)
     }
 
     /// `None` if the versions are the same, or either is gone.

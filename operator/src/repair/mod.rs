@@ -43,13 +43,16 @@ struct Outcomes {
 }
 
 impl Outcomes {
-    fn add(&self, object: String, outcome: Result<bool, Finding>) {
+    fn add(&self, object: String, outcome: Result<bool, Vec<Finding>>) {
         match outcome {
             Ok(is_changed) => self
                 .repaired
                 .borrow_mut()
                 .extend(is_changed.then_some(object)),
-            Err(finding) => self.note(&object, finding),
+            Err(findings) => self
+                .findings
+                .borrow_mut()
+                .add(Some(&ObjectName::parse(&object)), &findings),
         }
     }
 
@@ -65,6 +68,7 @@ impl Outcomes {
 }
 
 impl<'a> Repair<'a> {
+    /// A write that does damage stops `cluster`.
     pub fn new(
         cluster: &'a Cluster,
         references: &'a References,

@@ -7,6 +7,7 @@ use kube::core::TypeMeta;
 
 use super::{Outcomes, Repair};
 use crate::{
+    cluster::Failure,
     fields::Step,
     plan::{Finding, ReferenceFinding, Severity, VersionPlan},
     references::{
@@ -27,6 +28,7 @@ impl Repair<'_> {
                 let refusal = match release.is_busy(self.editor.cluster).await {
                     Ok(false) => None,
                     Ok(true) => Some(Finding::Reference(ReferenceFinding::HelmAtWork)),
+                    Err(Failure::Stopped) => return,
                     Err(failure) => Some(failure.finding()),
                 };
                 if let Some(finding) = refusal {

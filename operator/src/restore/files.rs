@@ -1,8 +1,8 @@
 //! Reads a backup: `DIR/KIND/NAMESPACE/NAME/UID.RESOURCEVERSION.VERSION.json`.
 
 use std::{
-    collections::BTreeMap,
-    fs::File,
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
     io::Read,
     mem::take,
     path::{Path, PathBuf},
@@ -13,14 +13,15 @@ use serde_json::Value;
 use walkdir::WalkDir;
 
 use crate::{
-    cluster::Listable,
     fields::{Change, ChangeKind, Schema, changes},
-    plan::{ObjectMetadata, ObjectName, parse_version_name, shows_later_write},
-    write::backup::{CLUSTER_SCOPE, MAX_FILE_MIB, SHORTENED, path_part},
+    plan::{ObjectMetadata, ObjectName, Revision, parse_version_name, shows_later_write},
+    write::backup::{ALLOWED_LOSS, CLUSTER_SCOPE, MAX_FILE_MIB, SHORTENED, path_part},
 };
 
-/// The files of each object, by the name of its kind.
-pub type Index = BTreeMap<String, BTreeMap<ObjectName, Vec<PathBuf>>>;
+/// By the name of their kind.
+pub type Index = BTreeMap<String, Files>;
+/// The files of each object.
+pub type Files = BTreeMap<ObjectName, Vec<PathBuf>>;
 
 /// An object at one `resourceVersion`.
 pub struct Saved {
@@ -87,6 +88,17 @@ pub fn index(root: &Path) -> Result<Index, walkdir::Error> {
     Ok(index)
 }
 
+/// The paths that `--allow-loss` named in the runs that saved a kind, if the backup says. A note that
+/// cannot be read names none, so the objects that it is about are held.
+pub fn allowed_loss(root: &Path, kind: &str) -> Option<BTreeSet<String>> {
+    let notes = fs::read_dir(root.join(path_part(kind)).join(ALLOWED_LOSS)).ok()?;
+    let paths_in = |note: fs::DirEntry| {
+        let bytes = read_bytes(&note.path()).ok()?;
+        serde_json::from_slice::<Vec<String>>(&bytes).ok()
+    };
+    Some(notes.flatten().filter_map(paths_in).flatten().collect())
+}
+
 /// The name of the object in this file, if its folder has a shortened form of that name.
 fn full_name_in(file: &Path) -> Option<String> {
     let folder = file.parent()?.file_name()?.to_str()?;
@@ -125,10 +137,17 @@ impl Saved {
         }
         Ok(copies.into_values().reduce(|earlier, later| {
             let is_same_story = earlier.metadata.uid == later.metadata.uid
-                && (!shows_later_write(&earlier.metadata, &later.metadata)
+                && (!shows_later_write(&earlier.metadata.entries, &later.metadata.entries)
                     || !later.has_values_of(&earlier));
             if is_same_story { earlier } else { later }
         }))
+    }
+
+    pub fn view(&self, version: &str) -> Revision {
+        Revision {
+            metadata: self.metadata.clone(),
+            content: self.views.get(version).cloned().unwrap_or_default(),
+        }
     }
 
     fn has_values_of(&self, earlier: &Self) -> bool {
@@ -142,25 +161,19 @@ impl Saved {
     }
 }
 
-/// How to reach the object whose content this is.
-pub fn kind_of(name: &str, content: &Value) -> Listable {
-    let text = |key: &str| content[key].as_str().unwrap_or_default().to_owned();
-    Listable {
-        name: name.to_owned(),
-        api_version: text("apiVersion"),
-        plural: name.split('.').next().unwrap_or_default().to_owned(),
-        kind: text("kind"),
-    }
-}
-
-/// The parser's own message can quote a value, so no cause includes it.
-fn read_object(path: &Path) -> Result<(ObjectMetadata, Value), String> {
+fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let read = File::open(path)
         .and_then(|file| file.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes));
     if read.map_err(|error| error.kind().to_string())? as u64 > MAX_FILE_MIB << 20 {
         return Err(format!("larger than the limit of {MAX_FILE_MIB} MiB"));
     }
+    Ok(bytes)
+}
+
+/// The parser's own message can quote a value, so no cause includes it.
+fn read_object(path: &Path) -> Result<(ObjectMetadata, Value), String> {
+    let bytes = read_bytes(path)?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     let content = serde_json::from_str::<Value>(&text)
         .ok()

@@ -1,198 +1,193 @@
-//! Decides whether one object is put back, and tries that out.
+//! Decides whether one object is put back, and has the writer do it.
 
-use serde_json::Value;
+use std::cell::RefCell;
 
 use super::{
-    Restore,
-    files::{Saved, kind_of},
+    KindRestore, Restore,
+    files::Saved,
+    owners::{Owners, SavedName, blocked},
     references,
-    writer::Write,
 };
 use crate::{
-    assess::Interruption,
     cluster::Failure,
-    fields::{ChangeKind, Schema, changes, display_path, pruned},
+    fields::{display_path, holds_default, pruned},
     plan::{
-        Finding, Mode, ObjectMetadata, ObjectName, PathList, Resource, RestoreFinding, Revision,
-        SavedAndLive, View, has_temporary, permanent_entries, shows_later_write,
+        Edit, Finding, Mode, ObjectName, PathList, RestoreFinding, Revision, SavedAndLive,
+        WholeObject, has_temporary, permanent_entries,
     },
+    write::EditError,
 };
-
-const CONFLICT_TRIES: usize = 8;
 
 pub struct ObjectRestore<'a> {
     pub job: &'a Restore<'a>,
-    pub kind: &'a str,
-    /// `None` for a built-in kind.
-    pub resource: Option<&'a Resource>,
+    pub kind: &'a KindRestore<'a>,
+    pub owners: &'a Owners<'a>,
     pub name: &'a ObjectName,
     pub saved: &'a Saved,
+    pub mode: Mode,
 }
 
-pub fn blocked(finding: RestoreFinding) -> Interruption {
-    Interruption::Blocked(finding.into())
+pub enum Standing {
+    AsSaved,
+    /// In a dry run, it holds the owners that must be created first.
+    Differed(Vec<SavedName>),
 }
 
 impl ObjectRestore<'_> {
-    /// Gives whether the object differed from its backup. Fails with no finding if it is stopped.
-    pub async fn run(&self, mode: Mode) -> Result<bool, Option<Finding>> {
-        let mut may_have_landed = false;
-        for _ in 0..CONFLICT_TRIES {
-            let failure = match self.attempt(mode).await {
-                Ok(differs) => return Ok(differs || may_have_landed),
-                Err(Interruption::Blocked(finding)) => return Err(Some(finding)),
-                Err(Interruption::Stale | Interruption::NeedsDryRun) => continue,
-                Err(Interruption::Failed(failure)) => failure,
-            };
-            match failure {
-                Failure::Unconfirmed(_) => may_have_landed = true,
-                Failure::Deleted => {}
-                Failure::Stopped => return Err(None),
-                Failure::Denied(..)
-                | Failure::Invalid(_)
-                | Failure::TooLarge
-                | Failure::NamespaceGone => {
-                    return Err(Some(
-                        RestoreFinding::Refused {
-                            cause: failure.to_string(),
-                        }
-                        .into(),
-                    ));
-                }
-                _ => return Err(Some(failure.finding())),
-            }
-        }
-        Err(Some(Finding::Contended))
+    /// Fails with no finding if the run is stopped.
+    pub async fn run(&self) -> Result<Standing, Vec<Finding>> {
+        let awaited = RefCell::default();
+        let attempt = async || self.attempt(&awaited).await;
+        let differed = self.kind.writer.until_no_conflict(attempt).await;
+        let awaited: Vec<_> = awaited.take();
+        Ok(match differed.map_err(findings)? || !awaited.is_empty() {
+            true => Standing::Differed(awaited),
+            false => Standing::AsSaved,
+        })
     }
 
     /// An object that was saved through several versions must be able to hold what each shows. It
     /// is written through the storage version if that is among them, which then shows all.
-    async fn attempt(&self, mode: Mode) -> Result<bool, Interruption> {
-        let storage = self.resource.map(Resource::storage);
-        let mut views = Vec::from_iter(&self.saved.views);
-        views.sort_by_key(|(version, _)| Some(version.as_str()) != storage);
-        let is_gone = |version: &str| {
-            self.resource
-                .is_some_and(|resource| !resource.serves(version))
-        };
+    async fn attempt(&self, awaited: &RefCell<Vec<SavedName>>) -> Result<bool, EditError> {
+        let (writer, allowed_loss) = (&self.kind.writer, self.kind.allowed_loss.as_ref());
+        let resource = &writer.plan.resource;
+        let mut versions = Vec::from_iter(self.saved.views.keys());
+        versions.sort_by_key(|version| (!resource.serves(version), *version != resource.storage()));
         let mut chosen = None;
-        for (version, content) in views {
-            if is_gone(version) && chosen.is_some() && self.fits_storage(content) {
+        for version in &versions {
+            let (saved, pair) = (self.saved.view(version), (&***version, &**versions[0]));
+            if pair.0 != pair.1 && !saved.adds_to_view(&writer.plan, pair, allowed_loss) {
                 continue;
             }
-            let Some(write) = self.plan(version, content).await? else {
-                continue;
-            };
-            let foreseen = write.dry_run().await?;
-            let schema = self
-                .resource
-                .map_or(Schema::any(), |resource| resource.schema(version));
-            let lost = changes(&write.content, &foreseen, schema)
-                .into_iter()
-                .filter(|change| {
-                    matches!(change.kind, ChangeKind::Vanished | ChangeKind::Altered)
-                        && !change.is_in_metadata()
-                });
-            if let Some(paths) =
-                PathList::unless_empty(lost.map(|change| display_path(&change.path, schema)))
-            {
-                let version = version.clone();
-                return Err(blocked(RestoreFinding::StorageCannotHold {
-                    version,
-                    paths,
-                }));
+            if let Some(edit) = self.plan(version, saved, awaited).await? {
+                let tried = writer.try_edit(edit).await?;
+                chosen.get_or_insert(tried);
             }
-            chosen.get_or_insert(write);
         }
         match chosen {
-            Some(write) if mode == Mode::Write => write.send().await.map(|()| true),
+            Some(tried) if self.mode == Mode::Write => writer.edit(tried).await.map(|()| true),
             chosen => Ok(chosen.is_some()),
         }
     }
 
-    /// For a view whose version cannot be asked any more.
-    fn fits_storage(&self, content: &Value) -> bool {
-        self.resource
-            .is_some_and(|resource| pruned(content, resource.schema(resource.storage())).is_empty())
+    /// `None` if the object is as this view has it.
+    async fn plan<'e>(
+        &'e self,
+        version: &'e str,
+        saved: Revision,
+        awaited: &RefCell<Vec<SavedName>>,
+    ) -> Result<Option<Edit<'e>>, EditError> {
+        let live = self.read(version).await?;
+        let now = live.as_ref().map(|live| Revision {
+            metadata: live.metadata.clone(),
+            content: live.view.content.clone(),
+        });
+        let owners = match &now {
+            Some(now) => self.owners.of_live(&saved, now).await?,
+            None => self.owners.of_deleted(&saved).await?,
+        };
+        if self.mode != Mode::Write {
+            awaited.replace(owners.awaited);
+        } else if live.is_none() && !owners.awaited.is_empty() {
+            return Err(blocked(RestoreFinding::OwnerGone));
+        }
+        let saved = saved.with_owners(&owners.uids);
+        let now = now.map(|now| now.with_owners(&owners.uids));
+        let both = SavedAndLive {
+            plan: &self.kind.writer.plan,
+            version,
+            allowed_loss: self.kind.allowed_loss.as_ref(),
+            saved: &saved,
+            now: now.as_ref().unwrap_or(&saved),
+        };
+        let edit = Edit {
+            through: version,
+            name: self.name,
+            content: both.content(),
+            entries: both.entries(),
+            live,
+            within: &[],
+        };
+        match &edit.live {
+            Some(live) if is_done(&edit, live) => return Ok(None),
+            Some(live) => self.check_live(&both, &edit, live).await?,
+            None => self.check_storage(&edit)?,
+        }
+        Ok(Some(edit))
     }
 
-    /// `None` if the object is as this view has it.
-    async fn plan(
-        &self,
-        version: &str,
-        content: &Value,
-    ) -> Result<Option<Write<'_>>, Interruption> {
-        let kind = kind_of(self.kind, content);
-        let not_served = || {
-            blocked(RestoreFinding::VersionNotServed {
+    /// `None` if the object is to be created.
+    async fn read(&self, version: &str) -> Result<Option<WholeObject>, EditError> {
+        let writer = &self.kind.writer;
+        let resource = &writer.plan.resource;
+        let read = match resource.is_built_in() || resource.serves(version) {
+            true => writer.read(version, self.name).await,
+            false => Err(Failure::PathGone),
+        };
+        match read {
+            Ok(live) => Ok(Some(live)),
+            Err(Failure::Deleted) if self.job.recreates => Ok(None),
+            Err(Failure::Deleted) => Err(blocked(RestoreFinding::Deleted)),
+            Err(Failure::PathGone) => Err(blocked(RestoreFinding::VersionNotServed {
                 version: version.to_owned(),
-            })
-        };
-        if self
-            .resource
-            .is_some_and(|resource| !resource.serves(version))
-        {
-            return Err(not_served());
+            })),
+            Err(failure) => Err(failure.into()),
         }
-        let saved = Revision {
-            metadata: &self.saved.metadata,
-            content,
-        };
-        let live = match self.job.cluster.get_object(&kind, self.name).await {
-            Ok(json) => Some((ObjectMetadata::parse(&json)?, View::parse(&json)?.content)),
-            Err(Failure::Deleted) if self.job.recreates => None,
-            Err(Failure::Deleted) => return Err(blocked(RestoreFinding::Deleted)),
-            Err(Failure::PathGone) => return Err(not_served()),
-            Err(failure) => return Err(failure.into()),
-        };
-        let now = live
-            .as_ref()
-            .map_or(saved, |(metadata, content)| Revision { metadata, content });
-        let both = SavedAndLive {
-            resource: self.resource,
-            version,
-            saved,
-            now,
-        };
-        let (wanted, entries) = (both.content(), both.entries());
-        if live.is_some() {
-            let is_half_restored = has_temporary(&now.metadata.entries);
-            let has_saved_values = wanted == *now.content;
-            if has_saved_values
-                && !is_half_restored
-                && permanent_entries(&now.metadata.entries) == entries
-            {
-                return Ok(None);
-            }
-            if now.metadata.deletion_timestamp.is_some() {
-                return Err(blocked(RestoreFinding::BeingDeleted));
-            }
-            let is_changed = match now.metadata.uid == saved.metadata.uid {
-                true => both.is_changed_by_others(),
-                false => !is_half_restored || shows_later_write(saved.metadata, now.metadata),
-            };
-            if is_changed && !self.job.overwrites {
-                return Err(blocked(RestoreFinding::Changed));
-            }
-            if let Some(api_version) =
-                references::unserved(self.job.cluster, &wanted, now.content).await?
-            {
-                return Err(blocked(RestoreFinding::ReferenceNotServed { api_version }));
-            }
-        }
-        let has_status = self
-            .resource
-            .and_then(|resource| resource.version(version))
-            .is_some_and(|version| version.has_status_subresource);
-        Ok(Some(Write {
-            cluster: self.job.cluster,
-            kind,
-            name: self.name,
-            now: live.map(|(_, content)| content),
-            content: wanted,
-            entries,
-            writes_status: has_status,
-            keeps_status: self.resource.is_none(),
-        }))
     }
+
+    async fn check_live(
+        &self,
+        both: &SavedAndLive<'_>,
+        edit: &Edit<'_>,
+        live: &WholeObject,
+    ) -> Result<(), EditError> {
+        if live.metadata.deletion_timestamp.is_some() {
+            return Err(blocked(RestoreFinding::BeingDeleted));
+        }
+        if !self.job.overwrites && both.is_changed_by_others() {
+            return Err(blocked(RestoreFinding::Changed));
+        }
+        match references::unserved(self.job.cluster, &edit.content, &live.view.content).await? {
+            Some(api_version) => Err(blocked(RestoreFinding::ReferenceNotServed { api_version })),
+            None => Ok(()),
+        }
+    }
+
+    /// No dry run can try the status of an object that is still to be created.
+    fn check_storage(&self, edit: &Edit<'_>) -> Result<(), EditError> {
+        let resource = &self.kind.writer.plan.resource;
+        let schema = resource.schema(edit.through);
+        let mut lost = pruned(&edit.content, resource.schema(resource.storage()));
+        lost.retain(|path| {
+            resource.webhook.is_none() && !holds_default(&edit.content, schema, path)
+        });
+        match PathList::unless_empty(lost.iter().map(|path| display_path(path, schema))) {
+            Some(paths) => Err(EditError::WouldLoseValues {
+                through: edit.through.to_owned(),
+                paths,
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_done(edit: &Edit, live: &WholeObject) -> bool {
+    let entries = &live.metadata.entries;
+    edit.content == live.view.content
+        && !has_temporary(entries)
+        && permanent_entries(entries) == edit.entries
+}
+
+fn findings(error: EditError) -> Vec<Finding> {
+    let finding = match error {
+        EditError::WouldLoseValues { through, paths } => RestoreFinding::StorageCannotHold {
+            version: through,
+            paths,
+        },
+        EditError::WouldLoseEntries => RestoreFinding::WouldLoseEntries,
+        EditError::Refused { cause } => RestoreFinding::Refused { cause },
+        EditError::Unfinished => RestoreFinding::Unfinished,
+        _ => return error.into_findings(),
+    };
+    vec![finding.into()]
 }

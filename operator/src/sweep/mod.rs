@@ -3,20 +3,14 @@
 //! A sweep knows a resource and a target version. Where they come from, and what is done with the
 //! proof, is its caller's business.
 
-mod dry_run;
-mod lost_reply;
-mod mutators;
 mod objects;
-mod second_patch;
 mod shared_state;
-mod writer;
 
 use std::path::PathBuf;
 
 use futures::{StreamExt, future::join, stream};
 pub use shared_state::SharedState;
 
-use self::writer::Writer;
 pub use crate::write::backup;
 use crate::{
     assess::{Assessor, Pager, list_finding},
@@ -24,6 +18,7 @@ use crate::{
     plan::{
         Coverage, Event, ListKind, Mode, NextStep, ObjectName, Reason, RoundScope, VersionPlan,
     },
+    write::Writer,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,13 +46,15 @@ impl<'a> Sweep<'a> {
         settings: &'a SweepSettings,
         state: &'a SharedState,
     ) -> Self {
+        let on_damage = Box::new(|name, finding| state.record(Event::Damaged { name, finding }));
+        let backup = settings.backup.as_deref();
         Self {
             plan,
             settings,
             state,
             cluster,
             assessor: Assessor::new(cluster, plan, settings.mode),
-            writer: Writer::new(cluster, plan, settings, state),
+            writer: Writer::new(cluster, plan.clone(), settings.mode, backup, on_damage),
         }
     }
 

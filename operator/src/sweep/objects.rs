@@ -143,7 +143,7 @@ impl Sweep<'_> {
             return Ok(Outcome::NotRewritten(findings));
         };
         if !is_observing {
-            findings.extend(self.writer.write(&mut assessed, &rewrite).await?);
+            findings.extend(self.writer.rewrite(&mut assessed, &rewrite).await?);
         }
         if findings.contains(&EntryFinding::EntriesNotReplaced.into()) {
             return Ok(Outcome::NotRewritten(findings));

@@ -1,6 +1,7 @@
 //! Saves an object before it is written.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, DirBuilder, File},
     io::{self, Write},
     os::unix::fs::DirBuilderExt,
@@ -8,7 +9,7 @@ use std::{
 };
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
@@ -19,6 +20,8 @@ use crate::{
 
 /// In place of a namespace.
 pub const CLUSTER_SCOPE: &str = "_cluster";
+/// The folder, beside a kind's namespaces, that says which loss was allowed.
+pub const ALLOWED_LOSS: &str = "_allow-loss";
 /// Stands between the start of a name that is too long for a folder, and its digest. In any other
 /// name it is encoded.
 pub const SHORTENED: char = '~';
@@ -48,7 +51,27 @@ pub async fn save(
     let mut path = root.to_owned();
     path.extend([resource, namespace, &name.name, &file].map(path_part));
     let json = view.content.to_string();
-    on_disk(root, move || write_whole(path, &json)).await
+    on_disk(root, move || write_whole(path, 3, &json)).await
+}
+
+/// Records the paths that a run may drop, by which a restore tells its work from someone else's
+/// removal. Each set of paths has a file of its own, so no run undoes another's. An empty folder says
+/// that no loss was allowed.
+pub async fn note_allowed_loss(
+    root: &Path,
+    resource: &str,
+    paths: &BTreeSet<String>,
+) -> Result<(), Finding> {
+    let folder = root.join(path_part(resource)).join(ALLOWED_LOSS);
+    let json = (!paths.is_empty()).then(|| json!(paths).to_string());
+    on_disk(root, move || match json {
+        Some(json) => write_whole(folder.join(digest(&json) + ".json"), 2, &json),
+        None => {
+            let folder = std::path::absolute(folder)?;
+            sync_upwards(&folder, make_directory(&folder)?)
+        }
+    })
+    .await
 }
 
 /// Finds out whether backups can be written, before anything is changed that needs them.
@@ -88,7 +111,8 @@ async fn on_disk(
         })
 }
 
-fn write_whole(path: PathBuf, json: &str) -> io::Result<()> {
+/// `shared` is the number of directories above the file's own, up to the root of the backup.
+fn write_whole(path: PathBuf, shared: usize, json: &str) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let directory = path.parent().unwrap_or(&path);
     let made = make_directory(directory)?;
@@ -101,7 +125,7 @@ fn write_whole(path: PathBuf, json: &str) -> io::Result<()> {
         file.persist(&path)?;
     }
     // A concurrent save may have made the CRD's or the namespace's directory and not synced it yet.
-    sync_upwards(directory, made.max(3))
+    sync_upwards(directory, made.max(shared))
 }
 
 /// Gives the number of directories that it had to make.
@@ -140,8 +164,6 @@ fn is_worth_keeping(path: &Path, json: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -160,7 +182,7 @@ mod tests {
         let path = folder.path().join("kind/namespace/name/copy.json");
         let saved_as = |spec: Value| {
             let json = json!({"metadata": {"uid": "1"}, "spec": spec}).to_string();
-            write_whole(path.clone(), &json).unwrap();
+            write_whole(path.clone(), 3, &json).unwrap();
             serde_json::from_slice::<Value>(&fs::read(&path).unwrap()).unwrap()["spec"].take()
         };
         let (less, more) = (json!({"a": 1}), json!({"a": 1, "b": 2}));

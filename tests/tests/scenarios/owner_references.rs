@@ -3,9 +3,9 @@
 use crate::{check_versions::reader, prelude::*};
 
 /// A ConfigMap that is deleted when this is dropped, since the control plane is used again.
-struct Child<'k> {
+pub struct Child<'k> {
     widgets: &'k Kind,
-    path: String,
+    pub path: String,
 }
 
 fn owned_by(widgets: &Kind, version: &str) -> Value {
@@ -17,7 +17,7 @@ fn owned_by(widgets: &Kind, version: &str) -> Value {
 
 impl<'k> Child<'k> {
     /// A controller applies its reference through v1, and bob adds a value.
-    fn of(widgets: &'k Kind, name: &str) -> Self {
+    pub fn of(widgets: &'k Kind, name: &str) -> Self {
         let (api, path) = (
             &widgets.plane.api,
             format!("/api/v1/namespaces/default/configmaps/{name}"),
@@ -40,14 +40,14 @@ impl<'k> Child<'k> {
     }
 
     /// Without its `resourceVersion`.
-    fn read(&self) -> Value {
+    pub fn read(&self) -> Value {
         let mut object = self.widgets.plane.api.get(&self.path).ok();
         object["metadata"]["resourceVersion"].take();
         object
     }
 
     /// What a repair must make of it.
-    fn repaired(&self) -> Value {
+    pub fn repaired(&self) -> Value {
         let mut object = self.read();
         object["metadata"]["ownerReferences"] = owned_by(self.widgets, "v2");
         object

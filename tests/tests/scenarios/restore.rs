@@ -2,9 +2,9 @@
 
 use crate::prelude::*;
 
-struct Migrated {
-    widgets: Arc<Kind>,
-    restow: Restow,
+pub struct Migrated {
+    pub widgets: Arc<Kind>,
+    pub restow: Restow,
     /// As etcd held them before the migration.
     originals: Vec<(&'static str, Value)>,
 }
@@ -60,7 +60,7 @@ fn migrated_with_loss() -> Migrated {
     }
 }
 
-fn ready_to_restore() -> Migrated {
+pub fn ready_to_restore() -> Migrated {
     let migrated = migrated_with_loss();
     migrated.widgets.store_as("v1");
     migrated
@@ -68,14 +68,14 @@ fn ready_to_restore() -> Migrated {
 
 impl Migrated {
     #[track_caller]
-    fn restore(&self, flags: &str) -> Outcome {
+    pub fn restore(&self, flags: &str) -> Outcome {
         self.restow.run(&format!(
             "restore saved --qps 0 --patience 3s -o json {flags}"
         ))
     }
 
     /// The objects whose spec, status and entries etcd holds as they were.
-    fn as_before(&self) -> Vec<&str> {
+    pub fn as_before(&self) -> Vec<&str> {
         let stored = self.widgets.snapshot();
         let is_as_before = |(name, original): &&(&str, Value)| {
             let now: Value = stored

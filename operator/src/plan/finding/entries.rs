@@ -169,7 +169,7 @@ impl EntryFinding {
                 is(Reason::EntriesDamaged, Damage, Administrator)
                     .message(format!(
                         "A write came back with managedFields entries changed or missing. \
-                         {outcome}, and the sweep was stopped."
+                         {outcome}, and restow stopped writing."
                     ))
                     .remedy(format!(
                         "Check whether the object is close to etcd's size limit, and whether an \

@@ -204,7 +204,7 @@ mod tests {
         let paths = || PathList::from_iter(["spec.color".to_owned()]);
         let lost = |earlier: &str| ValueFinding::ValuesLost {
             paths: paths(),
-            earlier: earlier.to_owned(),
+            earlier: Some(earlier.to_owned()),
         };
         let damaged = |restoration| EntryFinding::EntriesDamaged {
             restoration,

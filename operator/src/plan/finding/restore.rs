@@ -17,6 +17,7 @@ pub enum RestoreFinding {
     Changed,
     Deleted,
     BeingDeleted,
+    OwnerGone,
     Refused { cause: String },
     WouldLoseEntries,
     Unfinished,
@@ -89,6 +90,15 @@ impl RestoreFinding {
             Self::BeingDeleted => is(Reason::DeletedSinceBackup, Blocker, ObjectOwner)
                 .message("These objects are being deleted.")
                 .remedy("Once they are gone, `--recreate` creates them again."),
+            Self::OwnerGone => is(Reason::DeletedSinceBackup, Blocker, ObjectOwner)
+                .message(
+                    "An owner of these objects is gone, and was not created again from the backup. \
+                     They were left, since the garbage collector would delete them.",
+                )
+                .remedy(
+                    "Restore the owner with them, or first. If someone has made it anew, \
+                     `--overwrite` takes that object for the owner.",
+                ),
             Self::Refused { cause } => is(Reason::Denied, Blocker, ObjectOwner)
                 .message(format!("These objects were not restored: {cause}."))
                 .remedy(format!(

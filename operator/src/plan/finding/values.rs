@@ -45,10 +45,11 @@ pub enum ValueFinding {
     AdmissionWouldLoseData {
         paths: PathList,
     },
-    /// `earlier` is the path that reads the object as it was.
+    /// `earlier` is the path that reads the object as it was. `None` if a restore has just created
+    /// it.
     ValuesLost {
         paths: PathList,
-        earlier: String,
+        earlier: Option<String>,
     },
     LossAccepted {
         paths: PathList,
@@ -185,18 +186,26 @@ impl ValueFinding {
                     ))
                     .paths(paths)
             }
-            Self::ValuesLost { paths, earlier } => is(Reason::DataLost, Damage, Administrator)
-                .message(
-                    "Mutating admission removed or changed these values during the rewrite, \
-                     though nothing had shown that it would. The sweep was stopped.",
-                )
-                .remedy(format!(
-                    "Save the object as it was with {}, which works for about five minutes, and \
-                     put the values back. Exempt restow's user from that webhook or policy, then \
-                     {try_again}.",
-                    wording.command(&format!("kubectl get --raw {}", shell_quoted(earlier)))
-                ))
-                .paths(paths),
+            Self::ValuesLost { paths, earlier } => {
+                let recovery = match earlier {
+                    Some(path) => format!(
+                        "Save the object as it was with {}, which works for about five minutes, \
+                         and put the values back.",
+                        wording.command(&format!("kubectl get --raw {}", shell_quoted(path)))
+                    ),
+                    None => "The backup still has them.".to_owned(),
+                };
+                is(Reason::DataLost, Damage, Administrator)
+                    .message(
+                        "Mutating admission removed or changed these values in a write, though \
+                         nothing had shown that it would. restow stopped writing.",
+                    )
+                    .remedy(format!(
+                        "{recovery} Exempt restow's user from that webhook or policy, then \
+                         {try_again}."
+                    ))
+                    .paths(paths)
+            }
             Self::LossAccepted { paths } => is(Reason::LossAccepted, Notice, Nobody)
                 .message("Values at these paths are dropped, as allowed.")
                 .paths(paths),

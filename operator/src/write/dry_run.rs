@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::writer::Writer;
+use super::Writer;
 use crate::{
     assess::{AssessedObject, Interruption},
     cluster::{Detail, Failure, Persistence, RewritePatch},
@@ -61,12 +61,12 @@ impl Writer<'_> {
                 entries: Vec::new(),
             };
             let patch = RewritePatch::of(&unchanged, Persistence::DryRun, Detail::Metadata);
-            self.objects.rewrite(&assessed.object, patch).await?;
+            self.objects().rewrite(&assessed.object, patch).await?;
         }
         let can_be_mutated = self.mutators.can_match().await;
         let needs_dry_run = rewrite.needs_dry_run
             || can_be_mutated
-            || self.settings.mode != Mode::Write
+            || self.mode != Mode::Write
             || !self.dry_runs.borrow().can_skip(&rewrite.entries);
         if let Some(first) = rewrite.attempts.first().filter(|_| !needs_dry_run) {
             return Ok((first, Vec::new()));
@@ -75,7 +75,9 @@ impl Writer<'_> {
         let (mut acceptable, mut first_refusal) = (None, None);
         for attempt in &rewrite.attempts {
             if can_be_mutated {
-                assessed.fetch_view(&self.objects, &attempt.through).await?;
+                assessed
+                    .fetch_view(&self.objects(), &attempt.through)
+                    .await?;
             }
             let before = assessed
                 .evidence
@@ -126,7 +128,7 @@ impl Writer<'_> {
             Detail::Metadata
         };
         let patch = RewritePatch::of(attempt, Persistence::DryRun, detail);
-        let reply = match self.objects.rewrite(object, patch).await {
+        let reply = match self.objects().rewrite(object, patch).await {
             Err(refusal @ (Failure::Invalid(_) | Failure::Denied(..))) => {
                 let blocker = refusal.finding_for(&self.plan.resource, &attempt.through);
                 return Ok(Trial::RefusedByServer(blocker));
@@ -142,8 +144,12 @@ impl Writer<'_> {
         }
 
         let after = ObjectMetadata::parse(&reply)?;
-        let entries =
-            EntriesInReply::of(self.plan, &object.entries, &rewrite.entries, &after.entries);
+        let entries = EntriesInReply::of(
+            &self.plan,
+            &object.entries,
+            &rewrite.entries,
+            &after.entries,
+        );
         if let Some(blocker) = self.blocker_for(entries) {
             // A rewrite that was known to be risky says nothing about the others.
             if !rewrite.needs_dry_run || entries == EntriesInReply::Stripped {
@@ -153,13 +159,13 @@ impl Writer<'_> {
         }
         let mutation = match content {
             Some(before) => {
-                Mutation::between(self.plan, &attempt.through, before, &View::parse(&reply)?)
+                Mutation::between(&self.plan, &attempt.through, before, &View::parse(&reply)?)
             }
-            None if has_unexplained_change(self.plan, object, &after) => {
+            None if has_unexplained_change(&self.plan, object, &after) => {
                 self.mutators.note_change();
                 return Err(Interruption::Stale);
             }
-            None => Mutation::in_metadata(self.plan, object, &after),
+            None => Mutation::in_metadata(&self.plan, object, &after),
         };
         match (mutation.lost, entries) {
             (Some(paths), _) => Err(Interruption::Blocked(

@@ -1,6 +1,6 @@
-//! Whether a mutating webhook or policy can change this resource's objects during a rewrite.
+//! Whether a mutating webhook or policy can change this resource's objects during a write.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
 use tokio::{sync::Mutex, time::Instant};
 
@@ -12,16 +12,16 @@ use crate::{
 /// One can be installed in the middle of a sweep.
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
-pub struct Mutators<'a> {
+pub struct Mutators {
     cluster: Cluster,
-    resource: &'a Resource,
+    resource: Rc<Resource>,
     /// The last answer, and when it was given.
     last_look: Mutex<Option<(bool, Instant)>>,
     has_shown_itself: Cell<bool>,
 }
 
-impl<'a> Mutators<'a> {
-    pub fn new(cluster: &Cluster, resource: &'a Resource) -> Self {
+impl Mutators {
+    pub fn new(cluster: &Cluster, resource: Rc<Resource>) -> Self {
         Self {
             // A look that fails only costs dry runs, so it is not worth waiting for.
             cluster: cluster.without_retries(),
@@ -51,7 +51,7 @@ impl<'a> Mutators<'a> {
             return answer;
         }
         let answer = match self.cluster.mutating_rules().await {
-            Ok(rules) => rules.iter().any(|rule| can_match(rule, self.resource)),
+            Ok(rules) => rules.iter().any(|rule| can_match(rule, &self.resource)),
             Err(_) => true,
         };
         *last_look = Some((answer, Instant::now()));

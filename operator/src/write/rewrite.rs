@@ -1,0 +1,118 @@
+//! Carries out one rewrite.
+
+use super::{Writer, second_patch::SecondPatch};
+use crate::{
+    assess::{AssessedObject, Interruption},
+    cluster::{Detail, Failure, Persistence, RewritePatch},
+    plan::{
+        EntriesInReply, EntryFinding, Finding, Mode, ObjectMetadata, ResourceFinding, Rewrite,
+        VersionPlan, View,
+    },
+};
+
+impl Writer<'_> {
+    /// Gives the findings of the write itself. A blocker among them means that it has landed, and
+    /// that more is left to do.
+    pub async fn rewrite(
+        &self,
+        assessed: &mut AssessedObject<'_>,
+        rewrite: &Rewrite,
+    ) -> Result<Vec<Finding>, Interruption> {
+        let (attempt, mut foreseen) = self.choose_attempt(assessed, rewrite).await?;
+        let unseen = self
+            .mutators
+            .can_match_unseen()
+            .await
+            .then(|| ResourceFinding::SecretsNotCompared.into());
+        if self.mode != Mode::Write {
+            foreseen.extend(unseen);
+            return Ok(foreseen);
+        }
+        self.back_up(assessed).await?;
+        let objects = self.objects();
+        if self.plan.may_grow() {
+            // A new default moves the generation, so only content would show a mutator's change.
+            assessed.fetch_view(&objects, &attempt.through).await?;
+        }
+        let before = &assessed.object;
+        let view = assessed.evidence.views.get(&attempt.through);
+        let detail = if view.is_some() {
+            Detail::Content
+        } else {
+            Detail::Metadata
+        };
+        let patch = RewritePatch::of(attempt, Persistence::Store, detail);
+        let reply = match objects.rewrite(before, patch).await {
+            Err(Failure::Unconfirmed(last)) => {
+                return self
+                    .after_lost_rewrite(before, attempt, rewrite, last)
+                    .await;
+            }
+            reply => reply?,
+        };
+
+        let after = ObjectMetadata::parse(&reply)?;
+        let entries = EntriesInReply::of(
+            &self.plan,
+            &before.entries,
+            &rewrite.entries,
+            &after.entries,
+        );
+        let of_second_patch = match entries {
+            EntriesInReply::Exact | EntriesInReply::Unchanged => Vec::new(),
+            _ => {
+                let patch = SecondPatch::after_rewrite(self, before, after.clone(), rewrite);
+                patch.put_right(entries).await
+            }
+        };
+        let new_view = View::parse(&reply).ok();
+        let views = view.zip(new_view.as_ref());
+        let mut findings = self
+            .check_values(&attempt.through, (before, &after), views)
+            .await;
+        findings.extend(of_second_patch.into_iter().chain(unseen));
+        if self.plan.options.force && after.resource_version == before.resource_version {
+            findings.push(ResourceFinding::AlreadyCurrent.into());
+        }
+        if entries == EntriesInReply::Unchanged {
+            self.dry_runs.borrow_mut().distrust(&rewrite.entries);
+            findings.push(EntryFinding::EntriesNotReplaced.into());
+        }
+        Ok(findings)
+    }
+
+    async fn back_up(&self, assessed: &mut AssessedObject<'_>) -> Result<(), Interruption> {
+        if self.backup.is_none() {
+            return Ok(());
+        }
+        let VersionPlan {
+            resource, target, ..
+        } = &self.plan;
+        let is_readable_and_old =
+            |version: &&str| resource.serves(version) && *version != resource.storage();
+        let mut versions: Vec<_> = self
+            .plan
+            .possibly_stored()
+            .filter(is_readable_and_old)
+            .collect();
+        // An old version does not show what was written through the target.
+        let mut entry_versions = assessed
+            .object
+            .entries
+            .iter()
+            .map(|entry| self.plan.version_of(entry));
+        if versions.is_empty() || entry_versions.any(|version| version == target) {
+            versions.push(target);
+        }
+        for version in versions {
+            assessed.fetch_view(&self.objects(), version).await?;
+            let view = assessed
+                .evidence
+                .view(version)
+                .map_err(|_| Interruption::Stale)?;
+            let saved = self.save(&assessed.object, version, view).await;
+            saved.map_err(Interruption::Blocked)?;
+        }
+        Ok(())
+    }
+}
