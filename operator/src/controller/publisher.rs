@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus};
+use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus, VersionReport};
 
 use super::{
     assignment::Assignment,
@@ -250,10 +250,14 @@ impl Publisher {
     }
 }
 
-/// Whether anything is, or was, due or broken.
+/// Whether anything is, or was, due or broken, or the guard must hold a version that the server
+/// would let go.
 fn is_notable(observed: &Observed) -> bool {
     let snapshot = &observed.snapshot;
+    let is_held =
+        |version: &VersionReport| version.entries > 0 && version.name != snapshot.storage_version;
     snapshot.needs_trim
+        || snapshot.versions.iter().any(is_held)
         || !observed.references.is_empty()
         || !snapshot.stale_managers.is_empty()
         || snapshot.objects.rewritten > 0

@@ -1,4 +1,4 @@
-//! Which managers have entries in retiring versions, kept up to date object by object.
+//! Which managers have entries in versions that could be removed, kept up to date object by object.
 //!
 //! Of an object with such entries it keeps a hash of the name. Of any other it keeps nothing.
 
@@ -24,7 +24,7 @@ pub struct EntryIndex {
     /// Many objects have the same keys, which are kept once.
     distinct: BTreeSet<Rc<[Key]>>,
     tallies: BTreeMap<Key, Tally>,
-    /// By retiring version. It outlasts the entries.
+    /// By version. It outlasts the entries.
     last_writes: BTreeMap<String, i64>,
     /// By manager: its last write of a version that is not retiring.
     moves: BTreeMap<String, i64>,
@@ -44,8 +44,9 @@ pub struct Tally {
 
 pub struct SeenEntry {
     pub manager: String,
-    /// `None` unless the version is retiring.
+    /// `None` for a storage version that is served, which cannot be removed.
     pub version: Option<String>,
+    pub is_stale: bool,
     pub time: i64,
 }
 
@@ -65,18 +66,18 @@ fn count(keys: &[Key], key: &Key) -> usize {
 }
 
 impl EntryIndex {
-    /// Takes all that an object has now, and says whether it has lost a stale entry. `now` is
+    /// Takes all that an object has now, and says whether it has lost such an entry. `now` is
     /// `None` in the first list, where an entry that was not known is not a new one.
     pub fn observe(&mut self, name: &ObjectName, seen: Vec<SeenEntry>, now: Option<i64>) -> bool {
         let mut keys = Vec::new();
         for entry in seen.into_iter().filter(|entry| !is_own(&entry.manager)) {
-            match entry.version {
-                Some(version) => {
-                    let key = (version, entry.manager);
-                    self.note_write(&key, entry.time);
-                    keys.push(key);
-                }
-                None => self.note_move(entry.manager, entry.time),
+            if !entry.is_stale {
+                self.note_move(entry.manager.clone(), entry.time);
+            }
+            if let Some(version) = entry.version {
+                let key = (version, entry.manager);
+                self.note_write(&key, entry.time);
+                keys.push(key);
             }
         }
         keys.sort();
@@ -153,7 +154,7 @@ impl EntryIndex {
         }
     }
 
-    /// The hashes of the objects that have stale entries.
+    /// The hashes of the objects that have such entries.
     pub fn known(&self) -> HashSet<u64> {
         self.objects.keys().copied().collect()
     }
@@ -183,11 +184,12 @@ pub mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    /// Each entry is a manager, a version and a time. Only v1 is retiring.
+    /// Each entry is a manager, a version and a time. v1 is retiring, and v2 is stored.
     pub fn see(index: &mut EntryIndex, name: &str, all: &[(&str, &str, i64)], now: Option<i64>) {
         let seen = all.iter().map(|(manager, version, time)| SeenEntry {
             manager: (*manager).to_owned(),
-            version: (*version == "v1").then(|| "v1".to_owned()),
+            version: (*version != "v2").then(|| (*version).to_owned()),
+            is_stale: *version == "v1",
             time: *time,
         });
         index.observe(&ObjectName::parse(name), seen.collect(), now);

@@ -1,5 +1,5 @@
-//! Follows one CRD between its rounds: who writes its retiring versions, whether blocked objects
-//! change, when a deprecated version is due, and what refers to it.
+//! Follows one CRD between its rounds: who writes a version that is not stored, whether blocked
+//! objects change, when a deprecated version is due, and what refers to it.
 
 mod arrivals;
 mod deprecation;
@@ -167,14 +167,14 @@ impl Tracker {
         Some((crd, plan))
     }
 
-    /// Watches while a manager can come back, or while anything is left that can go away.
+    /// Watches while a client can write a version that could be removed, or while anything is left that can go away.
     fn aim_watch(&mut self) {
         let Some((crd, plan)) = &self.plan() else {
             return;
         };
         let mut served = crd.resource.versions.iter().filter(|it| it.served);
         let last = self.last.as_ref().map(|(snapshot, _)| snapshot);
-        let is_wanted = served.any(|version| plan.is_retiring(&version.name))
+        let is_wanted = served.any(|version| !version.storage)
             || last.is_some_and(|it| it.objects.blocked > 0 || !it.stale_managers.is_empty());
         let cannot_list = |it: &Snapshot| it.has_blocker(Reason::Forbidden) && !it.is_counted;
         let is_possible = crd.resource.serves(&plan.target) && !last.is_some_and(cannot_list);
@@ -228,7 +228,7 @@ impl Tracker {
             let seen = watch.seen();
             if snapshot.is_counted {
                 let since = self.last.as_ref().map_or(self.revision, |last| last.1);
-                arrivals::amend(&mut snapshot, &seen.index, since);
+                arrivals::amend(&mut snapshot, &seen.index, since, &watch.subject.incoming);
             }
             if seen.health == Health::Forbidden && snapshot.is_counted {
                 let notice = Finding::Policy(PolicyFinding::WatchForbidden);
@@ -336,7 +336,7 @@ impl Tracker {
         let seen = watch.seen();
         let has_news = seen.index.revision() != *since;
         match snapshot.is_counted && seen.health == Health::Current && has_news {
-            true => arrivals::difference(snapshot, &seen.index),
+            true => arrivals::difference(snapshot, &seen.index, &watch.subject.incoming),
             false => Difference::default(),
         }
     }

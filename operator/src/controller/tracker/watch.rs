@@ -42,8 +42,11 @@ pub struct Subject {
     group: String,
     plural: String,
     target: String,
-    /// The versions that are not retiring.
-    staying: BTreeSet<String>,
+    /// The storage version, unless it is retiring.
+    stored: Option<String>,
+    /// The other versions that are not retiring. Nobody is asked to leave them, but none can be
+    /// removed while an entry names it.
+    pub incoming: BTreeSet<String>,
 }
 
 /// Dropping it ends the watch.
@@ -114,15 +117,15 @@ struct EntryHead {
 impl Subject {
     pub fn of(crd_uid: &str, plan: &VersionPlan) -> Self {
         let names = plan.resource.versions.iter().map(|version| &version.name);
+        let staying = names.filter(|name| !plan.is_retiring(name)).cloned();
+        let mut incoming = BTreeSet::from_iter(staying);
         Self {
             crd_uid: crd_uid.to_owned(),
             group: plan.resource.group.clone(),
             plural: plan.resource.plural.clone(),
             target: plan.target.clone(),
-            staying: names
-                .filter(|name| !plan.is_retiring(name))
-                .cloned()
-                .collect(),
+            stored: incoming.take(plan.resource.storage()),
+            incoming,
         }
     }
 
@@ -139,8 +142,10 @@ impl Subject {
                 _ => &entry.api_version,
             };
             let time = entry.time.and_then(|time| time.parse().ok());
+            let is_stored = self.stored.as_deref() == Some(version);
             SeenEntry {
-                version: (!self.staying.contains(version)).then(|| version.to_owned()),
+                version: (!is_stored).then(|| version.to_owned()),
+                is_stale: !is_stored && !self.incoming.contains(version),
                 manager: entry.manager,
                 time: time.map_or(0, Timestamp::as_second),
             }
@@ -313,7 +318,7 @@ impl Task {
             let now = Timestamp::now().as_second();
             let has_lost_entries = seen.index.observe(&name, entries, Some(now));
             let may_be_cured = seen.note_change(name, has_lost_entries && exists);
-            // With stale entries about, any write can be the one that shows a manager has moved.
+            // With such entries about, any write can be the one that shows a manager has moved.
             if has_lost_entries || may_be_cured || !seen.index.tallies().is_empty() {
                 self.shared.changed.notify_one();
             }

@@ -129,3 +129,63 @@ fn an_upgrade_waits_for_the_record_and_gets_past_the_guard_from_1_30() {
 
     project.assert_at(&["v2"]);
 }
+
+#[test]
+fn it_holds_a_version_that_is_served_and_not_stored_while_entries_name_it_from_1_30() {
+    let (plane, administrator) = guarded_plane();
+    // Nothing is due for any of them, and the version to remove comes first.
+    let install = |storage: &str| {
+        let all = Definition::alike().manifest(&plane);
+        let mut crd = crate::upgrade::release_of(&all, &["v2", "v1"]);
+        crd["spec"]["versions"].as_array_mut().unwrap().reverse();
+        crd["spec"]["versions"][1]["served"] = json!(storage == "served");
+        Kind::install(&plane, crd)
+    };
+    let [early, late, selected, unserved] = ["served", "served", "served", "unserved"].map(install);
+    let apply = |kind: &Kind, writer: &str| {
+        (kind.apply(writer, "a", json!({"spec": {"color": "red"}}))).ok();
+    };
+    apply(&early, "alice v2");
+    let operator = operate(&administrator, &selected.name);
+    await_refusal(&early, "managedFields entries name it");
+    for kind in [&late, &selected, &unserved] {
+        until(|| {
+            operator
+                .metric("restow_unproven_trim", &[("crd", &kind.name)])
+                .is_some()
+        });
+        removal(kind).ok();
+
+        apply(kind, "alice v2");
+
+        await_refusal(kind, "v2 is not removable: managedFields entries name it");
+    }
+
+    for kind in [&early, &late, &selected] {
+        assert_eq!(kind.record_when("Done")["staleManagers"], json!([]));
+        assert_eq!(kind.entries("a"), ["alice Apply v2"]);
+        apply(kind, "alice v1");
+        eventually(|| removal(kind), Reply::is_ok).ok();
+    }
+    apply(&late, "bob v2");
+    await_refusal(&late, "managedFields entries name it");
+}
+
+#[test]
+fn a_rollback_from_a_version_that_was_never_stored_gets_past_the_guard_from_1_30() {
+    let (plane, administrator) = guarded_plane();
+    let project =
+        crate::upgrade::Project::of(&plane, Definition::alike().manifest(&plane), &["v2", "v1"]);
+    let _operator = operate(&administrator, "");
+    project.widgets.make_many("v2", 3);
+    let removal = json!([{"op": "remove", "path": "/spec/versions/1"}]);
+    until(|| {
+        dry_run(&project.widgets, removal.clone())
+            .message()
+            .contains("v2 is not removable")
+    });
+
+    project.upgrade_to(&["v1"], "--patience 1m").done();
+
+    project.assert_at(&["v1"]);
+}
