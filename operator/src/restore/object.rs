@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 
+use serde_json::json;
+
 use super::{
     KindRestore, Restore,
     files::Saved,
@@ -110,10 +112,19 @@ impl ObjectRestore<'_> {
         };
         match &edit.live {
             Some(live) if is_done(&edit, live) => return Ok(None),
-            Some(live) => self.check_live(&both, &edit, live).await?,
+            Some(live) => self.check_live(&both, live)?,
             None => self.check_storage(&edit)?,
         }
-        Ok(Some(edit))
+        // The owners of an object that is to be created have been looked up.
+        let owners_alone = json!({"metadata": edit.content["metadata"]});
+        let now = edit
+            .live
+            .as_ref()
+            .map_or(&owners_alone, |live| &live.view.content);
+        match references::unserved(self.job.cluster, &edit.content, now).await? {
+            Some(api_version) => Err(blocked(RestoreFinding::ReferenceNotServed { api_version })),
+            None => Ok(Some(edit)),
+        }
     }
 
     /// `None` if the object is to be created.
@@ -135,22 +146,14 @@ impl ObjectRestore<'_> {
         }
     }
 
-    async fn check_live(
-        &self,
-        both: &SavedAndLive<'_>,
-        edit: &Edit<'_>,
-        live: &WholeObject,
-    ) -> Result<(), EditError> {
+    fn check_live(&self, both: &SavedAndLive, live: &WholeObject) -> Result<(), EditError> {
         if live.metadata.deletion_timestamp.is_some() {
             return Err(blocked(RestoreFinding::BeingDeleted));
         }
         if !self.job.overwrites && both.is_changed_by_others() {
             return Err(blocked(RestoreFinding::Changed));
         }
-        match references::unserved(self.job.cluster, &edit.content, &live.view.content).await? {
-            Some(api_version) => Err(blocked(RestoreFinding::ReferenceNotServed { api_version })),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// No dry run can try the status of an object that is still to be created.

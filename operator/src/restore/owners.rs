@@ -24,6 +24,8 @@ pub struct Owners<'a> {
     recreatable: Option<&'a Index>,
     /// Takes any object of an owner's name for that owner.
     overwrites: bool,
+    /// By `apiVersion` and kind: how to reach an owner, and whether it has a namespace.
+    kinds: RefCell<BTreeMap<[String; 2], (Listable, bool)>>,
     /// By uid.
     known: RefCell<BTreeMap<String, Owner>>,
 }
@@ -60,6 +62,7 @@ impl<'a> Owners<'a> {
             backup,
             recreatable,
             overwrites,
+            kinds: RefCell::default(),
             known: RefCell::default(),
         }
     }
@@ -143,15 +146,8 @@ impl<'a> Owners<'a> {
         reference: &Value,
         dependent: &ObjectName,
     ) -> Result<Option<ObjectMetadata>, Failure> {
-        let api_version = text(reference, "apiVersion");
-        let mut served = self.cluster.api_resources(api_version).await?.into_iter();
-        let resource = served.find(|resource| resource.kind == text(reference, "kind"));
-        let resource = resource.ok_or(Failure::PathGone)?;
-        let kind = Listable {
-            api_version: api_version.to_owned(),
-            ..Listable::core(&resource.kind, &resource.name)
-        };
-        let name = name_of(reference, dependent, resource.namespaced);
+        let (kind, namespaced) = self.kind_of(reference).await?;
+        let name = name_of(reference, dependent, namespaced);
         match self.cluster.get_object(&kind, &name).await {
             Ok(json) => Ok(
                 Some(ObjectMetadata::parse(&json)?).filter(|it| it.deletion_timestamp.is_none())
@@ -159,6 +155,27 @@ impl<'a> Owners<'a> {
             Err(Failure::Deleted) => Ok(None),
             Err(failure) => Err(failure),
         }
+    }
+
+    async fn kind_of(&self, reference: &Value) -> Result<(Listable, bool), Failure> {
+        let key = ["apiVersion", "kind"].map(|key| text(reference, key).to_owned());
+        if let Some(known) = self.kinds.borrow().get(&key) {
+            return Ok(known.clone());
+        }
+        let [api_version, kind] = &key;
+        let served = match self.cluster.api_resources(api_version).await {
+            Err(Failure::Deleted) => Vec::new(),
+            served => served?,
+        };
+        let resource = served.iter().find(|resource| resource.kind == *kind);
+        let resource = resource.ok_or(Failure::PathGone)?;
+        let listable = Listable {
+            api_version: api_version.clone(),
+            ..Listable::core(kind, &resource.name)
+        };
+        let found = (listable, resource.namespaced);
+        self.kinds.borrow_mut().insert(key, found.clone());
+        Ok(found)
     }
 
     /// The owner in the backup, whether or not it is selected.

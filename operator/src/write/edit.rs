@@ -8,7 +8,7 @@ use crate::{
     cluster::{Detail, Failure, Objects, Persistence},
     plan::{
         Edit, Endpoint, EntriesInReply, EntryFinding, Finding, Mode, WholeObject, has_temporary,
-        permanent_entries,
+        outgrows_etcd, permanent_entries,
     },
 };
 
@@ -19,6 +19,11 @@ impl Writer<'_> {
     pub async fn try_edit<'e>(&self, edit: Edit<'e>) -> Result<TriedEdit<'e>, EditError> {
         let objects = self.objects();
         let reply = self.send_values(&edit, Persistence::DryRun).await?;
+        // A built-in kind is stored in a form that is smaller than its JSON.
+        let size = edit.live.as_ref().map_or(0, |live| live.view.bytes);
+        if outgrows_etcd(size, reply.view.bytes) && !self.plan.resource.is_built_in() {
+            return Err(Failure::TooLarge.into());
+        }
         let mut lost = edit.lost_values(&self.plan, &reply, Endpoint::Main);
         // An object that is still to be created has nothing to try a status on.
         if let Some(live) = edit

@@ -193,3 +193,62 @@ fn a_restore_is_finished_whichever_reply_is_lost() {
         assert_eq!(migrated.as_before(), ["a"]);
     }
 }
+
+/// Its `spec.note` is lost in a migration, and v1 is stored again.
+fn saved_and_rolled_back(make: impl Fn(&Kind)) -> (Kind, Restow, Value) {
+    let widgets = Definition::between(json!({"note": text()}), json!({})).install();
+    make(&widgets);
+    let (restow, original) = (restow(&widgets), widgets.stored("a"));
+    widgets.store_as("v2");
+    let flags = "--retire v1 --allow-loss spec.note --backup saved";
+    restow.run(&migration(&widgets, flags)).done();
+    widgets.store_as("v1");
+    (widgets, restow, original)
+}
+
+#[test]
+fn a_restore_that_would_take_an_object_past_etcds_limit_is_not_sent() {
+    let (widgets, restow, _) = saved_and_rolled_back(|widgets| {
+        let limits = Value::from_iter((0..3000).map(|n| (format!("key{n}"), "")));
+        let spec = json!({"limits": limits, "note": "x".repeat((3 << 19) - 100_000)});
+        widgets.apply("alice v1", "a", json!({"spec": spec})).ok();
+    });
+    let before = widgets.snapshot();
+
+    let blocker = restow.run("restore saved -o json").blocked_by("Denied");
+
+    assert_mentions(blocker, &["too large"]);
+    assert!(widgets.snapshot() == before);
+}
+
+#[test]
+fn a_restore_that_is_killed_merges_no_managers_of_an_object_that_has_many() {
+    for managers in [9, 10] {
+        let (widgets, restow, original) = saved_and_rolled_back(|widgets| {
+            (widgets.apply("alice v1", "a", json!({"spec": {"note": "x"}}))).ok();
+            let status = json!({"status": {"phase": "Up"}});
+            widgets.apply("controller v1 status", "a", status).ok();
+            for n in 0..managers {
+                let limit = json!({"spec": {"limits": {format!("key{n}"): "1"}}});
+                widgets.update(&format!("m{n} v1"), "a", limit).ok();
+            }
+        });
+        let status = json!({"status": {"phase": "Down"}});
+        widgets.apply("controller v1 status", "a", status).ok();
+        let turnstile = Turnstile::to(&widgets.plane.api, 2);
+        restow.connect_to(&turnstile.proxy.url);
+        let mut running = restow.spawn("restore saved --overwrite");
+        until(|| turnstile.is_holding());
+        running.process.kill();
+        turnstile.doom_next(&[Fate::Drop]);
+        turnstile.open();
+
+        // Any run can finish it, with no backup at hand.
+        migrate(&widgets, "--managed-fields keep").done();
+
+        let now = widgets.stored("a");
+        for part in ["/spec", "/status", "/metadata/managedFields"] {
+            assert_eq!(now.pointer(part), original.pointer(part), "{managers}");
+        }
+    }
+}

@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::{AllowedLoss, SavedAndLive};
 use crate::{
     fields::{
-        Change, ChangeKind, FieldSet, Path, Schema, Step, ValuePath, changes, children,
-        holds_default, is_empty, is_in_status, is_metadata, is_respelled, locate, misses_defaults,
-        owned_path, pruned,
+        Change, ChangeKind, FieldSet, Schema, Step, ValuePath, changes, children, holds_default,
+        is_empty, is_in_status, is_metadata, is_respelled, locate, misses_defaults, owned_path,
+        pruned,
     },
     plan::{Entry, OWN_MANAGER, Version, owned_by, permanent_entries, temporary::has_record},
 };
@@ -144,7 +144,10 @@ impl<'a> Comparison<'a> {
     }
 
     fn is_own_removal(&self, path: &[Step], value: &Value) -> bool {
-        if self.is_allowed(path) || self.was_likely_allowed(path) {
+        // `--allow-loss` can name more than the other version drops.
+        let is_dropped =
+            || self.may_have_passed_webhook() || self.is_built_in() || self.is_pruned(path);
+        if (self.is_allowed(path) && is_dropped()) || self.was_likely_allowed(path) {
             return true;
         }
         let (saved, now) = (&self.both.saved.content, &self.both.now.content);
@@ -160,17 +163,11 @@ impl<'a> Comparison<'a> {
             && is_whole
             && self.owned_now.contains(&in_entries)
             && locate(now, self.schema, &in_entries).is_none();
-        // A conversion webhook keeps values in annotations, and takes them out again.
-        let is_stash = matches!(path, [_, part, _] if is_metadata(path) && part.is_field("annotations"))
-            && self.is_tracked()
-            && self.may_have_passed_webhook()
-            && !self.owned_then.contains(path);
         let parts = children(value).map(|(step, part)| ([path, &[step]].concat(), part));
         let mut parts = parts
             .filter(|(path, _)| !holds_default(saved, self.schema, path))
             .peekable();
         is_still_owned
-            || is_stash
             || (parts.peek().is_some()
                 && parts.all(|(path, part)| self.is_own_removal(&path, part)))
     }
@@ -214,17 +211,22 @@ impl<'a> Comparison<'a> {
             }
     }
 
+    fn is_pruned(&self, path: &[Step]) -> bool {
+        let mut lost =
+            (self.others.iter()).flat_map(|it| pruned(&self.both.saved.content, &it.schema));
+        lost.any(|lost| path.starts_with(&lost))
+    }
+
     /// Where the backup does not say which loss was allowed, the schemas must.
     fn was_likely_allowed(&self, path: &[Step]) -> bool {
         let saved = &self.both.saved.content;
         if self.both.allowed_loss.is_some() || !self.is_same_object || is_metadata(path) {
             return false;
         }
-        let mut others = self.others.iter().map(|other| &other.schema);
         if !self.may_have_passed_webhook() {
-            let covers = |lost: &Path| path.starts_with(lost);
-            return others.any(|other| pruned(saved, other).iter().any(covers));
+            return self.is_pruned(path);
         }
+        let mut others = self.others.iter().map(|other| &other.schema);
         // A default of the new version takes one generation.
         let is_defaulted = self.generations() == 1 && others.any(|it| misses_defaults(saved, it));
         self.is_tracked() && self.is_declared(path) && (is_in_status(path) || is_defaulted)
