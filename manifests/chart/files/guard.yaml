@@ -1,4 +1,5 @@
-# Refuses to remove a version that the CRD's StorageMigration lists as not removable. Kubernetes 1.30 or later.
+# Refuses to remove a version that managedFields entries name, or that the CRD's StorageMigration lists as not
+# removable. Kubernetes 1.30 or later.
 #
 # The API server evaluates a policy once for each parameter. So the operator sums all records up in one RemovalGuard.
 apiVersion: apiextensions.k8s.io/v1

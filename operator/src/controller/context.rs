@@ -5,7 +5,12 @@ use std::{
     collections::BTreeSet,
 };
 
-use super::{lookup::Lookup, metrics::Metrics, policies::Settings, tracker::Searched};
+use tokio::sync::watch;
+
+use super::{
+    guard::RemovalGuardSpec, lookup::Lookup, metrics::Metrics, policies::Settings,
+    tracker::Searched,
+};
 use crate::{
     cluster::{Cluster, Failure},
     migration::StartLimiter,
@@ -20,6 +25,8 @@ pub struct Context {
     pub shutdown: Cell<Shutdown>,
     /// The API groups of all CRDs.
     pub groups: RefCell<BTreeSet<String>>,
+    /// The versions that the workers have seen entries name, for the guard.
+    pub named_versions: watch::Sender<RemovalGuardSpec>,
     pub searches: Lookup<Searched>,
     pub write_counts: Lookup<Result<WriteCounts, Failure>>,
 }

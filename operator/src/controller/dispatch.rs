@@ -170,6 +170,9 @@ impl Dispatcher {
         term.guard = None;
         // None is aborted, since it may be putting entries back.
         join_all(term.workers.values_mut().map(|worker| &mut worker.task)).await;
+        self.context
+            .named_versions
+            .send_replace(RemovalGuardSpec::default());
         self.context.metrics.leader.set(0);
     }
 
@@ -286,7 +289,11 @@ impl Dispatcher {
             None => {
                 let (wanted, updates) = watch::channel(spec);
                 let cluster = self.context.cluster.first_contact();
-                let task = spawn_local(guard::maintain(cluster.until(term.end.clone()), updates));
+                let (cluster, seen) = (
+                    cluster.until(term.end.clone()),
+                    self.context.named_versions.subscribe(),
+                );
+                let task = spawn_local(guard::maintain(cluster, updates, seen));
                 term.guard = Some((wanted, AbortOnDropHandle::new(task)));
             }
         }

@@ -2,6 +2,9 @@
 //!
 //! The API server evaluates an admission policy once for each of its parameters. With the records
 //! themselves as parameters, every update of a CRD would pay for all of them.
+//!
+//! A record can be deleted, or its write refused. So the versions that entries name also come
+//! straight from the workers.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -23,6 +26,7 @@ pub const GUARD_CRD: &str = "removalguards.restow.dev";
 const NAME: &str = "restow";
 const PAUSE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(3);
+const NAMED_BY_ENTRIES: &str = "managedFields entries name it";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, CustomResource)]
 #[kube(group = "restow.dev", version = "v1alpha1", kind = "RemovalGuard")]
@@ -51,13 +55,38 @@ impl RemovalGuardSpec {
         };
         self.crds.insert(crd.to_owned(), held);
     }
+
+    /// Holds just these versions of the CRD, since entries name them. Says whether that is news.
+    pub fn hold_for_entries(&mut self, crd: &str, uid: &str, versions: &[&str]) -> bool {
+        if versions.is_empty() {
+            return self.crds.remove(crd).is_some();
+        }
+        let with_reason = |name: &&str| ((*name).to_owned(), NAMED_BY_ENTRIES.to_owned());
+        let held = HeldVersions {
+            uid: uid.to_owned(),
+            versions: versions.iter().map(with_reason).collect(),
+        };
+        self.crds.insert(crd.to_owned(), held.clone()) != Some(held)
+    }
+
+    /// A record knows more, so its reasons stay, unless it is about an earlier CRD of that name.
+    fn with(mut self, seen: &Self) -> Self {
+        for (crd, seen) in &seen.crds {
+            let mut held = seen.clone();
+            let recorded = self.crds.remove(crd).filter(|it| it.uid == seen.uid);
+            held.versions
+                .extend(recorded.into_iter().flat_map(|it| it.versions));
+            self.crds.insert(crd.clone(), held);
+        }
+        self
+    }
 }
 
 fn why(version: &VersionReport, status: &StorageMigrationStatus) -> &'static str {
     if version.stored {
         "objects may be stored in it"
     } else if version.entries > 0 {
-        "managedFields entries name it"
+        NAMED_BY_ENTRIES
     } else if !status.references.is_empty() {
         "references may name it"
     } else {
@@ -65,13 +94,19 @@ fn why(version: &VersionReport, status: &StorageMigrationStatus) -> &'static str
     }
 }
 
-/// Keeps the object as `wanted` says, whoever edits or deletes it. It ends with the sender.
-pub async fn maintain(cluster: Cluster, mut wanted: watch::Receiver<RemovalGuardSpec>) {
+/// Keeps the object as the records and the workers say, whoever edits or deletes it. It ends with the
+/// sender of `recorded`.
+pub async fn maintain(
+    cluster: Cluster,
+    mut recorded: watch::Receiver<RemovalGuardSpec>,
+    mut seen: watch::Receiver<RemovalGuardSpec>,
+) {
     let api = Api::<DeserializeGuard<RemovalGuard>>::all(cluster.client());
     let mut states = watch_object(api, NAME).default_backoff().boxed();
     let mut stored = None;
     loop {
-        let spec = wanted.borrow_and_update().clone();
+        let spec = recorded.borrow_and_update().clone();
+        let spec = spec.with(&seen.borrow_and_update());
         if stored.as_ref() != Some(&spec) {
             let content = json!({"spec": spec});
             if let Err(failure) = cluster.apply_own::<RemovalGuard>(NAME, content).await {
@@ -88,7 +123,8 @@ pub async fn maintain(cluster: Cluster, mut wanted: watch::Receiver<RemovalGuard
             Some(state) = states.next() => if let Ok(state) = state {
                 stored = state.and_then(|guard| Some(guard.0.ok()?.spec));
             },
-            changed = wanted.changed() => if changed.is_err() {
+            Ok(()) = seen.changed() => {}
+            changed = recorded.changed() => if changed.is_err() {
                 return;
             },
         }

@@ -58,6 +58,7 @@ pub async fn run(
         limiter: StartLimiter::new(),
         shutdown: Cell::new(Shutdown::Clean),
         groups: Default::default(),
+        named_versions: Default::default(),
         searches: Default::default(),
         write_counts: Default::default(),
     });

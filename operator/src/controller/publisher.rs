@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus, VersionReport};
+use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus};
 
 use super::{
     assignment::Assignment,
@@ -70,7 +70,13 @@ impl Publisher {
 
     pub async fn crd_deleted(&mut self) {
         self.series = CrdSeries::default();
+        self.tell_guard("", &[]);
         Box::pin(self.record.delete()).await;
+    }
+
+    fn tell_guard(&self, crd_uid: &str, versions: &[&str]) {
+        let named = &self.context.named_versions;
+        named.send_if_modified(|all| all.hold_for_entries(&self.crd, crd_uid, versions));
     }
 
     /// Withdraws what was said of an earlier generation, before anything else happens.
@@ -146,6 +152,7 @@ impl Publisher {
         let recorded = recorded.map_or(&[][..], |status| &status.removable_versions);
         let observed = tracker.observed(snapshot, recorded);
         let snapshot = &observed.snapshot;
+        self.tell_guard(&snapshot.crd_uid, &named_by_entries(snapshot));
         let has_record = self.record.status().is_some();
         let is_unselected = assignment.instruction == Instruction::NotSelected;
         if is_unselected && !has_record && snapshot.has_blocker(Reason::Forbidden) {
@@ -250,14 +257,24 @@ impl Publisher {
     }
 }
 
+/// The versions that entries name, but for the storage version, which the server itself holds.
+fn named_by_entries(snapshot: &Snapshot) -> Vec<&str> {
+    let named = snapshot
+        .versions
+        .iter()
+        .filter(|it| it.defined && it.entries > 0);
+    let names = named.map(|version| version.name.as_str());
+    names
+        .filter(|name| *name != snapshot.storage_version)
+        .collect()
+}
+
 /// Whether anything is, or was, due or broken, or the guard must hold a version that the server
 /// would let go.
 fn is_notable(observed: &Observed) -> bool {
     let snapshot = &observed.snapshot;
-    let is_held =
-        |version: &VersionReport| version.entries > 0 && version.name != snapshot.storage_version;
     snapshot.needs_trim
-        || snapshot.versions.iter().any(is_held)
+        || !named_by_entries(snapshot).is_empty()
         || !observed.references.is_empty()
         || !snapshot.stale_managers.is_empty()
         || snapshot.objects.rewritten > 0

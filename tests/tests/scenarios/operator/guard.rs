@@ -189,3 +189,28 @@ fn a_rollback_from_a_version_that_was_never_stored_gets_past_the_guard_from_1_30
 
     project.assert_at(&["v1"]);
 }
+
+#[test]
+fn it_holds_a_version_that_entries_name_though_no_record_can_be_written_from_1_30() {
+    let (plane, administrator) = guarded_plane();
+    let widgets = trimmed_widgets(&plane);
+    let proxy = Proxy::answering(&plane.api, |request, _| {
+        let (code, body) = (403, json!({"kind": "Status"}));
+        let is_write = request.verb == "patch" && request.uri.contains("/storagemigrations/");
+        is_write.then_some(Reply { code, body })
+    });
+
+    let _operator = operate(&administrator.via(&proxy), "");
+
+    await_refusal(
+        &widgets,
+        "v1 is not removable: managedFields entries name it",
+    );
+    let record = format!(
+        "/apis/restow.dev/v1alpha1/storagemigrations/{}",
+        widgets.name
+    );
+    assert_eq!(plane.api.get(&record).code, 404);
+    migrate(&widgets, "").done();
+    eventually(|| removal(&widgets), Reply::is_ok).ok();
+}
