@@ -10,7 +10,7 @@ use super::{
 };
 use crate::fields::{
     Change, ChangeKind, FieldSet, Indexed, Schema, Step, changes, display_path, is_in_status,
-    is_respelled, patch,
+    is_metadata, is_respelled, misses_defaults, patch,
 };
 
 /// The keys of `metadata` that the server sets for a new object.
@@ -33,8 +33,6 @@ pub struct Edit<'e> {
     pub content: Value,
     /// The entries that it must end up with.
     pub entries: Vec<Entry>,
-    /// No value changes outside this path.
-    pub within: &'e [Step],
 }
 
 /// What an object shows of an edit whose reply was lost.
@@ -93,8 +91,20 @@ impl Edit<'_> {
         if self.entries.is_empty() {
             return json!([{}]);
         }
+        let schema = plan.resource.schema(self.through);
+        let live = (self.live.as_ref()).map_or(&Value::Null, |live| &live.view.content);
+        let [old, new] = [live, &self.content].map(|content| Indexed::new(content, schema));
+        let changes_values = differing_keys(live, &self.content).any(|key| key != "metadata");
+        // The record takes room in etcd, so it holds no more than it must.
+        let may_take = |entry: &Entry, path: &[Step]| {
+            let value = new.get(path);
+            let is_converted = plan.version_of(entry) != self.through && !is_metadata(path);
+            old.get(path) != value
+                || (is_converted && changes_values)
+                || value.is_some_and(|value| misses_defaults(value, schema.at(path)))
+        };
         let api_version = plan.resource.api_version(self.through);
-        json!(entries_for_edit(&self.entries, self.within, api_version))
+        json!(entries_for_edit(&self.entries, may_take, api_version))
     }
 
     /// The object as the write to the main resource must leave it.

@@ -86,12 +86,15 @@ pub fn entries_for_repair(entries: &[Entry], path: &[Step], api_version: &str) -
     all
 }
 
-/// The entries to send with an edit of an object's values below `path`. A write of its status can
-/// follow, which makes one more entry of restow's.
-pub fn entries_for_edit(entries: &[Entry], path: &[Step], api_version: String) -> Vec<Entry> {
+/// The entries to send with an edit of an object, which can take from an entry the paths that
+/// `may_take` names. A write of the status can follow, which makes one more entry of restow's.
+pub fn entries_for_edit(
+    entries: &[Entry],
+    may_take: impl Fn(&Entry, &[Step]) -> bool,
+    api_version: String,
+) -> Vec<Entry> {
     // What restow has owned all along is recorded too, so that it is not taken for a loan.
-    let is_at_risk =
-        |entry: &Entry, owned: &[Step]| owned.starts_with(path) || is_own_update(entry);
+    let is_at_risk = |entry: &Entry, path: &[Step]| may_take(entry, path) || is_own_update(entry);
     let record = record_of(entries, is_at_risk, REPAIR_MANAGER, api_version.clone());
     let mut fields = record.map(|record| record.fields).unwrap_or_default();
     fields.insert(&edit_mark());

@@ -1,4 +1,4 @@
-//! Changes one field of an object of any kind, through the writer of that kind.
+//! Edits an object of any kind, through the writer of that kind.
 
 use std::{collections::BTreeMap, path::Path, rc::Rc};
 
@@ -7,7 +7,6 @@ use tokio::sync::Mutex;
 
 use crate::{
     cluster::{Cluster, Failure},
-    fields::Step,
     plan::{Edit, Finding, Mode, Options, ReferenceFinding, VersionPlan, permanent_entries},
     references::owners::AnyObject,
     write::{EditError, Writer},
@@ -31,12 +30,11 @@ impl<'a> Editor<'a> {
         }
     }
 
-    /// `change` gives the merge patch for the object as it is, which must stay within `path`. Gives
-    /// whether there was one. Fails with no finding if the run is stopped.
+    /// `change` gives the merge patch for the object as it is. Gives whether there was one. Fails
+    /// with no finding if the run is stopped.
     pub async fn edit(
         &self,
         object: &AnyObject,
-        path: &[Step],
         change: impl Fn(&Value) -> Result<Option<Value>, Finding>,
     ) -> Result<bool, Vec<Finding>> {
         let writer = self.writer_of(object).await?;
@@ -67,7 +65,6 @@ impl<'a> Editor<'a> {
                 entries: permanent_entries(&live.metadata.entries),
                 live: Some(live),
                 content,
-                within: path,
             };
             let tried = writer.try_edit(edit).await?;
             writer.edit(tried).await.map(|()| true)

@@ -12,7 +12,6 @@ use self::editor::Editor;
 pub use self::lost_versions::{Recovered, Recovery};
 use crate::{
     cluster::Cluster,
-    fields::Step,
     plan::{
         Crd, Finding, FindingGroup, FindingGroups, Mode, ObjectName, Options, Severity, VersionPlan,
     },
@@ -87,7 +86,7 @@ impl<'a> Repair<'a> {
     pub async fn finish_earlier_repairs(&self) -> Vec<FindingGroup> {
         let outcomes = Outcomes::default();
         for object in &self.references.dependents.half_repaired {
-            let outcome = self.editor.edit(object, &[], |_| Ok(None)).await;
+            let outcome = self.editor.edit(object, |_| Ok(None)).await;
             outcomes.add(object.to_string(), outcome);
         }
         outcomes.findings.take().list()
@@ -137,14 +136,10 @@ impl<'a> Repair<'a> {
         outcomes: &Outcomes,
     ) {
         let api_version = &plan.resource.api_version(&plan.target);
-        let path = &["metadata", "ownerReferences"].map(Step::field);
         stream::iter(self.references.dependents.naming(removal))
             .for_each_concurrent(self.concurrency, async |object| {
                 let edit = |content: &_| Ok(owners::repair(content, removal, api_version));
-                outcomes.add(
-                    object.to_string(),
-                    self.editor.edit(object, path, edit).await,
-                );
+                outcomes.add(object.to_string(), self.editor.edit(object, edit).await);
             })
             .await;
     }

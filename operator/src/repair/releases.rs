@@ -8,7 +8,6 @@ use kube::core::TypeMeta;
 use super::{Outcomes, Repair};
 use crate::{
     cluster::Failure,
-    fields::Step,
     plan::{Finding, ReferenceFinding, Severity, VersionPlan},
     references::{
         Removal,
@@ -66,8 +65,7 @@ impl Repair<'_> {
             })?;
             Ok(patch.filter(|_| release.needs(revision) || !differs.get()))
         };
-        let path = ["data", "release"].map(Step::field);
-        let outcome = self.editor.edit(&revision.record, &path, edit).await;
+        let outcome = self.editor.edit(&revision.record, edit).await;
 
         let (described, target) = (release.describe(revision), plan.target.clone());
         if differs.get()

@@ -108,7 +108,6 @@ impl ObjectRestore<'_> {
             content: both.content(),
             entries: both.entries(),
             live,
-            within: &[],
         };
         match &edit.live {
             Some(live) if is_done(&edit, live) => return Ok(None),

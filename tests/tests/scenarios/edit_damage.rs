@@ -207,15 +207,18 @@ fn saved_and_rolled_back(make: impl Fn(&Kind)) -> (Kind, Restow, Value) {
 }
 
 #[test]
-fn a_restore_that_would_take_an_object_past_etcds_limit_is_not_sent() {
-    let (widgets, restow, _) = saved_and_rolled_back(|widgets| {
+fn a_large_object_is_restored_unless_the_record_of_its_owners_would_take_it_past_etcds_limit() {
+    let (widgets, restow, original) = saved_and_rolled_back(|widgets| {
         let limits = Value::from_iter((0..3000).map(|n| (format!("key{n}"), "")));
         let spec = json!({"limits": limits, "note": "x".repeat((3 << 19) - 100_000)});
         widgets.apply("alice v1", "a", json!({"spec": spec})).ok();
     });
+    restow.run("restore saved").ok();
+    assert!(widgets.stored("a")["spec"] == original["spec"]);
+    (widgets.update("bob v1", "a", json!({"spec": {"limits": null}}))).ok();
     let before = widgets.snapshot();
 
-    let blocker = restow.run("restore saved -o json").blocked_by("Denied");
+    let blocker = (restow.run("restore saved --overwrite -o json")).blocked_by("Denied");
 
     assert_mentions(blocker, &["too large"]);
     assert!(widgets.snapshot() == before);
