@@ -94,8 +94,8 @@ fn why(version: &VersionReport, status: &StorageMigrationStatus) -> &'static str
     }
 }
 
-/// Keeps the object as the records and the workers say, whoever edits or deletes it. It ends with the
-/// sender of `recorded`.
+/// Keeps the object as the records and the workers say, whoever edits or deletes it. It ends with
+/// the sender of `recorded`.
 pub async fn maintain(
     cluster: Cluster,
     mut recorded: watch::Receiver<RemovalGuardSpec>,

@@ -121,8 +121,8 @@ pub fn locate<'v>(mut value: &'v Value, mut schema: &Schema, path: &[Step]) -> O
     Some(value)
 }
 
-/// A path into `value` as entries name it: with keys and members in place of indexes, and no further
-/// than a value that is owned as a whole.
+/// A path into `value` as entries name it: with keys and members in place of indexes, and no
+/// further than a value that is owned as a whole.
 pub fn owned_path(value: &Value, mut schema: &Schema, path: &[Step]) -> Path {
     let (mut value, mut named) = (Some(value), Path::new());
     for step in path {

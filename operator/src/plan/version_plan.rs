@@ -59,8 +59,8 @@ impl VersionPlan {
         }
     }
 
-    /// For a kind of which only the name is known, such as `deployments.apps`. No CRD defines it, so
-    /// its objects can be edited through any version that serves them.
+    /// For a kind of which only the name is known, such as `deployments.apps`. No CRD defines it,
+    /// so its objects can be edited through any version that serves them.
     pub fn without_versions(name: &str, namespaced: bool) -> Self {
         let (plural, group) = name.split_once('.').unwrap_or((name, ""));
         let resource = Resource {

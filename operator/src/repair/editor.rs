@@ -12,12 +12,14 @@ use crate::{
     write::{EditError, Writer},
 };
 
+type WriterOrBlockers<'a> = Result<Rc<Writer<'a>>, Vec<Finding>>;
+
 pub struct Editor<'a> {
     pub cluster: &'a Cluster,
     mode: Mode,
     backup: Option<&'a Path>,
-    /// By the name of each kind. An error says why that kind must not be written.
-    writers: Mutex<BTreeMap<String, Result<Rc<Writer<'a>>, Vec<Finding>>>>,
+    /// By the name of each kind.
+    writers: Mutex<BTreeMap<String, WriterOrBlockers<'a>>>,
 }
 
 impl<'a> Editor<'a> {
@@ -72,7 +74,7 @@ impl<'a> Editor<'a> {
         writer.until_no_conflict(attempt).await.map_err(findings)
     }
 
-    async fn writer_of(&self, object: &AnyObject) -> Result<Rc<Writer<'a>>, Vec<Finding>> {
+    async fn writer_of(&self, object: &AnyObject) -> WriterOrBlockers<'a> {
         let mut writers = self.writers.lock().await;
         if let Some(known) = writers.get(&object.kind.name) {
             return known.clone();

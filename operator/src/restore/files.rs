@@ -88,8 +88,8 @@ pub fn index(root: &Path) -> Result<Index, walkdir::Error> {
     Ok(index)
 }
 
-/// The paths that `--allow-loss` named in the runs that saved a kind, if the backup says. A note that
-/// cannot be read names none, so the objects that it is about are held.
+/// The paths that `--allow-loss` named in the runs that saved a kind, if the backup says. A note
+/// that cannot be read names none, so the objects that it is about are held.
 pub fn allowed_loss(root: &Path, kind: &str) -> Option<BTreeSet<String>> {
     let notes = fs::read_dir(root.join(path_part(kind)).join(ALLOWED_LOSS)).ok()?;
     let paths_in = |note: fs::DirEntry| {

@@ -168,8 +168,8 @@ impl<'a> Restore<'a> {
         kind.outcome.borrow_mut().restored.insert(name.clone());
     }
 
-    /// Gives the owners that the object awaits, if it differed from its backup. Any other outcome is
-    /// recorded.
+    /// Gives the owners that the object awaits, if it differed from its backup. Any other outcome
+    /// is recorded.
     async fn visit(
         &self,
         kind: &KindRestore<'_>,

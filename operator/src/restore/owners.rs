@@ -72,8 +72,8 @@ impl<'a> Owners<'a> {
         self.known.take();
     }
 
-    /// For an object that is to be created. Fails if the garbage collector would delete it again, or
-    /// take a saved owner from it.
+    /// For an object that is to be created. Fails if the garbage collector would delete it again,
+    /// or take a saved owner from it.
     pub async fn of_deleted(&self, saved: &Revision) -> Result<OwnersNow, EditError> {
         let (mut found, mut has_owner) = (OwnersNow::default(), saved.owners().is_empty());
         for reference in saved.owners() {

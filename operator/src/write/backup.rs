@@ -55,8 +55,8 @@ pub async fn save(
 }
 
 /// Records the paths that a run may drop, by which a restore tells its work from someone else's
-/// removal. Each set of paths has a file of its own, so no run undoes another's. An empty folder says
-/// that no loss was allowed.
+/// removal. Each set of paths has a file of its own, so no run undoes another's. An empty folder
+/// says that no loss was allowed.
 pub async fn note_allowed_loss(
     root: &Path,
     resource: &str,
@@ -142,8 +142,9 @@ fn sync_upwards(directory: &Path, parents: usize) -> io::Result<()> {
     directories.try_for_each(|directory| File::open(directory)?.sync_all())
 }
 
-/// A crash or a broken copy can leave a file of the right name that is empty or cut off. A whole one
-/// can differ too, if the schema has changed since. It is kept if it has a value that `json` lacks.
+/// A crash or a broken copy can leave a file of the right name that is empty or cut off. A whole
+/// one can differ too, if the schema has changed since. It is kept if it has a value that `json`
+/// lacks.
 fn is_worth_keeping(path: &Path, json: &str) -> bool {
     let is_usable =
         fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_FILE_MIB << 20);

@@ -1,8 +1,8 @@
 //! The one writer of objects. It trusts no 200.
 //!
-//! A write is a rewrite, which changes only entries, or an edit of values. Either has a dry run where
-//! there is risk, and a backup if one is asked for. Its reply is read, or else the object. Entries
-//! that came back wrong are put back, and after any damage nothing more is written.
+//! A write is a rewrite, which changes only entries, or an edit of values. Either has a dry run
+//! where there is risk, and a backup if one is asked for. Its reply is read, or else the object.
+//! Entries that came back wrong are put back, and after any damage nothing more is written.
 
 pub mod backup;
 mod dry_run;

@@ -85,8 +85,8 @@ impl EditError {
 }
 
 impl Writer<'_> {
-    /// `attempt` reads one object, edits it if that is due, and gives whether it was. What would hit
-    /// the next object too stops the run.
+    /// `attempt` reads one object, edits it if that is due, and gives whether it was. What would
+    /// hit the next object too stops the run.
     pub async fn until_no_conflict(
         &self,
         attempt: impl AsyncFn() -> Result<bool, EditError>,

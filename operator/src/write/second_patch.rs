@@ -83,8 +83,8 @@ impl<'a> SecondPatch<'a> {
         }
     }
 
-    /// `entries` is how the first write has left them. Gives blockers if they were damaged or are not
-    /// right in the end, or if a value is at stake.
+    /// `entries` is how the first write has left them. Gives blockers if they were damaged or are
+    /// not right in the end, or if a value is at stake.
     pub async fn put_right(mut self, entries: EntriesInReply) -> Vec<Finding> {
         self.note(entries);
         let is_right = self.send_until_right().await;

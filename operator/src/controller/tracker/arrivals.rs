@@ -13,8 +13,8 @@ use crate::{
     plan::{EntryFinding, FindingGroup, ObjectName, Severity},
 };
 
-/// How the managers in retiring versions, and the incoming versions that have any entry, differ from
-/// those of a snapshot.
+/// How the managers in retiring versions, and the incoming versions that have any entry, differ
+/// from those of a snapshot.
 #[derive(Debug, Default, PartialEq)]
 pub struct Difference {
     pub some_came: bool,

@@ -167,7 +167,8 @@ impl Tracker {
         Some((crd, plan))
     }
 
-    /// Watches while a client can write a version that could be removed, or while anything is left that can go away.
+    /// Watches while a client can write a version that could be removed, or while anything is left
+    /// that can go away.
     fn aim_watch(&mut self) {
         let Some((crd, plan)) = &self.plan() else {
             return;

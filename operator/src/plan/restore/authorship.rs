@@ -1,7 +1,7 @@
 //! Whether someone else has changed an object since it was saved.
 //!
-//! Whoever sets a value leaves an entry with a new time. Whoever removes one leaves nothing, and nor
-//! does a second write within one second. So each difference from the backup counts as someone
+//! Whoever sets a value leaves an entry with a new time. Whoever removes one leaves nothing, and
+//! nor does a second write within one second. So each difference from the backup counts as someone
 //! else's, unless something shows that restow's own write made it.
 
 use serde_json::Value;

@@ -100,7 +100,8 @@ impl Revision {
         if resource.is_built_in() {
             true
         } else if !resource.serves(version) {
-            // Its schema may be gone. What a newer version alone has, and nobody set, is its default.
+            // Its schema may be gone. What a newer version alone has, and nobody set, is its
+            // default.
             let generation = |name| KubeVersion::parse(name).generation();
             lacked.iter().any(|path| {
                 is_set(path)
