@@ -25,5 +25,6 @@ mod testing;
 mod upgrade;
 mod validation;
 mod whole_backup;
+mod write;
 
 pub use cli::main;

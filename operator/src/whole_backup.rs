@@ -7,7 +7,8 @@ use crate::{
     cluster::{Cluster, Failure, Objects},
     crd_editor::EditError,
     plan::{Finding, ObjectMetadata, VersionPlan, View},
-    sweep::{SweepSettings, backup},
+    sweep::SweepSettings,
+    write::backup,
 };
 
 /// Does nothing unless the user has asked for a backup.
@@ -20,6 +21,8 @@ pub async fn save_all(
         return Ok(());
     };
     let (resource, name) = (&*plan.resource, plan.resource.name());
+    let noted = backup::note_allowed_loss(root, &name, &plan.options.allow_loss).await;
+    noted.map_err(EditError::Blocked)?;
     let mut versions = Vec::from_iter(
         plan.possibly_stored()
             .filter(|version| resource.serves(version)),

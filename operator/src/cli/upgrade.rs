@@ -16,8 +16,9 @@ use crate::{
     check::Depth,
     migration::Snapshot,
     plan::{Invocation, Mode, Options},
-    sweep::{SweepSettings, backup},
+    sweep::SweepSettings,
     upgrade::{CrdUpgrade, Outcome, Step, UpgradeJob},
+    write::backup,
 };
 
 pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {

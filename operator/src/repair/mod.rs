@@ -15,7 +15,6 @@ pub use self::lost_versions::{Recovered, Recovery};
 pub use self::rights::check_rights;
 use crate::{
     cluster::Cluster,
-    fields::Step,
     plan::{
         Crd, Finding, FindingGroup, FindingGroups, Mode, ObjectName, Options, Severity, VersionPlan,
     },
@@ -46,13 +45,16 @@ struct Outcomes {
 }
 
 impl Outcomes {
-    fn add(&self, object: String, outcome: Result<bool, Finding>) {
+    fn add(&self, object: String, outcome: Result<bool, Vec<Finding>>) {
         match outcome {
             Ok(is_changed) => self
                 .repaired
                 .borrow_mut()
                 .extend(is_changed.then_some(object)),
-            Err(finding) => self.note(&object, finding),
+            Err(findings) => self
+                .findings
+                .borrow_mut()
+                .add(Some(&ObjectName::parse(&object)), &findings),
         }
     }
 
@@ -68,6 +70,7 @@ impl Outcomes {
 }
 
 impl<'a> Repair<'a> {
+    /// A write that does damage stops `cluster`.
     pub fn new(
         cluster: &'a Cluster,
         references: &'a References,
@@ -86,7 +89,7 @@ impl<'a> Repair<'a> {
     pub async fn finish_earlier_repairs(&self) -> Vec<FindingGroup> {
         let outcomes = Outcomes::default();
         for object in &self.references.dependents.half_repaired {
-            let outcome = self.editor.edit(object, &[], |_| Ok(None)).await;
+            let outcome = self.editor.edit(object, |_| Ok(None)).await;
             outcomes.add(object.to_string(), outcome);
         }
         outcomes.findings.take().list()
@@ -136,14 +139,10 @@ impl<'a> Repair<'a> {
         outcomes: &Outcomes,
     ) {
         let api_version = &plan.resource.api_version(&plan.target);
-        let path = &["metadata", "ownerReferences"].map(Step::field);
         stream::iter(self.references.dependents.naming(removal))
             .for_each_concurrent(self.concurrency, async |object| {
                 let edit = |content: &_| Ok(owners::repair(content, removal, api_version));
-                outcomes.add(
-                    object.to_string(),
-                    self.editor.edit(object, path, edit).await,
-                );
+                outcomes.add(object.to_string(), self.editor.edit(object, edit).await);
             })
             .await;
     }

@@ -7,7 +7,7 @@ use kube::core::TypeMeta;
 
 use super::{Outcomes, Repair};
 use crate::{
-    fields::Step,
+    cluster::Failure,
     plan::{Finding, ReferenceFinding, Severity, VersionPlan},
     references::{
         Removal,
@@ -27,6 +27,7 @@ impl Repair<'_> {
                 let refusal = match release.is_busy(self.editor.cluster).await {
                     Ok(false) => None,
                     Ok(true) => Some(Finding::Reference(ReferenceFinding::HelmAtWork)),
+                    Err(Failure::Stopped) => return,
                     Err(failure) => Some(failure.finding()),
                 };
                 if let Some(finding) = refusal {
@@ -64,8 +65,7 @@ impl Repair<'_> {
             })?;
             Ok(patch.filter(|_| release.needs(revision) || !differs.get()))
         };
-        let path = ["data", "release"].map(Step::field);
-        let outcome = self.editor.edit(&revision.record, &path, edit).await;
+        let outcome = self.editor.edit(&revision.record, edit).await;
 
         let (described, target) = (release.describe(revision), plan.target.clone());
         if differs.get()

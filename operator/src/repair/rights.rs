@@ -38,10 +38,12 @@ pub async fn check_rights(
                 name: String::new(),
             };
             let key = (&kind.name, namespace);
-            if !answers.contains_key(&key) {
-                answers.insert(key, cluster.may_change(kind, &all).await.is_ok());
-            }
-            if answers[&key] {
+            let is_allowed = match answers.get(&key) {
+                Some(known) => *known,
+                None => cluster.may_change(kind, &all).await.is_ok(),
+            };
+            answers.insert(key, is_allowed);
+            if is_allowed {
                 continue 'objects;
             }
         }

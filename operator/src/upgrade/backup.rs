@@ -2,7 +2,7 @@
 //! loss the user has accepted, before the migration has come to that object.
 
 use super::{CrdUpgrade, UpgradeJob};
-use crate::{crd_editor::EditError, plan::Options, whole_backup::save_all};
+use crate::{crd_editor::EditError, whole_backup::save_all};
 
 impl UpgradeJob<'_> {
     pub(super) async fn back_up(&self, crd: &CrdUpgrade, is_due: bool) -> Result<(), EditError> {
@@ -10,7 +10,7 @@ impl UpgradeJob<'_> {
             return Ok(());
         }
         let (now, _) = self.cluster.crd(&crd.name).await?;
-        let plan = now.version_plan(Options::default());
+        let plan = now.version_plan(self.options.clone());
         save_all(self.cluster, &plan, &self.sweep).await
     }
 }

@@ -97,6 +97,7 @@ impl UpgradeJob<'_> {
                 repaired.helm_revisions.len()
             );
             self.audience.tell(&crd.name, &news);
+            crd.has_repaired |= !references.dependents.half_repaired.is_empty();
             crd.has_repaired |= repaired.dependents.len() + repaired.helm_revisions.len() > 0;
             crd.findings.retain(|group| !is_reference(&group.finding));
             // The plan has judged the admission rules already.
