@@ -13,6 +13,7 @@ use super::{
     output::{
         counted, described, listed, managers, section, write_json, write_paragraphs, writers,
     },
+    reports::unseen,
     text::{Line, Tone, table},
 };
 use crate::{
@@ -127,14 +128,11 @@ impl Verdicts<'_> {
             .values()
             .filter(|answer| answer.verdict() == Verdict::Safe);
         let verdict = self.verdict();
+        let (safe, all, unseen) = (safe.count(), self.crds.len(), unseen(&self.notices));
         Line::labelled(
             tone(verdict),
             format!("Verdict: {}.", in_words(verdict)),
-            format!(
-                "CRDs that are safe: {} of {}.",
-                safe.count(),
-                self.crds.len()
-            ),
+            format!("CRDs that are safe: {safe} of {all}. {unseen}").trim_end(),
         )
     }
 

@@ -204,7 +204,7 @@ fn no_write_drops_a_value_of_a_lost_version_however_long_the_repair_waits() {
         );
         assert_eq!(reconcile(&widgets, "a").code, 422);
         reconcile(&widgets, "b").ok();
-        widgets.assert_held_in("v1", &["a"]);
+        widgets.assert_held_in("v1", &["a", "kube-public/a"]);
         assert_eq!(widgets.stored("a")["spec"]["legacy"], "hunter2");
         assert_mentions(restow.script("cat saved/*/*/a/*").ok(), &["hunter2"]);
 

@@ -129,8 +129,13 @@ fn the_verdict_says_that_helms_records_were_not_seen() {
     let project = searchable(&plane);
     let guest = guest_of(&project, &printed_rules(&project, "--upgrade"));
 
-    for flags in ["--dry-run", "--prepare", ""] {
-        let text = guest.run(&with_search(&format!("{flags} -o text"))).ok();
+    let commands =
+        ["--dry-run", "--prepare", ""].map(|flags| with_search(&format!("{flags} -o text")));
+    for command in commands
+        .into_iter()
+        .chain([format!("check {}", project.widgets.name)])
+    {
+        let text = guest.run(&command).ok();
 
         assert_mentions(
             text.lines().next().unwrap(),
