@@ -41,6 +41,7 @@ data:
 {{- if not $crds }}
 {{- fail "restow-hook found no CRD in the manifests" }}
 {{- end }}
+{{- include "restow-hook.refuse-deleting-crds" (list $hook $crds) }}
 {{- $args := list "upgrade" "--prepare" "--filename=/release" }}
 {{- $rules := include "restow-hook.crd-rules" (list $crds (list "get" "patch")) }}
 {{- $task := dict "hook" $hook "args" $args "rules" $rules "configMaps" $configMaps }}

@@ -3,6 +3,7 @@
 mod answer;
 mod content;
 mod input;
+mod left_behind;
 mod references;
 mod refusals;
 mod rules;
@@ -17,6 +18,7 @@ use restow_crds::{ManagedFields, ObjectCounts};
 
 pub use answer::{Answer, Verdict, take_accepted};
 pub use input::unserved_in_cluster;
+pub use left_behind::left_behind;
 pub use references::{Depth, ReferenceSearch};
 pub use steps::Step;
 

@@ -19,7 +19,8 @@ use super::{
 };
 use crate::{
     check::{
-        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, take_accepted, unserved_in_cluster,
+        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, left_behind, take_accepted,
+        unserved_in_cluster,
     },
     cluster::{Cluster, backoff},
     migration::StartLimiter,
@@ -142,6 +143,16 @@ async fn poll<'i>(
         if let CheckQuestion::Release(release) = question {
             match unserved_in_cluster(cluster, release).await {
                 Ok(found) => add_problems(&mut answers, found),
+                Err(failure) => verdicts.not_checked.push(failure.finding().into()),
+            }
+            match left_behind(cluster, release, false).await {
+                Ok(mut found) => {
+                    let problems = found.extract_if(.., |(_, group)| group.finding.blocks());
+                    add_problems(&mut answers, problems.collect());
+                    verdicts
+                        .notices
+                        .extend(found.into_iter().map(|(_, notice)| notice));
+                }
                 Err(failure) => verdicts.not_checked.push(failure.finding().into()),
             }
         }

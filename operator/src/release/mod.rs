@@ -1,6 +1,7 @@
 //! An upcoming release, read from manifests as people have them.
 
 mod document;
+mod helm_source;
 mod syntax;
 mod tree;
 mod upcoming;
@@ -16,8 +17,13 @@ use kube::core::TypeMeta;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use self::document::{CRD_KIND, Document, MAX_KEPT, Type};
-pub use self::{document::Manifests, syntax::yaml_options, upcoming::Upcoming};
+pub use self::{
+    document::Manifests, helm_source::HelmSource, syntax::yaml_options, upcoming::Upcoming,
+};
+use self::{
+    document::{CRD_KIND, Document, MAX_KEPT, Type},
+    helm_source::HelmSources,
+};
 
 pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io/";
 
@@ -29,6 +35,8 @@ pub struct Release {
     /// As they were given.
     pub paths: Vec<String>,
     pub crds: BTreeMap<String, Upcoming>,
+    /// Some of the input is the output of `helm template`.
+    pub is_from_helm: bool,
     /// The other objects, each named with its file and line.
     manifests: BTreeMap<Type, Manifests>,
     /// The kind and the JSON of each admission webhook configuration, policy and binding.
@@ -100,13 +108,20 @@ impl Release {
             ));
         }
         let text = encoding_rs::UTF_8.decode(&bytes).0;
+        let sources = HelmSources::of(&text);
+        self.is_from_helm |= !sources.is_empty();
         syntax::read_documents(&text, |line, document| {
-            self.add_document(document, &format!("{file}:{line}"))
+            self.add_document(document, &format!("{file}:{line}"), sources.at(line))
         })
         .map_err(|(line, cause)| format!("{file}:{line}: {cause}"))
     }
 
-    fn add_document(&mut self, document: Document, place: &str) -> Result<(), String> {
+    fn add_document(
+        &mut self,
+        document: Document,
+        place: &str,
+        source: Option<HelmSource>,
+    ) -> Result<(), String> {
         if let Some(cause) = document.fault {
             return Err(cause);
         }
@@ -122,7 +137,7 @@ impl Release {
         }
         for ((api_version, kind), json) in document.kept {
             if kind == CRD_KIND {
-                self.add_crd(&json, &api_version)?;
+                self.add_crd(&json, &api_version, source)?;
             } else if api_version.starts_with(ADMISSION_GROUP) {
                 self.admission.push((kind, json));
             }
@@ -140,7 +155,12 @@ impl Release {
         Ok(())
     }
 
-    fn add_crd(&mut self, json: &str, api_version: &str) -> Result<(), String> {
+    fn add_crd(
+        &mut self,
+        json: &str,
+        api_version: &str,
+        source: Option<HelmSource>,
+    ) -> Result<(), String> {
         let value: Value = serde_json::from_str(json).map_err(|error| error.to_string())?;
         let name = value["metadata"]["name"]
             .as_str()
@@ -158,6 +178,11 @@ impl Release {
             ));
         }
         crd.whole = self.keeps_whole_crds.then(|| json.to_owned());
+        // A chart can have it in both places, and then Helm goes on holding it.
+        let first = self.crds.get(&name).and_then(|first| first.helm_source);
+        crd.helm_source = first
+            .filter(|first| *first == HelmSource::Templates)
+            .or(source);
         self.crds.insert(name, crd);
         Ok(())
     }

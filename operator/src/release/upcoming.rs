@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::HelmSource;
 use crate::{
     fields::drop_nulls,
     plan::{Crd, CrdHead, Definition, drop_descriptions, parse_version_name},
@@ -12,6 +13,7 @@ const CRD_API_VERSION: &str = "apiextensions.k8s.io/v1";
 
 pub struct Upcoming {
     pub head: CrdHead,
+    pub helm_source: Option<HelmSource>,
     /// As JSON. Parsed, all the schemas of a large release would take many times the memory.
     spec: String,
     /// The manifest as JSON, if the release was read to be installed.
@@ -91,5 +93,6 @@ pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String>
         head: head.slimmed(),
         spec: value["spec"].to_string(),
         whole: None,
+        helm_source: None,
     })
 }

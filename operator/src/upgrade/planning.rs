@@ -7,7 +7,9 @@ use super::{
     judge::{is_cured_by_migration, is_reference},
 };
 use crate::{
-    check::{Check, CheckQuestion, ReferenceSearch, unserved_in_cluster},
+    check::{
+        Check, CheckQuestion, ReferenceSearch, left_behind, take_accepted, unserved_in_cluster,
+    },
     cluster::{Failure, Persistence},
     crd_editor::EditError,
     plan::{Crd, Definition, Finding, Mode, Options, Upgrade, UpgradeFinding},
@@ -54,6 +56,14 @@ impl UpgradeJob<'_> {
         };
         outcome.findings.extend(self.unless_accepted(unserved));
         outcome.findings.extend(unknown);
+        let mut left = match left_behind(self.cluster, self.release, self.prepares_only).await {
+            Ok(found) => found.into_iter().map(|(_, group)| group).collect(),
+            Err(failure) => vec![failure.finding().into()],
+        };
+        outcome
+            .findings
+            .extend(take_accepted(&mut left, self.accepted));
+        outcome.findings.extend(left);
         outcome
     }
 

@@ -103,7 +103,7 @@ pub struct Explanation {
 
 impl Reason {
     /// Those of the findings that can be accepted.
-    pub const ACCEPTABLE: [Self; 10] = [
+    pub const ACCEPTABLE: [Self; 11] = [
         Self::StillReferenced,
         Self::InHelmRelease,
         Self::InAdmissionRule,
@@ -112,6 +112,7 @@ impl Reason {
         Self::Invalid,
         Self::MissingRequired,
         Self::UsedInInput,
+        Self::CrdDropped,
         Self::ReleaseRefused,
         Self::NotChecked,
     ];

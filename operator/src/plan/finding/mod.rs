@@ -183,6 +183,7 @@ impl Finding {
             self,
             Self::Reference(_)
                 | Self::Release(ReleaseFinding::UsedInInput { .. })
+                | Self::Release(ReleaseFinding::DeletedByHelm { .. })
                 | Self::Release(ReleaseFinding::ReleaseRequiresFields { .. })
                 | Self::Release(ReleaseFinding::ReleaseConvertsByWebhook { .. })
                 | Self::Release(ReleaseFinding::ReleaseRefusesObjects { .. })

@@ -12,6 +12,13 @@ pub enum ReleaseFinding {
     CrdDropped {
         objects: i64,
     },
+    DeletedByHelm {
+        crd: String,
+    },
+    LeftBehind {
+        crd: String,
+    },
+    CrdsNotListed,
     UsedInInput {
         version: String,
     },
@@ -76,6 +83,28 @@ impl ReleaseFinding {
                          a chart's crds folder only with --include-crds.",
                     )
             }
+            Self::DeletedByHelm { crd } => is(Reason::CrdDropped, Blocker, Administrator)
+                .message(format!(
+                    "Helm holds the CRD {crd}, and the release's templates lack it. Helm would \
+                     delete it, with all its objects."
+                ))
+                .remedy(format!(
+                    "Have Helm keep it: {}. If the input is only a part of the chart, pass all of it.",
+                    wording.command(&format!(
+                        "kubectl annotate --overwrite crd {crd} helm.sh/resource-policy=keep"
+                    ))
+                )),
+            Self::LeftBehind { crd } => is(Reason::CrdDropped, Notice, ObjectOwner)
+                .message(format!(
+                    "The release lacks the CRD {crd}. Its objects stay as they are, and the \
+                     release's controller may no longer act on them."
+                )),
+            Self::CrdsNotListed => is(Reason::NotChecked, Notice, Administrator)
+                .message(
+                    "This user may not list CRDs, so any that Helm would delete with their \
+                     objects were not seen.",
+                )
+                .remedy("Grant `list` on customresourcedefinitions."),
             Self::UsedInInput { version } => is(Reason::UsedInInput, Blocker, Author)
                 .message(format!(
                     "Objects in the input use {version}, which the CRD does not serve once the \

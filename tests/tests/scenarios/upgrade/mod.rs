@@ -5,6 +5,7 @@ mod closing;
 mod confirming;
 mod installers;
 mod interrupted;
+mod left_behind;
 mod meanwhile;
 mod soak;
 pub mod staging;

@@ -1,0 +1,139 @@
+//! The cluster's CRDs that a release leaves behind. Helm deletes a CRD that leaves a chart's
+//! templates, and the server then deletes its objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::api::{ListParams, ObjectMeta};
+use serde::Deserialize;
+
+use crate::{
+    cluster::{Cluster, Detail, Failure, Listable, Objects},
+    plan::{Finding, FindingGroup, ReleaseFinding},
+    release::{HelmSource, Release},
+};
+
+struct Installed {
+    plural: String,
+    group: String,
+    /// The namespace and name of the Helm release that holds it.
+    holder: Option<(String, String)>,
+    is_kept: bool,
+}
+
+/// Gives each finding with the name of its CRD. `is_whole` says that the input is all that an
+/// installer is about to apply, as the output of `helm template` is in any case.
+pub async fn left_behind(
+    cluster: &Cluster,
+    release: &Release,
+    is_whole: bool,
+) -> Result<Vec<(String, FindingGroup)>, Failure> {
+    let installed = match installed(cluster).await {
+        Err(Failure::Forbidden(_)) if release.is_from_helm => {
+            let notice = Finding::from(ReleaseFinding::CrdsNotListed);
+            return Ok(vec![(String::new(), notice.into())]);
+        }
+        Err(Failure::Forbidden(_)) => return Ok(Vec::new()),
+        installed => installed?,
+    };
+    let holders = match is_whole || release.is_from_helm {
+        true => holders(&installed, release),
+        false => BTreeSet::new(),
+    };
+    let groups = BTreeSet::from_iter(release.crds.values().map(|crd| &crd.head.spec.group));
+    let mut found = Vec::new();
+    for (name, crd) in &installed {
+        let upcoming = release.crds.get(name);
+        let stays = upcoming.is_some_and(|crd| crd.helm_source != Some(HelmSource::CrdsFolder));
+        let is_held = crd.holder.as_ref().is_some_and(|by| holders.contains(by));
+        let crd_name = name.clone();
+        let finding = if is_held && !stays && !crd.is_kept {
+            ReleaseFinding::DeletedByHelm { crd: crd_name }
+        } else if upcoming.is_none() && (is_held || groups.contains(&crd.group)) {
+            ReleaseFinding::LeftBehind { crd: crd_name }
+        } else {
+            continue;
+        };
+        if may_have_objects(cluster, name).await? {
+            found.push((name.clone(), Finding::from(finding).into()));
+        }
+    }
+    Ok(found)
+}
+
+/// The Helm releases that this one upgrades: those that hold any of its CRDs. Where a chart has
+/// renamed its group it has none of them, but has a namesake for most of the old ones.
+fn holders<'i>(
+    installed: &'i BTreeMap<String, Installed>,
+    release: &Release,
+) -> BTreeSet<&'i (String, String)> {
+    let shared = Vec::from_iter(release.crds.keys().filter_map(|name| installed.get(name)));
+    if !shared.is_empty() || !release.is_from_helm {
+        return shared
+            .iter()
+            .filter_map(|crd| crd.holder.as_ref())
+            .collect();
+    }
+    let plurals = BTreeSet::from_iter(release.crds.values().map(|crd| &crd.head.spec.names.plural));
+    let mut balance = BTreeMap::<_, i64>::new();
+    for crd in installed.values() {
+        if let Some(holder) = &crd.holder {
+            *balance.entry(holder).or_default() +=
+                if plurals.contains(&crd.plural) { 1 } else { -1 };
+        }
+    }
+    balance.retain(|_, balance| *balance > 0);
+    balance.into_keys().collect()
+}
+
+async fn installed(cluster: &Cluster) -> Result<BTreeMap<String, Installed>, Failure> {
+    #[derive(Deserialize)]
+    struct Listed {
+        metadata: ObjectMeta,
+    }
+    let kind = Listable {
+        name: "customresourcedefinitions.apiextensions.k8s.io".to_owned(),
+        api_version: "apiextensions.k8s.io/v1".to_owned(),
+        plural: "customresourcedefinitions".to_owned(),
+        kind: "CustomResourceDefinition".to_owned(),
+    };
+    let mut lister = cluster.lister(&kind, "", ListParams::default(), Detail::Metadata);
+    let mut all = BTreeMap::new();
+    while let Some(items) = lister.next().await? {
+        for item in items {
+            let Listed { metadata } = serde_json::from_str(item.get())?;
+            let name = metadata.name.unwrap_or_default();
+            let mut annotations = metadata.annotations.unwrap_or_default();
+            let (plural, group) = name.split_once('.').unwrap_or_default();
+            let policy = annotations.remove("helm.sh/resource-policy");
+            let namespace = annotations.remove("meta.helm.sh/release-namespace");
+            let crd = Installed {
+                plural: plural.to_owned(),
+                group: group.to_owned(),
+                holder: namespace.zip(annotations.remove("meta.helm.sh/release-name")),
+                // Helm reads no other spelling on a live object.
+                is_kept: policy.is_some_and(|policy| policy == "keep"),
+            };
+            all.insert(name, crd);
+        }
+    }
+    Ok(all)
+}
+
+/// Also so if restow cannot look.
+async fn may_have_objects(cluster: &Cluster, name: &str) -> Result<bool, Failure> {
+    let first_page = async {
+        let (crd, _) = cluster.crd(name).await?;
+        let objects = Objects {
+            cluster: cluster.first_contact(),
+            resource: &crd.resource,
+        };
+        let version = crd.resource.best_target();
+        objects.list(version, Detail::Metadata, "", 1).await
+    };
+    match first_page.await {
+        Ok(page) => Ok(page.items.is_some_and(|items| !items.is_empty())),
+        Err(Failure::Deleted) => Ok(false),
+        Err(Failure::Stopped) => Err(Failure::Stopped),
+        Err(_) => Ok(true),
+    }
+}

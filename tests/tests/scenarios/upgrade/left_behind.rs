@@ -1,0 +1,133 @@
+//! CRDs that the cluster has, and the release has not.
+
+use super::{Project, release_of, upgrading};
+use crate::prelude::*;
+
+/// Another kind in the same group.
+fn gadgets_beside(widgets: &Value) -> Value {
+    let mut gadgets = widgets.clone();
+    let group = widgets["spec"]["group"].as_str().unwrap();
+    gadgets["metadata"]["name"] = json!(format!("gadgets.{group}"));
+    gadgets["spec"]["names"] = json!({"kind": "Gadget", "plural": "gadgets"});
+    gadgets
+}
+
+#[test]
+#[ignore = "needs RESTOW_TOOLS"]
+fn a_crd_that_leaves_a_charts_templates_blocks_until_helm_is_told_to_keep_it() {
+    let plane = ControlPlane::exclusive();
+    for (program, change) in [
+        ("helm", "rm chart/templates/gadgets.yaml"),
+        (
+            "helm3",
+            "mkdir chart/crds; mv chart/templates/gadgets.yaml chart/crds",
+        ),
+        (
+            "helm",
+            "mkdir chart/crds; mv chart/templates/gadgets.yaml chart/crds",
+        ),
+        (
+            "helm3",
+            "sed -i.old 's/example.com/example.org/g' chart/templates/*; rm chart/templates/*.old",
+        ),
+    ] {
+        let widgets = release_of(&Definition::alike().manifest(&plane), &["v1"]);
+        let restow = restow_as(&plane, plane.migrator()).with_tools(&tools());
+        restow.write(
+            "chart/Chart.yaml",
+            "{apiVersion: v2, name: chart, version: 1.0.0}",
+        );
+        restow.write("chart/templates/widgets.yaml", &widgets);
+        restow.write("chart/templates/gadgets.yaml", gadgets_beside(&widgets));
+        let name = format!("release-{}", plane.next_number());
+        let deploy = format!("{program} upgrade --install {name} ./chart");
+        restow.script(&deploy).ok();
+        let (_widgets, gadgets) = (
+            Kind::existing(&plane, &widgets),
+            Kind::existing(&plane, &gadgets_beside(&widgets)),
+        );
+        gadgets.make_usual("v1", "a");
+        restow.script(change).ok();
+        let piped = |command: &str| {
+            restow.script(&format!(
+                "{program} template {name} ./chart --include-crds | restow {command}"
+            ))
+        };
+
+        assert_mentions(
+            piped(&checking("-f -")).exits(1).json(),
+            &["Helm would delete", &gadgets.name],
+        );
+        let report = piped(&upgrading("-f - --prepare")).exits(1).json();
+
+        assert_eq!(reasons(&report["blockers"]), ["CrdDropped"], "{change}");
+        restow
+            .script(commands_in(&report["blockers"][0]["remedy"])[0])
+            .ok();
+        piped(&upgrading("-f - --prepare")).ok();
+        restow.script(&deploy).ok();
+        assert!(gadgets.crd()["metadata"]["deletionTimestamp"].is_null());
+        gadgets.get("v1", "a");
+        restow.script(&format!("{program} uninstall {name}")).ok();
+    }
+}
+
+#[test]
+#[ignore = "needs RESTOW_TOOLS"]
+fn a_chart_with_the_hook_refuses_to_delete_a_crd_that_has_objects() {
+    let plane = ControlPlane::exclusive();
+    for program in ["helm", "helm3"] {
+        let widgets = release_of(&Definition::alike().manifest(&plane), &["v1"]);
+        let restow = restow_as(&plane, plane.migrator()).with_tools(&tools());
+        restow.write(
+            "chart/Chart.yaml",
+            "apiVersion: v2\nname: chart\nversion: 1.0.0\n",
+        );
+        restow.write("chart/templates/crd.yaml", &widgets);
+        restow.write("chart/templates/gadgets.yaml", gadgets_beside(&widgets));
+        // No kubelet runs the Job here.
+        let name = format!("release-{}", plane.next_number());
+        let deploy = || {
+            restow.script(&format!(
+                "{program} upgrade --install --no-hooks {name} ./chart"
+            ))
+        };
+        deploy().ok();
+        let (_widgets, gadgets) = (
+            Kind::existing(&plane, &widgets),
+            Kind::existing(&plane, &gadgets_beside(&widgets)),
+        );
+        gadgets.make_usual("v1", "a");
+        let add_hook = &documented("gitops.md", "sh")[0];
+        restow
+            .script(&format!(
+                "CHART=chart RESTOW=repository/ IMAGE=image\n{add_hook}"
+            ))
+            .ok();
+        restow.script("rm chart/templates/gadgets.yaml").ok();
+
+        let refusal = json!(deploy().exits(1).stderr);
+
+        restow.script(commands_in(&refusal)[0]).ok();
+        deploy().ok();
+        assert!(gadgets.crd()["metadata"]["deletionTimestamp"].is_null());
+        restow
+            .script(&format!("{program} uninstall --no-hooks {name}"))
+            .ok();
+    }
+}
+
+#[test]
+fn another_crd_of_the_releases_group_is_named_once_it_has_objects() {
+    let project = Project::at(Definition::alike(), &["v1"]);
+    let gadgets = Kind::install(
+        &project.widgets.plane,
+        gadgets_beside(&project.release(&["v1"])),
+    );
+    let notices = || project.upgrade_to(&["v1"], "").exits(0).json()["notices"].take();
+    assert_eq!(reasons(&notices()), NONE);
+
+    gadgets.make_usual("v1", "a");
+
+    assert_mentions(notices(), &["CrdDropped", &gadgets.name]);
+}
