@@ -25,7 +25,7 @@ pub async fn save_all(
     noted.map_err(EditError::Blocked)?;
     let mut versions = Vec::from_iter(
         plan.possibly_stored()
-            .filter(|version| resource.serves(version)),
+            .filter(|version| resource.can_read(version)),
     );
     if versions.is_empty() {
         versions.push(&plan.target);

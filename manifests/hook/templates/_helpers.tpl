@@ -5,7 +5,9 @@
 {{/* Takes the root context and a weight. Lighter hooks run first. */}}
 {{- define "restow-hook.annotations" -}}
 {{- if eq (first .).Values.hook "helm" -}}
-helm.sh/hook: pre-install,pre-upgrade
+{{- /* A rollback runs the hooks of the revision that it goes back to, with that one's CRDs. */ -}}
+{{- $isSweep := or (first .).Values.crds (first .).Values.migrateResources -}}
+helm.sh/hook: pre-install,pre-upgrade{{ if not $isSweep }},pre-rollback{{ end }}
 helm.sh/hook-weight: {{ last . | quote }}
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- else if eq (first .).Values.hook "argocd" -}}

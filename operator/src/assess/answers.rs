@@ -194,13 +194,13 @@ impl<'a> Assessor<'a> {
         Ok(AssessedObject::parse(&json, view, None)?)
     }
 
-    async fn fetch_served_views(
+    async fn fetch_readable_views(
         &self,
         assessed: &mut AssessedObject<'_>,
         versions: [&String; 2],
     ) -> Result<(), Interruption> {
         for version in versions {
-            if self.plan.resource.serves(version) {
+            if self.plan.resource.can_read(version) {
                 assessed.fetch_view(&self.objects, version).await?;
             }
         }
@@ -220,13 +220,13 @@ impl<'a> Assessor<'a> {
                 }
                 Err(_) if self.mode == Mode::Observe => return Err(Interruption::NeedsDryRun),
                 Err(Question::Values(pair)) => {
-                    self.fetch_served_views(assessed, [&pair.from, &pair.to])
+                    self.fetch_readable_views(assessed, [&pair.from, &pair.to])
                         .await?;
                     let check = self.check_values(assessed, &pair).await?;
                     assessed.evidence.values.insert(pair, check);
                 }
                 Err(Question::Mapping(version)) => {
-                    self.fetch_served_views(assessed, [&version, &self.plan.target])
+                    self.fetch_readable_views(assessed, [&version, &self.plan.target])
                         .await?;
                     let mapping = self.map(assessed, &version).await?;
                     assessed.evidence.mappings.insert(version, mapping);

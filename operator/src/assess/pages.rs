@@ -186,7 +186,9 @@ impl<'a> Pager<'a> {
         let mut others = resource
             .versions
             .iter()
-            .filter(|v| self.tries_other_versions && v.served && v.name != preferred)
+            .filter(|v| {
+                self.tries_other_versions && resource.can_read(&v.name) && v.name != preferred
+            })
             .map(|v| v.name.as_str());
         let mut version = preferred;
         let listed = loop {

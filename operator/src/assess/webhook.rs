@@ -31,7 +31,7 @@ fn shared<K: Ord + Clone, V: Default>(all: &RefCell<BTreeMap<K, Rc<V>>>, key: &K
     all.borrow_mut().entry(key.clone()).or_default().clone()
 }
 
-/// A rehearsal through a lost version has another.
+/// A rehearsal through a version that refuses clients has another.
 fn with_own_generate_name(mut reply: Value, content: Option<&Value>) -> Value {
     let own = content.and_then(|content| content["metadata"].get("generateName"));
     if let Some(Value::Object(metadata)) = reply.get_mut("metadata")

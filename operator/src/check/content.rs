@@ -2,17 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    Answer, Check, CheckedCrd,
-    rules::{self, VersionRules},
-};
+use super::{Answer, Check, CheckedCrd, rules};
 use crate::{
     assess::{Pager, list_finding},
     cluster::{Detail, Failure, Objects},
     fields::ValuePath,
     plan::{
-        Comparison, Finding, FindingGroups, Managers, PathList, ReleaseFinding, Upgrade,
-        ValueFinding, Version, View, Way,
+        Comparison, Finding, FindingGroups, PathList, ReleaseFinding, Upgrade, ValueFinding,
+        Version, View, Way, WholeObject,
     },
     release::Upcoming,
 };
@@ -65,23 +62,31 @@ pub async fn judge(
                 .iter()
                 .filter(|rules| rules.read_through == version.name),
         );
-        if !version.served {
+        if !upgrade.now.resource.can_read(&version.name) {
             findings
                 .not_checked
                 .add(None, &unreadable(version, &from_here, &check.allow_loss));
-        } else if !(from_here.is_empty() && rules.is_empty())
-            && let Err(failure) = compare(
+        } else if !(from_here.is_empty() && rules.is_empty()) {
+            let judge = |object: &WholeObject, not_checked: &mut FindingGroups| {
+                let (name, view) = (object.metadata.name(), &object.view);
+                let about_view =
+                    |comparison: &&Comparison| about(comparison, view, &check.allow_loss);
+                let mut found = Vec::from_iter(from_here.iter().flat_map(about_view));
+                for rules in &rules {
+                    let [broken, not_evaluated] = rules.judge(&view.content);
+                    found.extend(broken);
+                    not_checked.add(Some(&name), &not_evaluated);
+                }
+                findings.found.add(Some(&name), &found);
+            };
+            visit(
                 check,
                 checked,
                 &version.name,
-                (&from_here, &rules),
-                &mut findings,
+                &mut findings.not_checked,
+                judge,
             )
-            .await
-        {
-            findings
-                .not_checked
-                .add(None, [&list_finding(&checked.plan, &failure, None)]);
+            .await;
         }
     }
     if upgrade.stores_through_webhook() && check.upgrade.is_none() {
@@ -93,58 +98,49 @@ pub async fn judge(
     }
     findings
         .found
-        .add(None, &endangered_entries(checked, upgrade));
-    findings
-        .found
         .list()
         .into_iter()
         .for_each(|group| answer.add(group));
     answer.not_checked.extend(findings.not_checked.list());
 }
 
-/// All the comparisons and rules are about objects as read through `version`.
-async fn compare(
+/// Shows `judge` each object as it reads through `version`.
+pub(super) async fn visit(
     check: &Check<'_>,
     checked: &CheckedCrd<'_>,
     version: &str,
-    (comparisons, rules): (&[&Comparison<'_>], &[&VersionRules]),
-    findings: &mut Findings,
-) -> Result<(), Failure> {
+    not_checked: &mut FindingGroups,
+    mut judge: impl FnMut(&WholeObject, &mut FindingGroups),
+) {
     let plan = &checked.plan;
     let objects = Objects {
         cluster: check.cluster.clone(),
         resource: &plan.resource,
     };
     let mut pager = Pager::new(objects.clone(), plan, vec![version], String::new());
-    while let Some(page) = pager.next().await? {
+    loop {
+        let page = match pager.next().await {
+            Ok(Some(page)) => page,
+            Ok(None) => return,
+            Err(failure) => return not_checked.add(None, [&list_finding(plan, &failure, None)]),
+        };
         for (name, json) in &page.items {
             // The pager turns to another version where the webhook fails.
-            let view = if page.view == Some(version) {
-                View::parse(json.get().as_bytes()).map_err(Failure::from)
+            let object = if page.view == Some(version) {
+                WholeObject::parse(json.get().as_bytes()).map_err(Failure::from)
             } else {
                 let json = objects.get(version, name, Detail::Content).await;
-                json.and_then(|json| Ok(View::parse(&json)?))
+                json.and_then(|json| Ok(WholeObject::parse(&json)?))
             };
-            match view {
-                Ok(view) => {
-                    let about_view =
-                        |comparison: &&Comparison| about(comparison, &view, &check.allow_loss);
-                    let mut found = Vec::from_iter(comparisons.iter().flat_map(about_view));
-                    for rules in rules {
-                        let [broken, not_evaluated] = rules.judge(&view.content);
-                        found.extend(broken);
-                        findings.not_checked.add(Some(name), &not_evaluated);
-                    }
-                    findings.found.add(Some(name), &found);
-                }
+            match object {
+                Ok(object) => judge(&object, not_checked),
                 Err(Failure::Deleted) => {}
-                Err(failure) => findings
-                    .not_checked
-                    .add(Some(name), [&failure.finding_for(&plan.resource, version)]),
+                Err(failure) => {
+                    not_checked.add(Some(name), [&failure.finding_for(&plan.resource, version)])
+                }
             }
         }
     }
-    Ok(())
 }
 
 fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Finding> {
@@ -185,32 +181,6 @@ fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Findin
         }),
     ];
     findings.into_iter().flatten().collect()
-}
-
-fn endangered_entries(checked: &CheckedCrd, upgrade: Upgrade) -> Vec<Finding> {
-    let notice = |version: &Version| {
-        let rows = checked
-            .snapshot
-            .entries
-            .iter()
-            .filter(|row| row.version == version.name);
-        let managers: Managers = rows.map(|row| row.manager.clone()).collect();
-        let paths = PathList::unless_empty(upgrade.defaults_unknown_to(&version.name))?;
-        (!managers.is_empty()).then(|| {
-            Finding::Release(ReleaseFinding::ReleaseDefaultsFields {
-                lacked_by: version.name.clone(),
-                paths,
-                managers,
-            })
-        })
-    };
-    upgrade
-        .next
-        .resource
-        .versions
-        .iter()
-        .filter_map(notice)
-        .collect()
 }
 
 fn unreadable(

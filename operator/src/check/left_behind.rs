@@ -6,26 +6,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::api::{ListParams, ObjectMeta};
 use serde::Deserialize;
 
+use super::renamed_groups::new_groups;
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable, Objects},
     plan::{Finding, FindingGroup, ReleaseFinding},
     release::{HelmSource, Release},
 };
 
-struct Installed {
-    plural: String,
-    group: String,
+pub(super) struct Installed {
+    pub plural: String,
+    pub group: String,
     /// The namespace and name of the Helm release that holds it.
     holder: Option<(String, String)>,
     is_kept: bool,
 }
 
-/// Gives each finding with the name of its CRD. `is_whole` says that the input is all that an
-/// installer is about to apply, as the output of `helm template` is in any case.
+/// Gives each finding with the name of its CRD.
 pub async fn left_behind(
     cluster: &Cluster,
     release: &Release,
-    is_whole: bool,
 ) -> Result<Vec<(String, FindingGroup)>, Failure> {
     let installed = match installed(cluster).await {
         Err(Failure::Forbidden(_)) if release.is_from_helm => {
@@ -35,26 +34,34 @@ pub async fn left_behind(
         Err(Failure::Forbidden(_)) => return Ok(Vec::new()),
         installed => installed?,
     };
-    let holders = match is_whole || release.is_from_helm {
+    let holders = match release.is_whole() {
         true => holders(&installed, release),
         false => BTreeSet::new(),
     };
     let groups = BTreeSet::from_iter(release.crds.values().map(|crd| &crd.head.spec.group));
+    let mut renamed = new_groups(cluster, &installed, release).await?;
     let mut found = Vec::new();
     for (name, crd) in &installed {
         let upcoming = release.crds.get(name);
         let stays = upcoming.is_some_and(|crd| crd.helm_source != Some(HelmSource::CrdsFolder));
         let is_held = crd.holder.as_ref().is_some_and(|by| holders.contains(by));
-        let crd_name = name.clone();
-        let finding = if is_held && !stays && !crd.is_kept {
-            ReleaseFinding::DeletedByHelm { crd: crd_name }
-        } else if upcoming.is_none() && (is_held || groups.contains(&crd.group)) {
-            ReleaseFinding::LeftBehind { crd: crd_name }
-        } else {
-            continue;
-        };
-        if may_have_objects(cluster, name).await? {
-            found.push((name.clone(), Finding::from(finding).into()));
+        let crd_name = || name.clone();
+        let mut findings = Vec::new();
+        if is_held && !stays && !crd.is_kept {
+            findings.push(ReleaseFinding::DeletedByHelm { crd: crd_name() });
+        }
+        if let Some(group) = renamed.remove(name) {
+            findings.push(ReleaseFinding::GroupRenamed {
+                crd: crd_name(),
+                group,
+            });
+        }
+        if findings.is_empty() && upcoming.is_none() && (is_held || groups.contains(&crd.group)) {
+            findings.push(ReleaseFinding::LeftBehind { crd: crd_name() });
+        }
+        if !findings.is_empty() && may_have_objects(cluster, name).await? {
+            let with_name = |finding| (name.clone(), Finding::from(finding).into());
+            found.extend(findings.into_iter().map(with_name));
         }
     }
     Ok(found)

@@ -4,8 +4,10 @@ mod answer;
 mod content;
 mod input;
 mod left_behind;
+mod plain_writes;
 mod references;
 mod refusals;
+mod renamed_groups;
 mod rules;
 mod steps;
 #[cfg(test)]
@@ -20,6 +22,7 @@ pub use answer::{Answer, Verdict, take_accepted};
 pub use input::unserved_in_cluster;
 pub use left_behind::left_behind;
 pub use references::{Depth, ReferenceSearch};
+pub use refusals::judge as judge_install;
 pub use steps::Step;
 
 use crate::{
@@ -135,10 +138,11 @@ impl Check<'_> {
                 if let Some((upgrade, upcoming)) = checked.upgrade().zip(self.upcoming(name)) {
                     // An upgrade tries out each of its own edits.
                     if self.upgrade.is_none() {
-                        refusals::judge(self, upgrade, upcoming, &mut answer).await;
+                        refusals::judge(self.cluster, upgrade, upcoming, &mut answer).await;
                     }
                     content::judge(self, &checked, upgrade, upcoming, &mut answer).await;
                 }
+                plain_writes::judge(self, &checked, &mut answer).await;
                 self.references.judge(&checked, &mut answer).await;
                 answer.steps = steps::steps(&checked, &answer);
             }

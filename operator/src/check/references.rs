@@ -124,6 +124,7 @@ impl<'a> ReferenceSearch<'a> {
                 .get_or_init(|| self.search.run(self.cluster))
                 .await;
             found = references.against(&removal);
+            found.extend(references.helm.held_by_flux(&removal));
             if let Some(usage) = &self.usage {
                 usage.get_or_init(|| Usage::read(self.cluster, None)).await;
             }

@@ -1,17 +1,18 @@
 //! Changes of a CRD that the API server would refuse.
 
-use super::{Answer, Check};
+use super::Answer;
 use crate::{
-    cluster::Failure,
+    cluster::{Cluster, Failure},
     plan::{Finding, ReleaseFinding, Upgrade},
     release::Upcoming,
 };
 
+const CA_BUNDLE: &str = "spec.conversion.webhookClientConfig.caBundle";
 const MAX_CAUSES: usize = 5;
 const MAX_CAUSE_CHARS: usize = 300;
 
 pub async fn judge(
-    check: &Check<'_>,
+    cluster: &Cluster,
     upgrade: Upgrade<'_>,
     upcoming: &Upcoming,
     answer: &mut Answer,
@@ -26,11 +27,14 @@ pub async fn judge(
         Vec::from_iter(changed.map(|(field, _)| format!("{field}: field is immutable")));
     // Only the server knows all its rules.
     if causes.is_empty() {
-        match ask_the_server(check, &upgrade.now.name, upcoming).await {
+        match ask_the_server(cluster, &upgrade.now.name, upcoming).await {
             Ok(refused) => causes = refused,
             Err(failure) => answer.not_checked.push(failure.finding().into()),
         }
     }
+    let ca_bundle = causes.extract_if(.., |cause| cause.starts_with(CA_BUNDLE));
+    let refused = ca_bundle.map(|cause| Finding::from(ReleaseFinding::CaBundleRefused { cause }));
+    answer.problems.extend(refused.map(Into::into));
     // An apply keeps the parts of the conversion that others have filled in, and the dry run does
     // not.
     let is_certain = causes
@@ -48,11 +52,11 @@ pub async fn judge(
 }
 
 async fn ask_the_server(
-    check: &Check<'_>,
+    cluster: &Cluster,
     name: &str,
     upcoming: &Upcoming,
 ) -> Result<Vec<String>, Failure> {
-    let refused = match check.cluster.dry_run_crd_spec(name, upcoming.spec()?).await {
+    let refused = match cluster.dry_run_crd_spec(name, upcoming.spec()?).await {
         Err(Failure::Invalid(refused)) => refused,
         // Whoever applies the release has other rights, and sends more than the spec.
         Ok(()) | Err(Failure::Forbidden(_) | Failure::Denied(..)) => Vec::new(),

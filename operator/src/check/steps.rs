@@ -1,5 +1,7 @@
 //! The way from the CRD as it is to one whose versions in question are removable.
 
+use std::collections::BTreeSet;
+
 use json_patch::jsonptr::PointerBuf;
 use kube::core::Version as KubeVersion;
 use serde_json::json;
@@ -61,9 +63,11 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
         Reason::StillNamed,
         Reason::RemovedVersion,
     ];
-    let is_due = due.into_iter().any(has);
+    let erasing = answer.problems.iter();
+    let erasing = Vec::from_iter(erasing.filter_map(|group| group.finding.ends_by_retiring()));
+    let is_due = due.into_iter().any(has) || !erasing.is_empty();
     let has_references = has(Reason::StillReferenced) || has(Reason::InHelmRelease);
-    let retire = to_retire(plan, answer);
+    let retire = to_retire(plan, answer, &erasing);
     let mut steps = Vec::new();
     if is_due && !retire.is_empty() {
         let text = format!(
@@ -83,6 +87,7 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
             };
             steps.push(upgrade_to(
                 release,
+                &retire_flags(BTreeSet::from_iter(erasing)),
                 has_references || answer.notices.iter().any(in_own_release),
             ));
         }
@@ -92,7 +97,10 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
         steps.push(switch_storage(plan));
     }
     if is_due {
-        let command = format!("restow migrate {name}{}", retire_flags(&retire));
+        let mut blockers = answer.blockers.iter();
+        let must_serve = blockers.any(|group| group.finding.unreadable_version().is_some());
+        let verb = if must_serve { "repair" } else { "migrate" };
+        let command = format!("restow {verb} {name}{}", retire_flags(&retire));
         steps.push(Step::new("Migrate.", Some(command)));
     }
     if has_references {
@@ -103,8 +111,9 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
 }
 
 /// The served versions whose clients must have moved.
-fn to_retire(plan: &VersionPlan, answer: &Answer) -> Vec<String> {
+fn to_retire(plan: &VersionPlan, answer: &Answer, erasing: &[&String]) -> Vec<String> {
     let mut retire = plan.options.retire.clone();
+    retire.extend(erasing.iter().copied().cloned());
     let named = answer.managers.iter().map(|row| row.version.clone());
     retire.extend(named.filter(|version| plan.risk_to_clients_of(version).is_some()));
     retire
@@ -120,7 +129,7 @@ fn retire_flags<'v>(versions: impl IntoIterator<Item = &'v String>) -> String {
         .collect()
 }
 
-fn upgrade_to(release: &Release, has_references: bool) -> Step {
+fn upgrade_to(release: &Release, flags: &str, has_references: bool) -> Step {
     let mut text = "Upgrade. With --prepare it leaves the last step, installing the release's \
                     CRDs, to Helm, Argo CD or Flux."
         .to_owned();
@@ -131,6 +140,7 @@ fn upgrade_to(release: &Release, has_references: bool) -> Step {
         }
         command += &format!(" -f {}", shell_quoted(path));
     }
+    command += flags;
     if has_references {
         command += " --repair";
     }

@@ -49,7 +49,10 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         }
         .into()
     }));
-    let closed_part = |version: &Version| match (version.is_closed, version.has_closed_fields) {
+    let closed_part = |version: &Version| match (
+        version.is_closed || version.is_read_only,
+        version.has_closed_fields,
+    ) {
         (true, _) => Some(version.name.clone()),
         (_, true) => Some(format!("fields of {}", version.name)),
         _ => None,

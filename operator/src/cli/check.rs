@@ -145,7 +145,7 @@ async fn poll<'i>(
                 Ok(found) => add_problems(&mut answers, found),
                 Err(failure) => verdicts.not_checked.push(failure.finding().into()),
             }
-            match left_behind(cluster, release, false).await {
+            match left_behind(cluster, release).await {
                 Ok(mut found) => {
                     let problems = found.extract_if(.., |(_, group)| group.finding.blocks());
                     add_problems(&mut answers, problems.collect());

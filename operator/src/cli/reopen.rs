@@ -61,7 +61,7 @@ pub async fn reopen(program: &'static str, arguments: ReopenArgs) -> Result<Exit
 
 /// Reopens what an upgrade has closed, and the objects that a repair holds.
 async fn still_closed(editor: &CrdEditor<'_>) -> Result<Option<Finding>, EditError> {
-    let edit = |now: &Definition| Ok(now.reopened()?.holding_nothing());
+    let edit = |now: &Definition| Ok(now.reopened()?.holding_nothing().without_readable());
     let parts = editor.edit(edit).await?.closed_parts()?;
     Ok((!parts.is_empty()).then(|| UpgradeFinding::KeptClosed { parts }.into()))
 }

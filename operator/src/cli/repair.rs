@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cluster::{Cluster, Failure},
     migration::StartLimiter,
-    plan::{Crd, FindingGroup, Invocation, Mode, Upgrade},
+    plan::{Crd, FindingGroup, Invocation, Mode, Options, Upgrade},
     references::Search,
     release::Release,
     repair::{Recovered, Recovery, Repair, Repaired, check_rights},
@@ -42,6 +42,10 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         options: &arguments.rewrite.options(),
         sweep: &sweep,
         audience: &Progress::new(),
+    };
+    let options_with = |retire: &BTreeSet<String>| Options {
+        retire: retire.clone(),
+        ..recovery.options.clone()
     };
     let limiter = StartLimiter::new();
     let planned = crds
@@ -72,8 +76,16 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         let runs = crds
             .iter()
             .zip(&mut recovered)
-            .map(|((crd, _), recovered)| {
-                limiter.run(async || recovery.run(&crd.name, recovered).await)
+            .map(|((crd, retire), recovered)| {
+                limiter.run(async || {
+                    let options = &options_with(retire);
+                    Recovery {
+                        options,
+                        ..recovery
+                    }
+                    .run(&crd.name, recovered)
+                    .await
+                })
             });
         join_all(runs).await;
         // A kind that could not be listed could not be searched either.
@@ -103,7 +115,7 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
     }
     for ((crd, retire), mut recovered) in crds.into_iter().zip(recovered) {
         let mut repaired = match goes_on {
-            true => repair.run(&crd, retire).await,
+            true => repair.run(&crd, options_with(&retire)).await,
             false => Repaired {
                 target_version: crd.resource.best_target().to_owned(),
                 ..Repaired::default()

@@ -22,7 +22,8 @@ use crate::{
 };
 
 pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
-    let release = arguments.release.read_whole()?;
+    let mut release = arguments.release.read_whole()?;
+    release.is_for_installer = arguments.prepare;
     let cluster = connect_to_write(&arguments.common).await?;
     // This finds out at once whether the server can be reached.
     match installed(&cluster, &release).await {

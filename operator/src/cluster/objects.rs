@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     fields::patch,
-    plan::{Attempt, Endpoint, Entry, ObjectMetadata, ObjectName, REHEARSAL_NAME, Resource, View},
+    plan::{
+        Attempt, Endpoint, Entry, LAST_APPLIED, ObjectMetadata, ObjectName, REHEARSAL_NAME,
+        Resource, View,
+    },
 };
 
 /// A stranger to every object. It only ever sends dry runs.
@@ -188,7 +191,11 @@ impl Objects<'_> {
         object: &ObjectMetadata,
         patch: RewritePatch<'_>,
     ) -> Result<Vec<u8>, Failure> {
-        let Attempt { through, entries } = patch.attempt;
+        let Attempt {
+            through,
+            entries,
+            last_applied,
+        } = patch.attempt;
         // The server ignores an empty list of entries, and clears them for a list of one empty
         // entry.
         let entries = if entries.is_empty() {
@@ -196,9 +203,12 @@ impl Objects<'_> {
         } else {
             json!(entries)
         };
-        let body = Patch::Merge(json!({
-            "metadata": {"resourceVersion": object.resource_version, "managedFields": entries},
-        }));
+        let mut metadata =
+            json!({"resourceVersion": object.resource_version, "managedFields": entries});
+        if let Some(manifest) = last_applied {
+            metadata["annotations"] = json!({LAST_APPLIED: manifest});
+        }
+        let body = Patch::Merge(json!({"metadata": metadata}));
         let (verb, parameters) = writing(patch.persistence);
         let name = object.name();
         let request = self
@@ -322,17 +332,17 @@ impl Objects<'_> {
     ) -> Result<Vec<u8>, Failure> {
         let [guard, entries] =
             ["/metadata/resourceVersion", "/metadata/managedFields"].map(Pointer::from_static);
-        let is_brought_back = self
+        let takes_only_rehearsals = self
             .resource
             .version(version)
-            .is_some_and(|version| version.is_brought_back);
+            .is_some_and(|version| version.is_brought_back || version.is_read_only);
         let pass = patch::add(
             Pointer::from_static("/metadata/generateName"),
             json!(REHEARSAL_NAME),
         );
         let operations = change
             .into_iter()
-            .chain(is_brought_back.then_some(pass))
+            .chain(takes_only_rehearsals.then_some(pass))
             .chain([
                 patch::replace(guard, json!(object.resource_version)),
                 // Without entries the server has far fewer conversions to make.

@@ -4,6 +4,7 @@
 //! killed in between, the next edit sends that patch first.
 
 mod removal;
+mod unserved;
 
 use std::time::Duration;
 
@@ -137,6 +138,7 @@ impl CrdEditor<'_> {
                 return Ok(now);
             }
             check_size(&now, &wanted)?;
+            let wanted = self.with_last_applied(&now, wanted).await;
             let cluster = self.cluster.unstoppable();
             match cluster
                 .edit_definition(&now, &wanted, Persistence::Store)
@@ -159,6 +161,21 @@ impl CrdEditor<'_> {
             }
         }
         Err(EditError::Blocked(Finding::Contended))
+    }
+
+    /// The copy must have the values as the server spells them. If the dry run fails, so does the
+    /// edit.
+    async fn with_last_applied(&self, now: &Definition, wanted: Definition) -> Definition {
+        if !now.has_last_applied() {
+            return wanted;
+        }
+        let dry_run = self
+            .cluster
+            .edit_definition(now, &wanted, Persistence::DryRun);
+        match dry_run.await {
+            Ok(after) => wanted.with_last_applied_in_step(now, &after),
+            Err(_) => wanted,
+        }
     }
 
     /// The server fills in defaults, so only it can tell.

@@ -31,6 +31,11 @@ pub enum ChangeKind {
 }
 
 impl Change {
+    pub fn alters_annotation(&self, name: &str) -> bool {
+        self.kind == ChangeKind::Altered
+            && self.path == ["metadata", "annotations", name].map(Step::field)
+    }
+
     pub fn is_in_metadata(&self) -> bool {
         is_metadata(&self.path)
     }

@@ -22,16 +22,6 @@ pub struct Gap {
     pub path: String,
     /// The field that is pruned. `None` where only an explicit null is lost.
     pub field: Option<Path>,
-    /// Set where an object can hold the value though no entry names it.
-    pub hiding: Option<Hiding>,
-    pub is_defaulted: bool,
-}
-
-/// Each holds a parent of the gap. Any entry that names it, or a path below it, may hide a value.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Hiding {
-    InAtomic(String),
-    AsDefault(String),
 }
 
 impl Difference {
@@ -41,7 +31,7 @@ impl Difference {
             path: Vec::new(),
             found: Self::default(),
         };
-        walk.compare(from, to, None);
+        walk.compare(from, to);
         walk.found
     }
 }
@@ -53,78 +43,58 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// `atomic` is the length of the path to the outermost atomic ancestor.
-    fn compare(&mut self, from: &Schema, to: &Schema, atomic: Option<usize>) {
+    fn compare(&mut self, from: &Schema, to: &Schema) {
         if from == to {
             return;
         }
-        let atomic = atomic.or(from.is_atomic().then_some(self.path.len()));
         self.found.gains_defaults |= to.default.is_some() && from.default.is_none();
         self.found.regrouped |= grouping(from) != grouping(to);
         if from.is_nullable && to.replaces_null() {
             self.found.gaps.push(Gap {
-                path: self.display(self.path.len()),
+                path: self.display(),
                 field: None,
-                hiding: None,
-                is_defaulted: false,
             });
         }
         if !fits(from, to) {
-            self.found.retyped.push(self.display(self.path.len()));
+            self.found.retyped.push(self.display());
         }
         let is_list = |schema: &Schema| matches!(schema.shape, Shape::List { .. });
         if from.shape == Shape::Any && to.shape == Shape::Undescribed {
-            let list = self.path.len();
             self.path.push(Step::Index(0));
-            self.descend(Step::field("*"), from, None, atomic.or(Some(list)));
+            self.descend(Step::field("*"), from, None);
             self.path.pop();
         } else if let Some(old) = from.items().filter(|_| is_list(from) || is_list(to)) {
-            // A list in free-form content is owned as a whole.
-            let free_form = (from.shape == Shape::Any).then_some(self.path.len());
-            self.descend(Step::Index(0), old, to.items(), atomic.or(free_form));
+            self.descend(Step::Index(0), old, to.items());
         }
         for (name, old) in declared(from) {
-            self.descend(Step::field(name), old, to.field(name), atomic);
+            self.descend(Step::field(name), old, to.field(name));
         }
         for (name, new) in declared(to).filter(|(name, _)| !from.declares(name)) {
             match from.field(name) {
-                Some(old) => self.descend(Step::field(name), old, Some(new), atomic),
+                Some(old) => self.descend(Step::field(name), old, Some(new)),
                 // A default deeper down needs its parent, which no old object has.
                 None => self.found.gains_defaults |= new.default.is_some(),
             }
         }
         if let Some(old) = from.field("*") {
-            self.descend(Step::field("*"), old, to.field("*"), atomic);
+            self.descend(Step::field("*"), old, to.field("*"));
         }
     }
 
-    fn descend(&mut self, step: Step, from: &Schema, to: Option<&Schema>, atomic: Option<usize>) {
-        let parent = self.path.len();
+    fn descend(&mut self, step: Step, from: &Schema, to: Option<&Schema>) {
         self.path.push(step);
         match to {
-            Some(to) => self.compare(from, to, atomic),
-            None => {
-                let hiding = match atomic {
-                    Some(length) => Some(Hiding::InAtomic(self.display(length))),
-                    None => from
-                        .default
-                        .as_ref()
-                        .map(|_| Hiding::AsDefault(self.display(parent))),
-                };
-                self.found.gaps.push(Gap {
-                    path: self.display(self.path.len()),
-                    field: Some(self.path.clone()),
-                    hiding,
-                    is_defaulted: from.default.is_some(),
-                });
-            }
+            Some(to) => self.compare(from, to),
+            None => self.found.gaps.push(Gap {
+                path: self.display(),
+                field: Some(self.path.clone()),
+            }),
         }
         self.path.pop();
     }
 
-    /// The first steps of the current path.
-    fn display(&self, length: usize) -> String {
-        display_path_between(&self.path[..length], self.roots.0, self.roots.1)
+    fn display(&self) -> String {
+        display_path_between(&self.path, self.roots.0, self.roots.1)
     }
 }
 
@@ -168,7 +138,7 @@ mod tests {
     use super::*;
     use crate::testing::{keyed, list, object, spec, text};
 
-    fn gap(path: &str, hiding: Option<Hiding>) -> Gap {
+    fn gap(path: &str) -> Gap {
         let step = |name: &str| match name {
             "[]" => Step::Index(0),
             name => Step::field(name),
@@ -176,13 +146,11 @@ mod tests {
         Gap {
             path: path.into(),
             field: Some(path.replace("[]", ".[]").split('.').map(step).collect()),
-            hiding,
-            is_defaulted: false,
         }
     }
 
     #[test]
-    fn gaps_say_where_entries_would_not_show_them() {
+    fn gaps_are_found_in_lists_and_in_free_form_content() {
         let old = spec(json!({
             "plain": text(),
             "preset": {"type": "string", "default": "x"},
@@ -195,17 +163,12 @@ mod tests {
         assert_eq!(
             Difference::between(&old, &new).gaps,
             [
-                gap("spec.plain", None),
-                Gap {
-                    is_defaulted: true,
-                    ..gap("spec.preset", Some(Hiding::AsDefault("spec".into())))
-                },
-                gap(
-                    "spec.rules[].weight",
-                    Some(Hiding::InAtomic("spec.rules".into()))
-                ),
-                gap("spec.values.*", None),
+                "spec.plain",
+                "spec.preset",
+                "spec.rules[].weight",
+                "spec.values.*"
             ]
+            .map(gap)
         );
     }
 

@@ -23,7 +23,7 @@ mod variation;
 
 pub use carry::{Carry, NeedsContent, collapse};
 pub use changes::{Change, ChangeKind, changes};
-pub use difference::{Difference, Hiding};
+pub use difference::Difference;
 pub use display::{ValuePath, display_path, display_path_between};
 pub use extract::extract;
 pub use indexed::Indexed;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
 
 use super::{
-    Finding, ObjectMetadata, PathList, Resource, ValueFinding, VersionPlan, View,
+    Finding, LAST_APPLIED, ObjectMetadata, PathList, Resource, ValueFinding, VersionPlan, View,
     temporary::is_temporary,
 };
 use crate::fields::{self, Change, ChangeKind, ValuePath, changes, holds_default, pruned};
@@ -96,7 +96,7 @@ impl Mutation {
             ("metadata.labels", before.labels != after.labels),
             (
                 "metadata.annotations",
-                before.annotations != after.annotations,
+                annotations(before).ne(annotations(after)),
             ),
             ("metadata.finalizers", before.finalizers != after.finalizers),
             ("spec", has_unexplained_change(plan, before, after)),
@@ -115,6 +115,12 @@ impl Mutation {
     }
 }
 
+/// Without kubectl's, which a rewrite can convert.
+fn annotations(object: &ObjectMetadata) -> impl Iterator<Item = (&String, &String)> {
+    let all = object.annotations.iter();
+    all.filter(|(name, _)| *name != LAST_APPLIED)
+}
+
 /// Leaves out the defaults that storage has no place for. They go with a notice, and no mutator is
 /// to blame.
 fn unforeseen_changes(
@@ -126,6 +132,7 @@ fn unforeseen_changes(
     let resource = &plan.resource;
     let schema = resource.schema(through);
     let mut found = changes(&before.content, &after.content, schema);
+    found.retain(|change| !change.alters_annotation(LAST_APPLIED));
     if !resource.converts_by_webhook_from(through) {
         for path in pruned(&before.content, resource.schema(resource.storage())) {
             if holds_default(&before.content, schema, &path) {

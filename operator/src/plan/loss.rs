@@ -5,9 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Entry, Evidence, Finding, ObjectMetadata, PathList, Question, ValueFinding, VersionPlan,
 };
-use crate::fields::{
-    Hiding, Path, Schema, Step, ValuePath, display_path_between, holds_default, pruned,
-};
+use crate::fields::{ValuePath, holds_default, pruned};
 
 pub struct Loss<'a> {
     pub plan: &'a VersionPlan,
@@ -49,16 +47,6 @@ impl Report<'_> {
     }
 }
 
-/// What the entries suggest that an object holds in an unserved version.
-#[derive(Default)]
-struct Inferred {
-    values: Paths,
-    /// Fields that the server fills in, and that no manager has set.
-    defaults: Paths,
-    /// No entry names these. Only a value that has no owner could be there.
-    unnamed: Paths,
-}
-
 impl Loss<'_> {
     /// Blockers for losses, and a notice for those that the user allowed, when writing through this
     /// version.
@@ -81,8 +69,8 @@ impl Loss<'_> {
         }
         let mut seen = Seen::default();
         for stored in self.possible_stored_versions() {
-            if !resource.serves(stored) {
-                self.report_unserved(stored, through, &mut report)?;
+            if !resource.can_read(stored) {
+                self.report_unreadable(stored, through, &mut report);
             } else if resource.webhook.is_some() {
                 self.read_through_webhook(stored, through, &mut seen, &mut report)?;
             } else {
@@ -112,54 +100,22 @@ impl Loss<'_> {
         Ok(report.findings)
     }
 
-    fn report_unserved(
-        &self,
-        stored: &str,
-        through: &str,
-        report: &mut Report,
-    ) -> Result<(), Question> {
-        let resource = &self.plan.resource;
-        let unserved = || stored.to_owned();
-        let Inferred {
-            values,
-            defaults,
-            unnamed,
-        } = self.infer(stored, through)?;
-        let is_unseen = self.plan.stored.lists(stored) && values.is_empty();
-        if is_unseen && resource.converts_by_webhook_from(stored) {
-            // The webhook may well move the paths that the storage version lacks.
-            report.findings.push(
-                ValueFinding::ValuesNotCompared {
-                    unserved: unserved(),
-                }
-                .into(),
-            );
-        } else if is_unseen {
-            let (_, unnamed) = ValuePath::partition(unnamed, report.allow_loss);
-            let notice = |paths| {
-                Finding::Value(ValueFinding::UnownedValuesDropped {
-                    unserved: unserved(),
-                    paths,
-                })
-            };
-            report
-                .findings
-                .extend(PathList::unless_empty(unnamed).map(notice));
+    /// Entries are no guide to what is there: a value can have no owner, or lie in an atomic list.
+    fn report_unreadable(&self, stored: &str, through: &str, report: &mut Report) {
+        if self.evidence.is_in_storage_version && stored != self.plan.resource.storage() {
+            return;
         }
-        report.note(defaults, |paths| {
-            Finding::Value(ValueFinding::DefaultsDropped {
-                version: unserved(),
+        let paths = Paths::from_iter(self.plan.paths_at_risk(stored, through));
+        report.unless_allowed(paths, |paths| {
+            let retire = self.plan.options.retire.iter();
+            let retire = retire.filter(|version| self.plan.resource.serves(version));
+            ValueFinding::MayLoseUnreadableData {
+                unserved: stored.to_owned(),
+                retire: retire.cloned().collect(),
                 paths,
-            })
+            }
+            .into()
         });
-        report.unless_allowed(values, |paths| {
-            Finding::Value(ValueFinding::MayLoseUnreadableData {
-                storage: resource.storage().to_owned(),
-                unserved: unserved(),
-                paths,
-            })
-        });
-        Ok(())
     }
 
     /// The versions that this object may be stored in. Served versions that its entries name count
@@ -238,7 +194,7 @@ impl Loss<'_> {
         let storage = self.plan.resource.storage();
         // A write goes around a served storage version only if all entries are in the other one.
         // So no manager has set what only storage has.
-        if stored == storage {
+        if stored == storage && self.plan.resource.serves(storage) {
             return Ok(());
         }
         for (from, to) in [(stored, through), (through, storage)] {
@@ -273,83 +229,6 @@ impl Loss<'_> {
         }
         Ok(())
     }
-
-    /// No read shows the values of an unserved version, so the entries are the only trace of them.
-    /// An object stored in it can hold values that were written through any version before it.
-    fn infer(&self, stored: &str, through: &str) -> Result<Inferred, Question> {
-        let VersionPlan {
-            resource, target, ..
-        } = self.plan;
-        let is_unread = |entry: &&Entry| !resource.serves(self.plan.version_of(entry));
-        let unread: Vec<_> = self.entries.iter().filter(is_unread).collect();
-        if resource.webhook.is_none() {
-            return Ok(self.infer_by_name(&unread, stored, through));
-        }
-        let is_removed = |entry: &&Entry| resource.version(self.plan.version_of(entry)).is_none();
-        let (removed, unserved): (Vec<_>, Vec<_>) = unread.into_iter().partition(is_removed);
-        // With nothing to probe, only the names of fields are left to go by.
-        let mut inferred = self.infer_by_name(&removed, stored, target);
-        for entry in unserved {
-            let mapping = self.evidence.mapping(self.plan.version_of(entry))?;
-            inferred.values.extend(mapping.unplaced.iter().cloned());
-        }
-        Ok(inferred)
-    }
-
-    fn infer_by_name(&self, entries: &[&Entry], stored: &str, through: &str) -> Inferred {
-        let resource = &self.plan.resource;
-        let mut inferred = Inferred::default();
-        for pruning in self.pruning_versions(stored, through) {
-            let (from, to) = (resource.schema(stored), resource.schema(pruning));
-            let others = entries
-                .iter()
-                .filter(|entry| self.plan.version_of(entry) != pruning);
-            let named: Vec<Path> = others.flat_map(|entry| entry.fields.members()).collect();
-            let lacked = named.iter().filter_map(|path| lacked_part(path, from, to));
-            inferred
-                .values
-                .extend(lacked.map(|path| ValuePath::new(path, from, to)));
-
-            let named: BTreeSet<_> = named
-                .iter()
-                .map(|path| display_path_between(path, from, to))
-                .collect();
-            let is_in_use = |parent: &str| named.iter().any(|path| is_within(path, parent));
-            let difference = self.plan.difference(stored, pruning);
-            for gap in difference
-                .into_iter()
-                .flat_map(|difference| &difference.gaps)
-            {
-                let path = ValuePath::from_pattern(gap.path.clone());
-                match &gap.hiding {
-                    _ if self.entries.is_empty() => inferred.values.insert(path),
-                    Some(Hiding::InAtomic(parent)) if is_in_use(parent) => {
-                        inferred.values.insert(path)
-                    }
-                    Some(Hiding::AsDefault(parent)) if is_in_use(parent) => {
-                        inferred.defaults.insert(path)
-                    }
-                    _ => inferred.unnamed.insert(path),
-                };
-            }
-        }
-        inferred
-            .defaults
-            .retain(|path| !inferred.values.contains(path));
-        inferred
-    }
-}
-
-/// The start of `path`, up to the first step that `from` has and `to` lacks.
-fn lacked_part<'p>(path: &'p [Step], from: &Schema, to: &Schema) -> Option<&'p [Step]> {
-    let has = |schema: &Schema, end: usize| schema.at(&path[..end]).child(&path[end]).is_some();
-    let end = (0..path.len()).find(|end| has(from, *end) && !has(to, *end))?;
-    Some(&path[..=end])
-}
-
-fn is_within(path: &str, parent: &str) -> bool {
-    let rest = path.strip_prefix(parent);
-    parent.is_empty() || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
 
 #[cfg(test)]
@@ -359,21 +238,15 @@ mod tests {
     use super::*;
     use crate::{
         plan::{Options, Reason, UnprovenTrim},
-        testing::{anything, crd, entry, list, object, paths_of, text},
+        testing::{crd, entry, paths_of, text},
     };
 
     const TRIMMED_AT: &str = "2026-01-01T12:00:00Z";
 
     fn fields_of(version: &str) -> Value {
         match version {
-            "v1" => {
-                json!({
-                    "note": text(),
-                    "tier": {"type": "string", "default": "x"},
-                    "config": anything(),
-                })
-            }
-            _ => json!({"config": object(json!({"rules": list(object(json!({"name": text()})))}))}),
+            "v1" => json!({"note": text()}),
+            _ => json!({}),
         }
     }
 
@@ -408,20 +281,10 @@ mod tests {
     }
 
     #[test]
-    fn a_list_in_a_free_form_node_can_hide_values() {
-        let found = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.config.rules"])]);
+    fn a_path_that_no_entry_names_can_hold_a_value() {
+        let found = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.other"])]);
 
-        assert_eq!(found[1].0, Reason::WouldLoseData);
-        assert_eq!(found[1].1[0], "spec.config.rules[].*");
-    }
-
-    #[test]
-    fn a_default_that_nobody_set_is_only_a_notice() {
-        let unset = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.config"])]);
-        let set = after_a_trim_by_hand(&[entry("a Apply v1", &["spec.tier"])]);
-
-        assert_eq!(unset, [(Reason::DefaultsDropped, vec!["spec.tier".into()])]);
-        assert_eq!(set, [(Reason::WouldLoseData, vec!["spec.tier".into()])]);
+        assert_eq!(found, [(Reason::WouldLoseData, vec!["spec.note".into()])]);
     }
 
     #[test]

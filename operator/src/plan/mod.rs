@@ -9,10 +9,11 @@ mod edit;
 mod entry;
 mod finding;
 mod loss;
+mod manifest;
 pub mod mapping;
 mod object;
 mod options;
-
+mod plain_write;
 mod reply;
 mod resource;
 mod restore;
@@ -31,13 +32,15 @@ pub use definition::{Definition, Held, Outline, REHEARSAL_NAME, SpecRevision, dr
 pub use edit::{AfterLostEdit, Edit};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
-    Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation,
-    Managers, PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, ReleaseFinding,
-    RemovalFinding, ResourceFinding, Restoration, RestoreFinding, Severity, UpgradeFinding,
-    ValueFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
+    Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd, HelmFinding,
+    Invocation, Managers, PathList, PlainWriteFinding, PolicyFinding, Reason, ReferenceFinding,
+    Refusal, ReleaseFinding, RemovalFinding, ResourceFinding, Restoration, RestoreFinding,
+    Severity, UpgradeFinding, ValueFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
+pub use manifest::{Destinations, LAST_APPLIED, LiveObject, ManifestConverter};
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View, WholeObject};
 pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};
+pub use plain_write::values_without_place;
 pub use reply::{
     EntriesInReply, outgrows_etcd, restore_after_race, shows_lost_entries,
     shows_own_change_of_values,

@@ -37,6 +37,8 @@ pub enum Origin {
 pub struct Version {
     pub name: String,
     pub served: bool,
+    /// It counts as unserved, but restow serves it for now, to read what is stored in it.
+    pub is_read_only: bool,
     pub storage: bool,
     pub deprecated: bool,
     /// An upgrade has made it refuse writes.
@@ -105,6 +107,10 @@ impl Resource {
                 served.iter().any(|each| self.version_in(each) == name)
             }
         }
+    }
+
+    pub fn can_read(&self, name: &str) -> bool {
+        self.serves(name) || self.version(name).is_some_and(|it| it.is_read_only)
     }
 
     pub fn storage(&self) -> &str {

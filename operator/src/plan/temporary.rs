@@ -57,19 +57,21 @@ pub fn has_temporary(entries: &[Entry]) -> bool {
 }
 
 /// The record for a write of `content` through a version with this schema, if its defaults would
-/// take anything from an owner.
+/// take anything from an owner. The write can also set the value at one `changed` path.
 pub fn record(
     entries: &[Entry],
     content: &Value,
     schema: &Schema,
+    changed: Option<Path>,
     api_version: String,
 ) -> Option<Entry> {
-    let gains_default = |_: &Entry, path: &[Step]| {
+    let is_taken = |_: &Entry, path: &[Step]| {
         let below = schema.at(path);
         let value = locate(content, schema, path);
-        below.is_atomic() && value.is_some_and(|value| misses_defaults(value, below))
+        changed.as_deref() == Some(path)
+            || (below.is_atomic() && value.is_some_and(|value| misses_defaults(value, below)))
     };
-    record_of(entries, gains_default, RECORD_MANAGER, api_version)
+    record_of(entries, is_taken, RECORD_MANAGER, api_version)
 }
 
 /// The entries to send with a patch of a CRD that changes values below `path`.
@@ -226,7 +228,7 @@ mod tests {
             json!({"spec": {"rules": [{}]}}),
             spec(json!({"rules": rules})),
         );
-        let record = record(&owner, &content, &schema, "g/v2".into()).unwrap();
+        let record = record(&owner, &content, &schema, None, "g/v2".into()).unwrap();
         let (own, taker) = (
             entry("restow Update v2", &["spec.rules"]),
             entry("bob Update v2", &["spec.rules"]),

@@ -94,24 +94,6 @@ impl<'a> Upgrade<'a> {
             && !next.resource.serves(version)
     }
 
-    /// The fields that the release newly defaults, and that `version` lacks. A write that fills one
-    /// in cannot be converted to `version`, so the server erases the entries of any object that has
-    /// one in it.
-    pub fn defaults_unknown_to(&self, version: &str) -> Paths {
-        let unknown = |crd: &Crd| {
-            let served = crd
-                .resource
-                .versions
-                .iter()
-                .filter(|other| other.served && crd.resource.webhook.is_none());
-            let gaps = served.flat_map(|other| {
-                Difference::between(&other.schema, crd.resource.schema(version)).gaps
-            });
-            Paths::from_iter(gaps.filter(|gap| gap.is_defaulted).map(|gap| gap.path))
-        };
-        &unknown(self.next) - &unknown(self.now)
-    }
-
     /// Only those whose schemas differ.
     pub fn comparisons(&self, way: Way) -> Vec<Comparison<'a>> {
         let Self { now, next } = *self;

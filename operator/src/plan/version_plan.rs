@@ -7,7 +7,7 @@ use kube::core::Version as KubeVersion;
 use restow_crds::ManagerEntries;
 
 use super::{ClientRisk, Entry, Finding, Options, Origin, Resource, StoredVersions};
-use crate::fields::Difference;
+use crate::fields::{Difference, ValuePath};
 
 #[derive(Clone, Debug)]
 pub struct VersionPlan {
@@ -147,6 +147,37 @@ impl VersionPlan {
         self.stored.possible(&self.resource)
     }
 
+    /// Where a write through `through` could lose a value that is stored in `stored`, going by the
+    /// schemas alone. Behind a webhook they rule nothing out.
+    pub fn paths_at_risk(&self, stored: &str, through: &str) -> Vec<ValuePath> {
+        let paths = match self.resource.webhook {
+            Some(_) => {
+                let mut fields = self.resource.schema(stored).declared();
+                fields.retain(|name| !["apiVersion", "kind", "metadata"].contains(name));
+                fields.push("spec");
+                Vec::from_iter(fields.iter().map(|name| format!("{name}.**")))
+            }
+            None => [through, self.resource.storage()]
+                .iter()
+                .filter_map(|pruning| self.difference(stored, pruning))
+                .flat_map(|difference| &difference.gaps)
+                .map(|gap| gap.path.clone())
+                .collect(),
+        };
+        paths.into_iter().map(ValuePath::from_pattern).collect()
+    }
+
+    /// The unserved versions in which a migration could lose a value unseen.
+    pub fn unreadable_versions(&self) -> Vec<String> {
+        let is_at_risk = |version: &&str| {
+            let paths = self.paths_at_risk(version, &self.target);
+            let (_, unaccepted) = ValuePath::partition(paths, &self.options.allow_loss);
+            !self.resource.can_read(version) && !unaccepted.is_empty()
+        };
+        let stored = self.possibly_stored().filter(is_at_risk);
+        stored.map(str::to_owned).collect()
+    }
+
     /// The API never says which version an object is stored in, so if any may be old, all are due.
     pub fn coverage(&self) -> Coverage {
         if self.stored.has_old(&self.resource) || self.options.force {
@@ -230,7 +261,7 @@ impl VersionPlan {
         };
         let stored = self.possibly_stored();
         let mut views: Vec<_> = stored
-            .filter(|version| self.resource.serves(version))
+            .filter(|version| self.resource.can_read(version))
             .filter(at_risk)
             .collect();
         if self.may_grow() && !views.contains(&self.target.as_str()) {

@@ -1,6 +1,9 @@
 //! Reduces a YAML or JSON document to what a check needs of it, while it is read.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt,
+};
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
@@ -9,6 +12,7 @@ use super::{
     ADMISSION_GROUP,
     tree::{MAX_OBJECT_MIB, Size},
 };
+use crate::fields::digest;
 
 pub const CRD_KIND: &str = "CustomResourceDefinition";
 /// Of types, and of CRDs and admission objects.
@@ -26,6 +30,8 @@ pub struct Manifests {
     pub count: i64,
     /// The first few.
     pub names: Vec<String>,
+    /// The digest of each one's namespace and name.
+    pub identities: HashSet<u64>,
 }
 
 #[derive(Default)]
@@ -44,6 +50,7 @@ impl Manifests {
         self.count += more.count;
         self.names.extend(more.names);
         self.names.truncate(MAX_NAMES);
+        self.identities.extend(more.identities);
     }
 }
 
@@ -76,6 +83,7 @@ impl Document {
                 found,
                 Manifests {
                     count: 1,
+                    identities: [digest((text("/metadata/namespace"), name.as_str()))].into(),
                     names: vec![name],
                 },
             );

@@ -24,6 +24,7 @@ use self::{
     document::{CRD_KIND, Document, MAX_KEPT, Type},
     helm_source::HelmSources,
 };
+use crate::fields::digest;
 
 pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io/";
 
@@ -37,6 +38,8 @@ pub struct Release {
     pub crds: BTreeMap<String, Upcoming>,
     /// Some of the input is the output of `helm template`.
     pub is_from_helm: bool,
+    /// The user has said that an installer is about to apply it.
+    pub is_for_installer: bool,
     /// The other objects, each named with its file and line.
     manifests: BTreeMap<Type, Manifests>,
     /// The kind and the JSON of each admission webhook configuration, policy and binding.
@@ -185,6 +188,22 @@ impl Release {
             .or(source);
         self.crds.insert(name, crd);
         Ok(())
+    }
+
+    /// Whether it stands for all of a chart, so that Helm would delete what it lacks.
+    pub fn is_whole(&self) -> bool {
+        self.is_from_helm || self.is_for_installer
+    }
+
+    /// Whether it has an object of this group and kind, in any version.
+    pub fn has_object(&self, found: &TypeMeta, namespace: &str, name: &str) -> bool {
+        let group = |api_version: &str| api_version.split('/').next().map(str::to_owned);
+        let mut types = self.manifests.iter();
+        types.any(|((api_version, kind), manifests)| {
+            *kind == found.kind
+                && group(api_version) == group(&found.api_version)
+                && manifests.identities.contains(&digest((namespace, name)))
+        })
     }
 
     pub fn manifests(&self) -> impl Iterator<Item = (TypeMeta, &Manifests)> {

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use restow_crds::ManagedFields;
 use tokio::time::{Instant, sleep};
 
-use super::exposure::{objects_at_risk, outline};
+use super::{
+    exposure::{objects_at_risk, outline},
+    unserved::versions_to_read,
+};
 use crate::{
     assess::{Pager, list_finding},
     check::{Answer, Check, CheckQuestion, Depth, ReferenceSearch},
@@ -37,6 +40,8 @@ pub struct Recovery<'a> {
 pub struct Recovered {
     /// Those that objects were found in.
     pub versions: Vec<String>,
+    /// Those that the CRD has, and that must be served to check what is stored in them.
+    unserved: Vec<String>,
     pub rewritten: i64,
     pub findings: Vec<FindingGroup>,
 }
@@ -61,7 +66,8 @@ impl Recovery<'_> {
             let (crd, mut lost) = (now.crd()?, now.lost_versions());
             let failure = self.list_all(&crd).await.err();
             lost.extend(failure.and_then(|failure| lost_in(&crd, &failure)));
-            if !lost.is_empty() {
+            planned.unserved = versions_to_read(&crd);
+            if !(lost.is_empty() && planned.unserved.is_empty()) {
                 planned.versions = lost;
                 self.cluster.may_edit(&crd).await?;
                 self.cluster.may_trim(&crd).await?;
@@ -74,6 +80,10 @@ impl Recovery<'_> {
         if self.sweep.mode != Mode::Write {
             for version in planned.versions.clone() {
                 planned.add(UpgradeFinding::LostVersionFound { version });
+            }
+            let versions = planned.unserved.clone();
+            if !versions.is_empty() {
+                planned.add(UpgradeFinding::UnservedNotRead { versions });
             }
         }
         planned
@@ -91,6 +101,10 @@ impl Recovery<'_> {
             let result = self.leave_unfinished(name, recovered).await;
             recovered.add_error(result);
         }
+        if !recovered.unserved.is_empty() {
+            let result = editor.unserve_again().await;
+            recovered.add_error(result.map(drop));
+        }
     }
 
     /// Gives whether the CRD is rid of its lost versions.
@@ -100,6 +114,15 @@ impl Recovery<'_> {
         recovered: &mut Recovered,
     ) -> Result<bool, EditError> {
         let now = editor.give_back().await?;
+        if !recovered.unserved.is_empty() {
+            editor
+                .make_readable(&recovered.unserved, self.audience)
+                .await?;
+            // Otherwise the migration of the lost versions takes these along.
+            if recovered.versions.is_empty() {
+                self.migrate_unserved(editor, recovered).await?;
+            }
+        }
         if recovered.versions.is_empty() {
             return Ok(true);
         }

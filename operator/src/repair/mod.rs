@@ -2,9 +2,11 @@
 
 mod editor;
 mod exposure;
+mod live_objects;
 mod lost_versions;
 mod releases;
 mod rights;
+mod unserved;
 
 use std::{cell::RefCell, collections::BTreeSet, path::Path};
 
@@ -95,11 +97,8 @@ impl<'a> Repair<'a> {
         outcomes.findings.take().list()
     }
 
-    pub async fn run(&self, crd: &Crd, retire: BTreeSet<String>) -> Repaired {
-        let plan = crd.version_plan(Options {
-            retire,
-            ..Options::default()
-        });
+    pub async fn run(&self, crd: &Crd, options: Options) -> Repaired {
+        let plan = crd.version_plan(options);
         let mut repaired = Repaired {
             target_version: plan.target.clone(),
             findings: plan.unknown_versions().map(Into::into).collect(),

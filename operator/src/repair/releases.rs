@@ -1,14 +1,15 @@
-//! Relabels the objects in Helm's records.
+//! Converts the objects in Helm's records.
 
-use std::cell::Cell;
+use std::{cell::RefCell, collections::BTreeSet};
 
 use futures::{StreamExt, stream};
 use kube::core::TypeMeta;
+use serde_json::Value;
 
-use super::{Outcomes, Repair};
+use super::{Outcomes, Repair, live_objects::LiveObjects};
 use crate::{
     cluster::Failure,
-    plan::{Finding, ReferenceFinding, Severity, VersionPlan},
+    plan::{Finding, HelmFinding, PathList, Severity, VersionPlan},
     references::{
         Removal,
         helm::{self, HelmRelease, MAX_RECORD_MIB, Revision, Unreadable},
@@ -22,18 +23,19 @@ impl Repair<'_> {
         removal: &Removal<'_>,
         outcomes: &Outcomes,
     ) {
+        let live = LiveObjects::new(self.editor.cluster, plan);
         let repair = async |release: &HelmRelease| {
             for revision in release.revisions_naming(removal) {
                 let refusal = match release.is_busy(self.editor.cluster).await {
                     Ok(false) => None,
-                    Ok(true) => Some(Finding::Reference(ReferenceFinding::HelmAtWork)),
+                    Ok(true) => Some(HelmFinding::AtWork.into()),
                     Err(Failure::Stopped) => return,
                     Err(failure) => Some(failure.finding()),
                 };
                 if let Some(finding) = refusal {
                     return outcomes.note(&release.name.to_string(), finding);
                 }
-                self.repair_revision(plan, removal, (release, revision), outcomes)
+                self.repair_revision(&live, removal, (release, revision), outcomes)
                     .await;
             }
         };
@@ -44,62 +46,67 @@ impl Repair<'_> {
 
     async fn repair_revision(
         &self,
-        plan: &VersionPlan,
+        live: &LiveObjects<'_>,
         removal: &Removal<'_>,
         (release, revision): (&HelmRelease, &Revision),
         outcomes: &Outcomes,
     ) {
+        let (plan, described) = (live.plan, release.describe(revision));
         let api_version = plan.resource.api_version(&plan.target);
         let is_old = |found: &TypeMeta| removal.named_by(found).is_some();
-        let differs = Cell::new(false);
-        let relabel = |manifest: &str| {
-            differs.set(differs.get() || !has_same_shape(plan, removal, manifest)?);
-            helm::relabelled(manifest, &is_old, &api_version)
+        let (unread, doubts) = (RefCell::new(Vec::new()), RefCell::new(BTreeSet::new()));
+        let convert = |manifest: &Value| {
+            let is_live = release.is_last_applied(revision);
+            match live.convert(manifest, &release.name.namespace, is_live) {
+                Ok(Ok(converted)) => return Some(converted),
+                Ok(Err(paths)) => doubts.borrow_mut().extend(paths.listed().to_vec()),
+                Err(object) => unread.borrow_mut().push(object),
+            }
+            None
         };
         let edit = |record: &_| {
-            let patch = helm::repair(record, release.driver, relabel).map_err(|Unreadable| {
-                Finding::Reference(ReferenceFinding::HelmRecordUnreadable {
+            let converted = |text: &str| helm::converted(text, &is_old, &api_version, &convert);
+            let patch = helm::repair(record, release.driver, converted).map_err(|Unreadable| {
+                Finding::from(HelmFinding::Unreadable {
                     severity: Severity::Blocker,
                     limit_mib: MAX_RECORD_MIB,
                 })
             })?;
-            Ok(patch.filter(|_| release.needs(revision) || !differs.get()))
+            Ok(patch.filter(|_| unread.borrow().is_empty()))
         };
-        let outcome = self.editor.edit(&revision.record, edit).await;
+        let outcome = loop {
+            let outcome = self.editor.edit(&revision.record, edit).await;
+            let objects = unread.take();
+            if objects.is_empty() {
+                break outcome;
+            }
+            match live.read(objects).await {
+                Ok(()) => doubts.borrow_mut().clear(),
+                Err(Failure::Stopped) => return,
+                Err(failure) => break Err(vec![failure.finding_for(&plan.resource, &plan.target)]),
+            }
+        };
 
-        let (described, target) = (release.describe(revision), plan.target.clone());
-        if differs.get()
-            && let Ok(is_changed) = outcome
-        {
-            let notice = match is_changed {
-                true => ReferenceFinding::HelmShapeDiffers { target },
-                false => ReferenceFinding::HelmHistoryKept { target },
+        let is_needed = release.needs(revision);
+        if let Some(paths) = PathList::unless_empty(doubts.take()) {
+            let severity = if is_needed {
+                Severity::Blocker
+            } else {
+                Severity::Notice
             };
-            outcomes.note(&described, Finding::Reference(notice));
+            let target = plan.target.clone();
+            let finding = HelmFinding::NotConverted {
+                target,
+                paths,
+                severity,
+            };
+            outcomes.note(&described, finding.into());
+        }
+        if is_needed && outcome == Ok(true) {
+            for finding in revision.after_repair(removal, &plan.target) {
+                outcomes.note(&described, finding.into());
+            }
         }
         outcomes.add(described, outcome);
     }
-}
-
-/// Whether the old objects of a manifest mean the same in the target version. Where their version
-/// is gone, only their own fields are left to go by.
-fn has_same_shape(
-    plan: &VersionPlan,
-    removal: &Removal,
-    manifest: &str,
-) -> Result<bool, Unreadable> {
-    let (resource, target) = (&plan.resource, &plan.target);
-    let (api_version, schema) = (resource.api_version(target), resource.schema(target));
-    let is_old = |found: &TypeMeta| removal.named_by(found).is_some();
-    let differs = |found: &TypeMeta| {
-        removal
-            .named_by(found)
-            .is_some_and(|(version, _)| match plan.difference(version, target) {
-                _ if resource.webhook.is_some() => resource.schema(version) != schema,
-                Some(difference) => !difference.gaps.is_empty() || !difference.retyped.is_empty(),
-                None => false,
-            })
-    };
-    let has_differing = helm::relabelled(manifest, &differs, &api_version)? != manifest;
-    Ok(!has_differing && helm::fits(manifest, &is_old, &api_version, schema)?)
 }

@@ -66,6 +66,7 @@ impl BuiltInMigration {
             is_closed: false,
             has_closed_fields: false,
             is_brought_back: false,
+            is_read_only: false,
             has_status_subresource: false,
             schema: schema.unwrap_or_else(|| Schema::any().clone()),
         });

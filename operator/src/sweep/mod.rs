@@ -131,7 +131,7 @@ impl<'a> Sweep<'a> {
             versions.extend(
                 self.plan
                     .possibly_stored()
-                    .find(|version| resource.serves(version)),
+                    .find(|version| resource.can_read(version)),
             );
         }
         let target = self.plan.target.as_str();

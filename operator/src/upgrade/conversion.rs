@@ -56,7 +56,7 @@ impl UpgradeJob<'_> {
         };
         let old = plan
             .possibly_stored()
-            .filter(|old| *old != name && now.resource.serves(old));
+            .filter(|old| *old != name && now.resource.can_read(old));
         let check = ConversionCheck {
             assessor: Assessor::new(self.cluster, &plan, Mode::DryRun),
             new,

@@ -1,30 +1,21 @@
 //! What a check's findings mean to an upgrade, whose own steps end some of them.
 
-use std::collections::BTreeSet;
-
 use restow_crds::ManagedFields;
 
 use super::{Step, UpgradeJob};
 use crate::{
     check::{Answer, ReferenceSearch, take_accepted},
     plan::{
-        EntryFinding, Finding, FindingGroup, Reason, ReferenceFinding, ReleaseFinding,
-        RemovalFinding, Severity, UpgradeFinding, ValueFinding,
+        EntryFinding, Finding, FindingGroup, PlainWriteFinding, Reason, ReferenceFinding,
+        RemovalFinding, Severity, UpgradeFinding, ValueFinding, VersionPlan,
     },
 };
 
 impl UpgradeJob<'_> {
     /// What is left of a check's findings once these steps are taken into account.
-    pub(super) fn judge(
-        &self,
-        answer: Answer,
-        steps: &[Step],
-        retired: &BTreeSet<String>,
-    ) -> Vec<FindingGroup> {
+    pub(super) fn judge(&self, answer: Answer, steps: &[Step]) -> Vec<FindingGroup> {
         let has_bridge = steps.iter().any(Step::is_store);
-        let migrates = steps
-            .iter()
-            .any(|step| matches!(step, Step::Migrate { .. }));
+        let migrates = steps.iter().any(Step::is_migration);
         let mut answer = self.with_acceptance(answer, steps);
         answer
             .problems
@@ -39,9 +30,6 @@ impl UpgradeJob<'_> {
             migrates && is_foreseen && group.finding.reason() != Reason::StillServed
         });
         answer.notices.retain(|group| match &group.finding {
-            Finding::Release(ReleaseFinding::ReleaseDefaultsFields { lacked_by, .. }) => {
-                !retired.contains(lacked_by)
-            }
             // The report says what is closed at the end.
             Finding::Upgrade(UpgradeFinding::Closed { .. }) => false,
             _ => !is_cured_by_migration(&group.finding),
@@ -106,6 +94,25 @@ pub(super) fn is_cured_by_migration(finding: &Finding) -> bool {
             | Finding::Removal(RemovalFinding::StillNamed { .. })
             | Finding::EntriesInRemovedVersion { .. }
     )
+}
+
+/// A migration converts the entries of an old version even if that is not retired. No write erases
+/// an object's owners then, unless a client comes back to that version.
+pub(super) fn note_converted_entries(answer: &mut Answer, plan: &VersionPlan) {
+    for mut group in std::mem::take(&mut answer.problems) {
+        if let Finding::PlainWrite(PlainWriteFinding::ErasesEntries { pair, paths, .. }) =
+            &group.finding
+            && plan.is_retiring(&pair.to)
+            && plan.risk_to_clients_of(&pair.to).is_none()
+        {
+            let (pair, paths) = (pair.clone(), paths.clone());
+            group.finding = PlainWriteFinding::ErasesEntriesThatReturn { pair, paths }.into();
+        }
+        match group.finding.reason() == Reason::WouldLoseOwners && !group.finding.blocks() {
+            true => answer.notices.push(group),
+            false => answer.problems.push(group),
+        }
+    }
 }
 
 /// Helm gets past its own record only if it is Helm that removes the version.

@@ -161,10 +161,8 @@ fn is_told_by_migration(reason: Reason) -> bool {
             | Reason::StillWritten
             | Reason::DefaultsDropped
             | Reason::PathsDropped
-            | Reason::UnownedValuesDropped
             | Reason::ChangedByAdmission
             | Reason::ChangedByConversion
-            | Reason::ValuesNotCompared
     )
 }
 

@@ -13,7 +13,9 @@ mod migrate;
 mod outcome;
 mod planning;
 mod references;
+mod rollback;
 mod trial;
+mod unserved;
 mod verify;
 
 use futures::future::join_all;
@@ -49,7 +51,12 @@ impl UpgradeJob<'_> {
     pub async fn run(&self) -> Outcome {
         let mut outcome = self.plan().await;
         if self.sweep.mode == Mode::Write {
+            outcome = self.plan_with_unserved_versions(outcome).await;
             self.carry_out(&mut outcome).await;
+            self.unserve_again(&mut outcome).await;
+            if self.prepares_only && outcome.is_done {
+                self.name_the_way_back(&mut outcome).await;
+            }
         }
         for crd in &mut outcome.crds {
             if crd.has_begun() {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     crd_editor::{Closed, Verified},
     migration::Snapshot,
-    plan::{Definition, Finding, FindingGroup, Severity, SpecRevision, UpgradeFinding},
+    plan::{Definition, Finding, FindingGroup, ObjectName, Severity, SpecRevision, UpgradeFinding},
 };
 
 #[derive(Default)]
@@ -33,6 +33,10 @@ pub struct CrdUpgrade {
     pub migration: Option<Snapshot>,
     /// `None` if the CRD is not installed, or could not be read.
     pub standing: Option<Standing>,
+    /// The unserved versions that must be read before the plan is whole.
+    pub(super) unreadable: Vec<String>,
+    /// This run or an earlier one has served such a version.
+    pub(super) has_read_only_version: bool,
     /// `spec.versions`, as they were when the checks for loss were made.
     pub(super) checked_versions: Vec<Value>,
     /// The CRD is installed, and the release's differs from it.
@@ -45,6 +49,7 @@ pub struct CrdUpgrade {
     pub(super) has_late_references: bool,
     /// As the plan found the CRD, or the last step left it.
     pub(super) left: Option<SpecRevision>,
+    pub(super) helm_release: Option<ObjectName>,
     pub(super) digest_before: Option<u64>,
     /// The CRD ends up other than it was, or could not be read at the end.
     pub(super) is_edited: bool,
@@ -159,6 +164,10 @@ impl CrdUpgrade {
 impl Step {
     pub fn retires(&self) -> bool {
         matches!(self, Self::Migrate { retire } if !retire.is_empty())
+    }
+
+    pub(super) fn is_migration(&self) -> bool {
+        matches!(self, Self::Migrate { .. })
     }
 
     pub(super) fn is_store(&self) -> bool {

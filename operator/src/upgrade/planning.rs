@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use super::{
     CrdUpgrade, Outcome, Standing, Step, UpgradeJob,
-    judge::{is_cured_by_migration, is_reference},
+    judge::{is_cured_by_migration, is_reference, note_converted_entries},
 };
 use crate::{
     check::{
-        Check, CheckQuestion, ReferenceSearch, left_behind, take_accepted, unserved_in_cluster,
+        Check, CheckQuestion, ReferenceSearch, judge_install, left_behind, take_accepted,
+        unserved_in_cluster,
     },
     cluster::{Failure, Persistence},
     crd_editor::EditError,
-    plan::{Crd, Definition, Finding, Mode, Options, Upgrade, UpgradeFinding},
+    plan::{Crd, Definition, Finding, FindingGroup, Mode, Options, Upgrade, UpgradeFinding},
     repair::check_rights,
 };
 
@@ -56,7 +57,7 @@ impl UpgradeJob<'_> {
         };
         outcome.findings.extend(self.unless_accepted(unserved));
         outcome.findings.extend(unknown);
-        let mut left = match left_behind(self.cluster, self.release, self.prepares_only).await {
+        let mut left = match left_behind(self.cluster, self.release).await {
             Ok(found) => found.into_iter().map(|(_, group)| group).collect(),
             Err(failure) => vec![failure.finding().into()],
         };
@@ -71,8 +72,7 @@ impl UpgradeJob<'_> {
         let released = self.released(&crd.name)?;
         let now = match self.cluster.definition(&crd.name).await {
             Err(Failure::Deleted) => {
-                crd.findings =
-                    self.judge(check.answer(&crd.name).await, &crd.steps, &BTreeSet::new());
+                crd.findings = self.judge(check.answer(&crd.name).await, &crd.steps);
                 return self.plan_creation(crd, &released).await;
             }
             now => now?,
@@ -81,6 +81,7 @@ impl UpgradeJob<'_> {
         crd.standing = Some(Standing::of(&now)?);
         crd.digest_before = Some(now.digest());
         crd.left = Some(now.revision());
+        crd.helm_release.clone_from(&today.helm_release);
         if now.is_being_deleted() || !today.established {
             self.editor(&crd.name).wait_until_established().await?;
         }
@@ -96,14 +97,19 @@ impl UpgradeJob<'_> {
         } else {
             today.clone()
         };
-        let answer = check.answer(&crd.name).await;
+        let mut answer = check.answer(&crd.name).await;
         self.cluster.check_running()?;
 
         let retire = self.retired(&bridge, &next);
-        let is_due = answer
-            .problems
-            .iter()
-            .any(|group| is_cured_by_migration(&group.finding));
+        let is_retired =
+            |version: &String| retire.contains(version) || !next.resource.serves(version);
+        let ends =
+            |group: &mut FindingGroup| group.finding.ends_by_retiring().is_some_and(is_retired);
+        let is_due = answer.problems.extract_if(.., ends).count() > 0
+            || answer
+                .problems
+                .iter()
+                .any(|group| is_cured_by_migration(&group.finding));
         if is_due
             || !crd.steps.is_empty()
             || today.needs_trim()
@@ -113,9 +119,12 @@ impl UpgradeJob<'_> {
             crd.steps.push(Step::Migrate {
                 retire: retire.iter().cloned().collect(),
             });
+            note_converted_entries(&mut answer, &bridge.version_plan(self.options.clone()));
             self.cluster.may_sweep(&bridge.resource).await?;
             self.cluster.may_trim(&today).await?;
         }
+        self.plan_reading(crd, (&today, &bridge), &mut answer)
+            .await?;
         // They can also name a version that the installer has removed already.
         let mut found = answer.problems.iter().chain(&answer.notices);
         let needs_repair = !retire.is_empty() || found.any(|group| is_reference(&group.finding));
@@ -127,7 +136,21 @@ impl UpgradeJob<'_> {
             }
         }
         let tried_out = self.try_out_edits(crd, &released).await;
-        crd.findings = self.judge(answer, &crd.steps, &retire);
+        // The installer sends the release as it is, without what restow would keep of the cluster's.
+        if self.prepares_only && tried_out.is_ok() {
+            let upgrade = Upgrade {
+                now: &today,
+                next: &next,
+            };
+            judge_install(
+                self.cluster,
+                upgrade,
+                &self.release.crds[&crd.name],
+                &mut answer,
+            )
+            .await;
+        }
+        crd.findings = self.judge(answer, &crd.steps);
         tried_out?;
         if now.entries_given_back().is_some()
             && !crd.steps.contains(&Step::Install)
@@ -145,7 +168,7 @@ impl UpgradeJob<'_> {
             }
             Some(Step::Store {
                 is_stored: false, ..
-            }) if now.has_webhook() && !crd.is_blocked() => {
+            }) if now.has_webhook() && !crd.is_blocked() && crd.unreadable.is_empty() => {
                 crd.findings
                     .extend(self.check_conversion(&today, &next).await?);
             }
@@ -174,11 +197,16 @@ impl UpgradeJob<'_> {
     ) -> Result<(), EditError> {
         if !self.prepares_only {
             crd.steps.push(Step::Create);
-            self.cluster
-                .create_definition(released, Persistence::DryRun)
-                .await?;
         }
-        Ok(())
+        match self
+            .cluster
+            .create_definition(released, Persistence::DryRun)
+            .await
+        {
+            // The installer has rights of its own.
+            Err(Failure::Forbidden(_)) if self.prepares_only => Ok(()),
+            tried => Ok(tried?),
+        }
     }
 
     /// Sends each edit as a dry run. Only that shows whether the release changes the CRD at all.

@@ -4,7 +4,7 @@ use super::{CrdUpgrade, Outcome, Step, UpgradeJob, judge::is_reference};
 use crate::{
     check::{Depth, take_accepted},
     cluster::Failure,
-    plan::{Mode, Reason, Severity},
+    plan::{Finding, HelmFinding, Mode, Options, Reason, ReferenceFinding, Severity},
     references::{Removal, Search},
     repair::Repair,
 };
@@ -90,7 +90,14 @@ impl UpgradeJob<'_> {
                     continue;
                 }
             };
-            let repaired = repair.run(&now, self.retired(&now, &next)).await;
+            let repaired = {
+                let options = Options {
+                    retire: self.retired(&now, &next),
+                    allow_loss: self.options.allow_loss.clone(),
+                    ..Options::default()
+                };
+                repair.run(&now, options).await
+            };
             let news = format!(
                 "owner references repaired: {}. Helm revisions repaired: {}",
                 repaired.dependents.len(),
@@ -100,10 +107,20 @@ impl UpgradeJob<'_> {
             crd.has_repaired |= !references.dependents.half_repaired.is_empty();
             crd.has_repaired |= repaired.dependents.len() + repaired.helm_revisions.len() > 0;
             crd.findings.retain(|group| !is_reference(&group.finding));
-            // The plan has judged the admission rules already.
-            let left = repaired.findings.into_iter();
-            crd.findings
-                .extend(left.filter(|group| group.finding.reason() != Reason::InAdmissionRule));
+            let mut left = repaired.findings;
+            left.retain(|group| match &group.finding {
+                Finding::Reference(ReferenceFinding::Helm(HelmFinding::BothServed {
+                    version,
+                    ..
+                })) => next.resource.serves(version),
+                // The plan has judged these already.
+                finding => {
+                    finding.reason() != Reason::InAdmissionRule
+                        && crd.findings.iter().all(|told| told.finding != *finding)
+                }
+            });
+            crd.findings.extend(take_accepted(&mut left, self.accepted));
+            crd.findings.extend(left);
             let is_step = crd.next_step() == Some(&Step::Repair);
             let is_done = !crd.is_blocked() && self.cluster.check_running().is_ok();
             crd.done += usize::from(is_step && is_done);

@@ -95,7 +95,9 @@ impl UpgradeJob<'_> {
         };
         self.cluster.check_running()?;
         let has = |is: fn(&Finding) -> bool| found.iter().any(|group| is(&group.finding));
-        let needs_migration = has(is_cured_by_migration);
+        let is_retired = |version: &String| crd.retires(version);
+        let needs_migration = has(is_cured_by_migration)
+            || (found.iter()).any(|group| group.finding.ends_by_retiring().is_some_and(is_retired));
         (crd.verified, crd.has_late_references) = (None, self.repairs && has(is_reference));
         if is_last || !(needs_migration || crd.has_late_references) {
             crd.findings.extend(found);

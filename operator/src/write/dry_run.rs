@@ -58,7 +58,7 @@ impl Writer<'_> {
         if rewrite.validate_in_target {
             let unchanged = Attempt {
                 through: self.plan.target.clone(),
-                entries: Vec::new(),
+                ..Attempt::default()
             };
             let patch = RewritePatch::of(&unchanged, Persistence::DryRun, Detail::Metadata);
             self.objects().rewrite(&assessed.object, patch).await?;

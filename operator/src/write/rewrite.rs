@@ -89,7 +89,7 @@ impl Writer<'_> {
             resource, target, ..
         } = &self.plan;
         let is_readable_and_old =
-            |version: &&str| resource.serves(version) && *version != resource.storage();
+            |version: &&str| resource.can_read(version) && *version != resource.storage();
         let mut versions: Vec<_> = self
             .plan
             .possibly_stored()

@@ -106,6 +106,7 @@ impl<'a> SecondPatch<'a> {
                 self.wanted = permanent_entries(earlier);
             }
             let attempt = Attempt {
+                last_applied: None,
                 through: through.to_string(),
                 entries: self.wanted.clone(),
             };

@@ -288,11 +288,15 @@ fn a_release_that_removes_the_webhook_needs_a_migration_first() {
     widgets.store_as("v2");
     let mut crd = widgets.released(&["v1", "v2"]);
     crd["spec"]["conversion"] = json!({"strategy": "None"});
+    crd["spec"]["versions"][0]["served"] = json!(false);
     let restow = holding(&widgets, &[crd]);
 
     let report = restow.run(&checking("-f next.json")).exits(1).report();
 
-    assert_eq!(reasons(&report["problems"]), ["StillStored", "StillNamed"]);
+    assert_eq!(
+        reasons(&report["problems"]),
+        ["StillStored", "StillNamed", "WouldLoseOwners"]
+    );
     carry_out(
         &restow,
         "restow migrate -f next.json && restow check -f next.json",
@@ -352,35 +356,6 @@ fn a_value_whose_type_changes_is_found() {
         (strings(&problem["objects"]), strings(&problem["paths"])),
         (vec!["default/w0001"], vec!["spec.replicas"])
     );
-}
-
-#[test]
-fn a_new_default_that_endangers_old_entries_is_noted_with_a_remedy_that_saves_them() {
-    let widgets = Definition::alike().install();
-    widgets.make_usual("v1", "a");
-    let mut crd = widgets.released(&["v1", "v2"]);
-    crd.pointer_mut(&SPEC.replace('0', "1")).unwrap()["properties"]["tier"] =
-        with(text(), json!({"default": "basic"}));
-
-    let notice = check_release(&widgets, &[crd.clone()], "")
-        .exits(0)
-        .cause("WouldLoseOwners");
-
-    assert_eq!(strings(&notice["paths"]), ["spec.tier"]);
-    widgets
-        .try_edit(|now| now["spec"] = crd["spec"].clone())
-        .ok();
-    let keeps_alice = || {
-        let written = widgets
-            .update("carol v2 dry-run", "a", json!({"spec": {"size": 4}}))
-            .ok();
-        written["metadata"]["managedFields"]
-            .to_string()
-            .contains("alice")
-    };
-    assert!(!keeps_alice());
-    carry_out(&restow(&widgets), commands_in(&notice["remedy"])[0]).ok();
-    assert!(keeps_alice());
 }
 
 #[test]

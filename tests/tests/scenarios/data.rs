@@ -103,31 +103,6 @@ fn allow_loss_accepts_one_path() {
 }
 
 #[test]
-fn where_the_old_version_is_unserved_entries_are_the_evidence() {
-    let widgets = shrinking_widgets();
-    widgets.serve("v1", false);
-
-    let outcome = migrate(&widgets, "").exits(1);
-
-    widgets.assert_held_in("v1", &["in-list", "in-spec", "in-status"]);
-    assert_eq!(losses(&outcome.report()), LOSSES);
-    assert_mentions(outcome.cause("WouldLoseData"), &["Serve v1 again"]);
-}
-
-#[test]
-fn an_object_that_cannot_be_checked_is_held() {
-    let widgets = shrinking_widgets();
-    widgets.tamper("safe", |object| {
-        object["metadata"]["managedFields"] = Value::Null
-    });
-    widgets.serve("v1", false);
-
-    migrate(&widgets, "").blocked_by("WouldLoseData");
-
-    widgets.assert_held_in("v1", &["in-list", "in-spec", "in-status", "safe"]);
-}
-
-#[test]
 fn a_value_without_an_owner_is_not_lost_either() {
     let widgets = shrinking_widgets();
     widgets.tamper("in-spec", |object| {

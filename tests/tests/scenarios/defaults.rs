@@ -61,11 +61,13 @@ fn without_a_webhook_a_default_goes_and_any_other_value_is_held() {
         widgets.store_as("v2");
         widgets.serve("v1", is_served);
 
-        let notice = migrate(&widgets, "--retire v1")
-            .exits(1)
-            .cause("DefaultsDropped");
+        let outcome = match is_served {
+            true => migrate(&widgets, "--retire v1"),
+            false => restow(&widgets).run(&repairing(&widgets, "--settle 0s")),
+        };
 
         widgets.assert_held_in("v1", &["set"]);
+        let notice = outcome.exits(1).cause("DefaultsDropped");
         assert_eq!(strings(&notice["objects"]), ["default/unset"]);
     }
 }

@@ -170,7 +170,8 @@ fn compare(seed: u64) -> (usize, usize) {
     };
     let pruned_before = prunings("v1");
     widgets.store_as("v2");
-    widgets.serve("v1", random.random_bool(0.7));
+    let is_served = random.random_bool(0.7);
+    widgets.serve("v1", is_served);
     let state = || {
         OBJECTS.map(|name| {
             (
@@ -181,7 +182,7 @@ fn compare(seed: u64) -> (usize, usize) {
     };
     let (before, stored) = (state(), widgets.snapshot());
 
-    migrate(&widgets, "--retire v1").done();
+    migrate(&widgets, if is_served { "--retire v1" } else { ANY_LOSS }).done();
 
     widgets.assert_migrated_to("v2");
     widgets.remove("v1").ok();

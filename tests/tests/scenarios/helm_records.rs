@@ -104,7 +104,7 @@ fn after_a_repair_a_release_can_be_upgraded_rolled_back_and_uninstalled() {
 
 #[test]
 #[ignore = "needs RESTOW_TOOLS"]
-fn where_the_versions_differ_in_shape_earlier_revisions_are_left() {
+fn an_earlier_revision_with_a_field_that_has_no_place_is_left() {
     let plane = ControlPlane::exclusive();
     let widgets = Definition::between(json!({"legacy": text()}), json!({})).install_on(&plane);
     let helm = Helm::new(&widgets, HELMS[0]);
@@ -117,9 +117,36 @@ fn where_the_versions_differ_in_shape_earlier_revisions_are_left() {
     let report = helm.restow.run(&repairing(&widgets, "--retire v1")).done();
 
     assert_eq!(helm.manifest(1), first);
-    assert_mentions(&report["notices"], &["differ in shape", "revision 1"]);
+    assert_mentions(&report["notices"], &["spec.legacy", "revision 1"]);
     assert_eq!(reasons(&helm.check().done()["notices"]), ["InHelmRelease"]);
     widgets.remove("v1").ok();
+    helm.deploy("v2", "{color: green}").ok();
+    helm.run("uninstall shop").ok();
+}
+
+#[test]
+#[ignore = "needs RESTOW_TOOLS"]
+fn a_deployed_revision_with_a_field_that_has_no_place_blocks_until_its_loss_is_accepted() {
+    let plane = ControlPlane::exclusive();
+    let widgets = Definition::between(json!({"legacy": text()}), json!({})).install_on(&plane);
+    let helm = Helm::new(&widgets, HELMS[1]);
+    helm.deploy("v1", "{legacy: hunter2, color: blue}").ok();
+    widgets.store_as("v2");
+    migrate(&widgets, "--retire v1 --allow-loss spec.legacy").done();
+    widgets.remove("v1").ok();
+    let first = helm.manifest(1);
+
+    let blocker = helm
+        .restow
+        .run(&repairing(&widgets, ""))
+        .blocked_by("InHelmRelease");
+
+    assert_eq!(helm.manifest(1), first);
+    assert!(!blocker.to_string().contains("hunter2"));
+    helm.restow
+        .run(&repairing(&widgets, commands_in(&blocker["remedy"])[0]))
+        .done();
+    assert!(helm.manifest(1).contains("color: blue") && !helm.manifest(1).contains("legacy"));
     helm.deploy("v2", "{color: green}").ok();
     helm.run("uninstall shop").ok();
 }

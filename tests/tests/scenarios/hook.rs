@@ -43,8 +43,13 @@ fn upgrade(
 ) {
     helm.write("project/templates/crd.yaml", crd);
     let upgrade = helm.spawn_script(&format!("{program} project ./project"));
+    run_the_job(plane, &upgrade, while_it_runs);
+    upgrade.wait().ok();
+}
+
+fn run_the_job(plane: &Arc<ControlPlane>, helm: &Running, while_it_runs: impl FnOnce(&Restow)) {
     let (job, _) = eventually(
-        || (plane.api.get(JOB), upgrade.process.log()),
+        || (plane.api.get(JOB), helm.process.log()),
         |(reply, _)| reply.is_ok(),
     );
     assert_restricted(plane, &job.body);
@@ -60,7 +65,6 @@ fn upgrade(
         .api
         .merge(&format!("{JOB}/status"), &json!({"status": status}))
         .ok();
-    upgrade.wait().ok();
 }
 
 #[test]
@@ -157,7 +161,7 @@ fn as_an_argo_cd_hook_its_rights_come_in_an_earlier_wave() {
 
 #[test]
 #[ignore = "needs RESTOW_TOOLS"]
-fn set_up_as_the_guide_says_it_prepares_for_the_charts_own_crds() {
+fn set_up_as_the_guide_says_it_prepares_for_the_charts_own_crds_and_for_a_rollback() {
     for program in ["helm", "helm3"] {
         let (plane, helm) = administrator();
         let all = Definition::alike().manifest(&plane);
@@ -205,6 +209,12 @@ fn set_up_as_the_guide_says_it_prepares_for_the_charts_own_crds() {
             widgets.crd()["spec"]["versions"].as_array().unwrap().len(),
             1
         );
+        assert_eq!(widgets.essence(), before);
+
+        let rollback = helm.spawn_script(&format!("{program} rollback project 1"));
+        run_the_job(&plane, &rollback, |_| ());
+        rollback.wait().ok();
+        widgets.assert_migrated_to("v1");
         assert_eq!(widgets.essence(), before);
     }
 }

@@ -103,10 +103,9 @@ fn a_probe_that_fails_is_not_taken_for_one_that_moved_no_path() {
         widgets.serve("v1", false);
         let (before, server) = (widgets.snapshot(), NewerServer::for_kind(&widgets));
 
-        let flags = format!("--allow-loss '{part}.tags[]'");
         let outcome = restow(&widgets)
             .via(&server.proxy)
-            .run(&migration(&widgets, &flags));
+            .run(&migration(&widgets, ANY_LOSS));
 
         assert_eq!(widgets.snapshot(), before, "{outcome:?}");
         outcome.blocked_by("UnmappedOwnership");

@@ -39,7 +39,7 @@ fn an_unserved_version_is_retired_already() {
     widgets.store_as("v2");
     widgets.serve("v1", false);
 
-    migrate(&widgets, "").done();
+    migrate(&widgets, ANY_LOSS).done();
 
     widgets.assert_migrated_to("v2");
 }

@@ -10,6 +10,8 @@ pub use restow_tests::{schema::*, *};
 pub use serde_json::{Value, json};
 
 pub const NONE: [&str; 0] = [];
+/// Lets a migration go on where it cannot read the stored version.
+pub const ANY_LOSS: &str = "--allow-loss 'spec.**' --allow-loss 'status.**'";
 
 /// `RESTOW_BINARY` names another build to test, such as an installed one.
 pub fn restow_as(plane: &Arc<ControlPlane>, user: User) -> Restow {

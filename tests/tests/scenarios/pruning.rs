@@ -48,21 +48,6 @@ fn a_null_that_a_default_would_replace() {
 }
 
 #[test]
-fn paths_that_only_a_value_without_an_owner_could_use_are_named_while_unserved() {
-    let widgets = widgets_with(json!({"note": text()}), json!({}), json!({"color": "red"}));
-    widgets.serve("v1", false);
-
-    for flags in ["--dry-run", ""] {
-        let notice = migrate(&widgets, flags)
-            .exits(0)
-            .cause("UnownedValuesDropped");
-
-        assert_eq!(strings(&notice["paths"]), ["spec.note"]);
-    }
-    widgets.assert_migrated_to("v2");
-}
-
-#[test]
 fn a_value_in_a_list_below_a_free_form_node_that_gets_a_schema() {
     let typed = object(json!({"rules": list(object(json!({"name": text()})))}));
     let spec = json!({"config": {"rules": [{"name": "a", "extra": "x"}]}});
@@ -132,7 +117,7 @@ fn free_form_keys_are_never_printed_and_their_loss_can_be_accepted() {
 
     let mut said = blocked_either_way(&widgets, "spec.config.*");
     said += &check(&widgets, "-o text").stdout;
-    said += &migrate(&widgets, "--allow-loss 'spec.config.*'").ok();
+    said += &migrate(&widgets, "--allow-loss 'spec.config.**'").ok();
 
     widgets.assert_migrated_to("v2");
     assert!(!said.contains("hunter") && said.len() < 20_000, "{said}");

@@ -201,7 +201,7 @@ fn a_trim_by_the_builtin_migrator_in_the_middle_of_a_sweep_does_not_cost_the_pro
 }
 
 #[test]
-fn a_cluster_that_was_trimmed_rightly_goes_through_with_no_blocker() {
+fn a_cluster_that_was_trimmed_rightly_goes_through_a_repair_with_no_blocker() {
     let rules = |more| list(object(with(json!({"name": text()}), more)));
     let tier = with(text(), json!({"default": "basic"}));
     let old = json!({"note": text(), "tier": tier, "rules": rules(json!({"weight": integer()}))});
@@ -239,8 +239,14 @@ fn a_cluster_that_was_trimmed_rightly_goes_through_with_no_blocker() {
         || ["moved", "stale", "written-since"].map(|name| widgets.stored(name)["spec"].take());
     let before = specs();
 
-    let report = migrate(&widgets, "").done();
+    let blocker = migrate(&widgets, "").blocked_by("WouldLoseData");
+    assert_eq!(
+        strings(&blocker["objects"]),
+        ["default/moved", "default/stale"]
+    );
+    carry_out(&restow(&widgets), commands_in(&blocker["remedy"])[0]).ok();
 
+    let report = check(&widgets, "--remove v1").done();
     widgets.assert_migrated_to("v2");
     assert_eq!((specs(), removable(&report)), (before, vec!["v1"]));
 }

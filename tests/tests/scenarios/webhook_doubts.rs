@@ -27,7 +27,7 @@ fn the_owner_of_an_enum_owns_both_enums_that_it_becomes() {
         widgets.store_as("v2");
         widgets.serve("v1", is_served);
 
-        migrate(&widgets, "--retire v1").done();
+        migrate(&widgets, if is_served { "--retire v1" } else { ANY_LOSS }).done();
 
         for name in ["a", "b"] {
             assert_eq!(
@@ -141,6 +141,21 @@ fn equal_flags_that_a_text_or_a_missing_field_swaps_keep_their_owners() {
             }
         },
     );
+}
+
+#[test]
+fn equal_flags_that_a_text_of_many_values_swaps_keep_their_owners() {
+    for names in [["source", "dest"], ["local", "remote"]] {
+        keeps_the_owners_of_equal_flags(
+            names,
+            |spec| {
+                spec["via"]
+                    .as_str()
+                    .is_some_and(|via| via.starts_with("edge"))
+            },
+            |n| json!({"via": format!("{}-{n}", if n == 8 { "edge" } else { "zone" })}),
+        );
+    }
 }
 
 #[test]

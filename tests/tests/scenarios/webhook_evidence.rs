@@ -148,7 +148,8 @@ fn what_the_served_version_lacks_is_not_lost_on_the_way_to_an_unserved_one() {
     widgets.store_as("v3");
     widgets.serve("v3", false);
 
-    let blocker = migrate(&widgets, "--retire v1").blocked_by("WouldLoseData");
+    let repair = repairing(&widgets, "--retire v1 --settle 0s");
+    let blocker = restow(&widgets).run(&repair).blocked_by("WouldLoseData");
 
     widgets.assert_held_in("v1", &["lossy"]);
     assert_eq!(widgets.stored("kept")["spec"], json!({"colour": "x"}));
@@ -243,24 +244,6 @@ fn a_list_that_is_reordered_gets_a_notice_even_if_the_way_back_hides_it() {
         assert_eq!(widgets.stored("a")["spec"]["args"], json!(["a", "b"]));
         assert_eq!(strings(&notice["paths"]), ["spec.args"]);
     }
-}
-
-#[test]
-fn values_that_cannot_be_compared_get_a_notice() {
-    let (widgets, _webhook) = converted_one_way(
-        [json!({"legacy": text()}), json!({})],
-        json!({"a": {"color": "red"}}),
-        |object| {
-            object["spec"]["color"] = json!("crimson");
-        },
-    );
-    widgets.serve("v1", false);
-
-    let notices = migrate(&widgets, "").done()["notices"].take();
-
-    assert_eq!(widgets.stored("a")["spec"]["color"], "crimson");
-    assert_eq!(reasons(&notices), ["ValuesNotCompared"]);
-    assert_mentions(&notices[0]["remedy"], &["serve v1"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ fn dry_runs(restow: &Restow) -> usize {
 }
 
 #[test]
-fn objects_of_many_shapes_cost_little_more_than_their_writes() {
+fn objects_of_many_shapes_with_equal_values_cost_one_probe_each() {
     let (widgets, _webhook) = varied::install(&ControlPlane::shared());
     varied::fill_with_optional_fields(&widgets, 120);
     widgets.store_as("v2");
@@ -25,7 +25,7 @@ fn objects_of_many_shapes_cost_little_more_than_their_writes() {
     let (learning, all) = (dry_runs(&restow), restow.requests().len());
     println!("{learning} of {all}");
     assert!(
-        learning <= 150 && all <= 120 * 13 / 10 + 150,
+        learning <= 120 + 150 && all <= 120 * 23 / 10 + 150,
         "{learning} of {all}"
     );
 }

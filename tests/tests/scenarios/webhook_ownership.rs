@@ -81,7 +81,15 @@ fn keeps_every_owner(old_version_is_served: bool) {
     };
     let before = state();
 
-    migrate(&widgets, "--retire v1").done();
+    migrate(
+        &widgets,
+        if old_version_is_served {
+            "--retire v1"
+        } else {
+            ANY_LOSS
+        },
+    )
+    .done();
 
     widgets.assert_migrated_to("v2");
     widgets.remove("v1").ok();

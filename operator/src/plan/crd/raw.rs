@@ -112,6 +112,8 @@ impl Crd {
             // restow's own rules say nothing about the objects.
             let mut remove = |mark| root.iter_mut().flatten().any(|raw| raw.remove_rules(mark));
             let is_closed = remove(marks::BY_UPGRADE) | remove(marks::UNTIL_INSTALLED);
+            let is_read_only = remove(marks::READ_ONLY);
+            remove(marks::STATUS_SET_ASIDE);
             remove(marks::BY_REPAIR);
             remove(marks::ON_TRIAL);
             let has_closed_fields = root
@@ -130,7 +132,8 @@ impl Crd {
             }
             versions.push(Version {
                 name: version.name,
-                served: version.served,
+                served: version.served && !is_read_only,
+                is_read_only,
                 storage: version.storage,
                 deprecated: version.deprecated,
                 is_closed,

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{
     Definition, drop_descriptions,
+    free_form::has_default,
     widening::{lend, widen},
 };
 
@@ -22,6 +23,9 @@ impl Definition {
             .cloned()
             .unwrap_or_default();
         stored["served"] = json!(true);
+        if has_default(&stored["schema"]) {
+            bridge = bridge.with_free_form_versions();
+        }
         bridge.edit_versions(|versions| {
             for version in versions {
                 version["storage"] = json!(false);
@@ -38,7 +42,7 @@ impl Definition {
     /// webhook that the release has added stay, since a client may have used them already.
     pub fn put_back_to(&self, earlier: &Self) -> Self {
         let mut back = self.clone();
-        for version in earlier.versions() {
+        for version in earlier.without_readable().versions() {
             let mut version = version.clone();
             if let Some(released) = version["name"].as_str().and_then(|name| self.version(name)) {
                 widen(&mut version, released);

@@ -13,9 +13,6 @@ use super::{Definition, Outline, marks};
 /// Tells the version's clients, and lets a later repair recognise it.
 pub const LOST_VERSION_WARNING: &str =
     "This version was removed. restow repair has brought it back to migrate the objects in it.";
-/// As the `generateName` of a dry run, it gets a rehearsal past the rule that closes the version.
-/// No other part of the metadata can both be changed and be seen by a rule.
-pub const REHEARSAL_NAME: &str = "restow-rehearsal-";
 
 /// The objects that refuse writes. A rule sees their names, and not their namespaces.
 pub enum Held {
@@ -43,9 +40,7 @@ impl Definition {
 
     pub fn with_lost_versions_closed(&self) -> Self {
         let group = self.0["spec"]["group"].as_str().unwrap_or_default();
-        let rule = format!(
-            "has(self.metadata.generateName) && self.metadata.generateName == '{REHEARSAL_NAME}'"
-        );
+        let rule = marks::only_rehearsals();
         let (lost, mut edited) = (self.lost_versions(), self.clone());
         edited.edit_schemas(|name, root| {
             if lost.iter().any(|version| version == name) {

@@ -7,8 +7,19 @@ pub const BY_UPGRADE: &str = "Closed by restow upgrade: ";
 pub const UNTIL_INSTALLED: &str = "Closed by restow upgrade until the release is installed: ";
 pub const BY_REPAIR: &str = "Closed by restow repair: ";
 pub const ON_TRIAL: &str = "On trial by restow upgrade: ";
+/// For an unserved version whose stored values restow must read.
+pub const READ_ONLY: &str = "Closed by restow while it checks stored values: ";
+pub const STATUS_SET_ASIDE: &str = "The status subresource is set aside by restow: ";
+
+/// As the `generateName` of a dry run, it gets a rehearsal past [`only_rehearsals`]. No other part
+/// of the metadata can both be changed and be seen by a rule.
+pub const REHEARSAL_NAME: &str = "restow-rehearsal-";
 
 const RULES: &str = "x-kubernetes-validations";
+
+pub(super) fn only_rehearsals() -> String {
+    format!("has(self.metadata.generateName) && self.metadata.generateName == '{REHEARSAL_NAME}'")
+}
 
 pub(super) fn add_rule(schema: &mut Value, rule: &str, mark: &str, message: &str) {
     remove_rules(schema, mark);

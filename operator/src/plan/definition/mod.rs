@@ -5,6 +5,8 @@
 
 mod bridge;
 mod closing;
+mod free_form;
+mod last_applied;
 mod lost_version;
 pub(super) mod marks;
 mod outline;
@@ -13,6 +15,7 @@ mod release;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod unserved;
 mod widening;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -21,7 +24,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::{
-    lost_version::{Held, LOST_VERSION_WARNING, REHEARSAL_NAME},
+    lost_version::{Held, LOST_VERSION_WARNING},
+    marks::REHEARSAL_NAME,
     outline::Outline,
 };
 use super::Crd;
@@ -114,7 +118,7 @@ impl Definition {
 
     pub fn serves(&self, name: &str) -> bool {
         self.version(name)
-            .is_some_and(|version| version["served"] == true)
+            .is_some_and(|version| version["served"] == true && !unserved::is_read_only(version))
     }
 
     pub fn has_webhook(&self) -> bool {

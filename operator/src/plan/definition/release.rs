@@ -48,8 +48,9 @@ impl Definition {
     /// the release's alone once those are trimmed away.
     pub fn upgraded_without_removal(&self, release: &Self) -> Self {
         let mut next = self.upgraded_to(release);
+        let today = self.with_free_form_versions();
         for name in self.versions_lacked_by(release) {
-            let mut kept = self.version(&name).cloned().unwrap_or_default();
+            let mut kept = today.version(&name).cloned().unwrap_or_default();
             kept["storage"] = json!(false);
             next.put_version(kept);
         }

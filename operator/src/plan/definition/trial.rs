@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Definition, marks,
+    unserved::unserve_if_read_only,
     widening::{narrow, widen},
 };
 
@@ -34,6 +35,7 @@ impl Definition {
         let adds_webhook = !self.has_webhook() && release.has_webhook();
         let released = release.version(name).unwrap_or(&Value::Null);
         let mut version = self.version(name).unwrap_or(released).clone();
+        unserve_if_read_only(&mut version);
         let mut trial = Trial {
             version: name.to_owned(),
             adds_version: self.version(name).is_none(),
@@ -54,6 +56,7 @@ impl Definition {
         (version["served"], version["storage"]) = (json!(true), json!(false));
         let root = &mut version["schema"]["openAPIV3Schema"];
         marks::add_rule(root, "true", marks::ON_TRIAL, "it may be taken back.");
+        bridge = bridge.with_free_form_versions();
         bridge.put_version(version);
         if adds_webhook {
             bridge.0["spec"]["conversion"] = release.0["spec"]["conversion"].clone();

@@ -31,6 +31,10 @@ pub enum EntryFinding {
         paths: PathList,
         managers: Managers,
     },
+    LastAppliedKept {
+        target: String,
+        paths: PathList,
+    },
     EntryKeysStripped,
     RetypedFields {
         paths: PathList,
@@ -177,6 +181,18 @@ impl EntryFinding {
                          these managers apply again. Then {try_again}."
                     ))
                     .managers(managers)
+            }
+            Self::LastAppliedKept { target, paths } => {
+                is(Reason::LastAppliedKept, Notice, ObjectOwner)
+                    .message(format!(
+                        "kubectl's annotation last-applied-configuration still has these old \
+                         fields, since nothing shows where {target} has them. So the first apply \
+                         through {target} removes no field that has moved."
+                    ))
+                    .remedy(format!(
+                        "Convert the file to {target} and apply it once before you take fields out."
+                    ))
+                    .paths(paths)
             }
             Self::EntriesNotReplaced => is(Reason::WebhookFailed, Blocker, Nobody)
                 .message(

@@ -24,6 +24,7 @@ pub enum Reason {
     Undecryptable,
     WouldLoseData,
     WouldLoseOwners,
+    LossyWrites,
     UnmappedOwnership,
     RemovedVersion,
     StillServed,
@@ -48,15 +49,18 @@ pub enum Reason {
     MissingRequired,
     UsedInInput,
     CrdDropped,
+    GroupRenamed,
     BackupDamaged,
     ChangedSinceBackup,
     DeletedSinceBackup,
     NoSuchVersion,
     NotChecked,
     Closed,
+    Rollback,
+    AfterRepair,
+    LastAppliedKept,
     LossAccepted,
     DefaultsDropped,
-    UnownedValuesDropped,
     PathsDropped,
     ChangedByAdmission,
     ChangedByConversion,
@@ -103,7 +107,9 @@ pub struct Explanation {
 
 impl Reason {
     /// Those of the findings that can be accepted.
-    pub const ACCEPTABLE: [Self; 11] = [
+    pub const ACCEPTABLE: [Self; 14] = [
+        Self::WouldLoseOwners,
+        Self::LossyWrites,
         Self::StillReferenced,
         Self::InHelmRelease,
         Self::InAdmissionRule,
@@ -113,6 +119,7 @@ impl Reason {
         Self::MissingRequired,
         Self::UsedInInput,
         Self::CrdDropped,
+        Self::GroupRenamed,
         Self::ReleaseRefused,
         Self::NotChecked,
     ];

@@ -6,7 +6,9 @@ mod entries;
 mod explain;
 mod explanation;
 mod groups;
+mod helm;
 mod paths;
+mod plain_write;
 mod policy;
 mod reference;
 mod refusal;
@@ -23,7 +25,9 @@ use std::collections::BTreeSet;
 pub use entries::{ClientRisk, EntryFinding, Restoration};
 pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use groups::{FindingGroup, FindingGroups};
+pub use helm::HelmFinding;
 pub use paths::PathList;
+pub use plain_write::PlainWriteFinding;
 pub use policy::PolicyFinding;
 pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
@@ -133,6 +137,7 @@ pub enum Finding {
     Removal(RemovalFinding),
     Reference(ReferenceFinding),
     Release(ReleaseFinding),
+    PlainWrite(PlainWriteFinding),
     Policy(PolicyFinding),
     Upgrade(UpgradeFinding),
     Restore(RestoreFinding),
@@ -182,6 +187,8 @@ impl Finding {
         matches!(
             self,
             Self::Reference(_)
+                | Self::PlainWrite(_)
+                | Self::Release(ReleaseFinding::GroupRenamed { .. })
                 | Self::Release(ReleaseFinding::UsedInInput { .. })
                 | Self::Release(ReleaseFinding::DeletedByHelm { .. })
                 | Self::Release(ReleaseFinding::ReleaseRequiresFields { .. })
@@ -189,8 +196,28 @@ impl Finding {
                 | Self::Release(ReleaseFinding::ReleaseRefusesObjects { .. })
                 | Self::Release(ReleaseFinding::RuleNotEvaluated { .. })
                 | Self::Release(ReleaseFinding::ReleaseRefused { .. })
+                | Self::Release(ReleaseFinding::CaBundleRefused { .. })
                 | Self::Upgrade(UpgradeFinding::ValuesNotTraced { .. })
         )
+    }
+
+    /// The version whose retirement ends this, though nothing else makes that due.
+    pub fn ends_by_retiring(&self) -> Option<&String> {
+        match self {
+            Self::PlainWrite(PlainWriteFinding::ErasesEntries { retire, .. }) => retire.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The unserved version that must be read to settle this.
+    pub fn unreadable_version(&self) -> Option<&str> {
+        match self {
+            Self::Value(ValueFinding::MayLoseUnreadableData { unserved, .. })
+            | Self::Release(ReleaseFinding::ReleaseDropsUnreadable { unserved, .. }) => {
+                Some(unserved)
+            }
+            _ => None,
+        }
     }
 
     /// Its objects are then the names of those kinds.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
-    Explanation, FrontEnd, PathList, Reason, Severity,
+    Actor::{Administrator, Author, ClientOwner, ObjectOwner},
+    Explanation, FrontEnd, HelmFinding, PathList, Reason, Severity,
     Severity::{Blocker, Notice},
     Wording, shell_quoted,
 };
@@ -24,6 +24,10 @@ pub enum ReferenceFinding {
         severity: Severity,
     },
     InHelmReleaseOfCrd {
+        version: String,
+    },
+    /// In the Helm release that holds the CRD.
+    DroppedFromChart {
         version: String,
     },
     InHelmHistory {
@@ -50,23 +54,13 @@ pub enum ReferenceFinding {
     // What could not be searched.
     SearchForbidden,
     SearchFailed(Severity),
-    HelmRecordUnreadable {
-        severity: Severity,
-        limit_mib: u64,
-    },
     MetricsForbidden,
     MetricsUnread {
         cause: String,
     },
 
     // What a repair has left.
-    HelmAtWork,
-    HelmHistoryKept {
-        target: String,
-    },
-    HelmShapeDiffers {
-        target: String,
-    },
+    Helm(HelmFinding),
     DependentNotMigrated {
         crd: String,
     },
@@ -87,6 +81,7 @@ impl ReferenceFinding {
             Self::InOwnerReferences { version, .. }
             | Self::InHelmRelease { version, .. }
             | Self::InHelmReleaseOfCrd { version }
+            | Self::DroppedFromChart { version }
             | Self::InHelmHistory { version }
             | Self::Watched { version, .. }
             | Self::Used { version, .. } => vec![version],
@@ -132,10 +127,11 @@ impl ReferenceFinding {
                 is(Reason::InHelmRelease, *severity, ObjectOwner)
                     .message(format!(
                         "The manifests of these Helm releases name {version}. While that is \
-                     not served, they can be neither upgraded nor uninstalled."
+                     not served, `helm upgrade`, `test` and `uninstall` can fail."
                     ))
                     .remedy(format!(
-                        "Upgrade each to a chart that uses another version, or run {}.",
+                        "Run {}. Or upgrade each to a chart that uses another version, but not \
+                         with Helm 4.0.0 to 4.1.0, which would delete the objects.",
                         repair(version)
                     ))
             }
@@ -149,13 +145,19 @@ impl ReferenceFinding {
                     "If anything but that upgrade removes {version}, first run {}.",
                     repair(version)
                 )),
+            Self::DroppedFromChart { version } => is(Reason::InHelmRelease, Blocker, ObjectOwner)
+                .message(format!(
+                    "This Helm revision has objects in {version} that the input lacks. Helm would \
+                     look for them through {version} once that is gone, and leave them behind."
+                ))
+                .remedy("Upgrade with `--repair`."),
             Self::InHelmHistory { version } => is(Reason::InHelmRelease, Notice, ObjectOwner)
                 .message(format!(
                     "These earlier Helm revisions name {version}. While that is not \
                      served, a rollback to one of them fails."
                 ))
                 .remedy(format!(
-                    "If both versions have the same fields, {} mends that.",
+                    "{} mends those that it can convert.",
                     repair(version)
                 )),
             Self::InAdmissionRule {
@@ -206,15 +208,6 @@ impl ReferenceFinding {
             Self::SearchFailed(severity) => is(Reason::NotChecked, *severity, Administrator)
                 .message(format!("{NOT_SEARCHED}, since they could not be listed."))
                 .remedy("`kubectl get` of each says why."),
-            Self::HelmRecordUnreadable {
-                severity,
-                limit_mib,
-            } => is(Reason::NotChecked, *severity, ObjectOwner)
-                .message(format!(
-                    "Helm's records of these revisions are damaged, or inflate past the \
-                     limit of {limit_mib} MiB. They may name any version."
-                ))
-                .remedy("Look at each with `helm get manifest RELEASE --revision NUMBER`."),
             Self::MetricsForbidden => is(Reason::NotChecked, Notice, Administrator)
                 .message(
                     "Watches and requests were not counted, since this user may not read \
@@ -225,29 +218,7 @@ impl ReferenceFinding {
                 .message(format!("Watches and requests were not counted: {cause}."))
                 .remedy("Try again, or point the kubeconfig at one API server."),
 
-            Self::HelmAtWork => is(Reason::Contended, Blocker, Nobody)
-                .message("Helm is at work on these releases, so they were left alone.")
-                .remedy(
-                    "Run again once it has finished. If `helm history` shows a revision \
-                     that is pending for good, roll back from it or delete its record.",
-                ),
-            Self::HelmHistoryKept { target } => {
-                is(Reason::InHelmRelease, Notice, Nobody).message(format!(
-                    "These earlier Helm revisions were left as they are. The versions \
-                     differ in shape, so with a new label a rollback would apply old \
-                     fields as those of {target}."
-                ))
-            }
-            Self::HelmShapeDiffers { target } => is(Reason::InHelmRelease, Notice, ObjectOwner)
-                .message(format!(
-                    "These Helm revisions are relabelled as {target}, so that upgrade and \
-                     uninstall work. The versions differ in shape, and their manifests \
-                     keep the old fields."
-                ))
-                .remedy(format!(
-                    "Upgrade to a chart that is written for {target}, and do not roll \
-                     back to them."
-                )),
+            Self::Helm(finding) => finding.explain(wording),
             Self::DependentNotMigrated { crd } => is(Reason::WouldLoseData, Blocker, Administrator)
                 .message(format!(
                     "These objects may be stored in an old version of {crd}, so a write \

@@ -2,7 +2,7 @@
 
 use super::{
     Actor::{Administrator, Author, ObjectOwner},
-    Explanation, Finding, Managers, PathList, Reason,
+    Explanation, Finding, PathList, Reason,
     Severity::{Blocker, Notice},
     Wording,
 };
@@ -17,6 +17,10 @@ pub enum ReleaseFinding {
     },
     LeftBehind {
         crd: String,
+    },
+    GroupRenamed {
+        crd: String,
+        group: String,
     },
     CrdsNotListed,
     UsedInInput {
@@ -33,11 +37,6 @@ pub enum ReleaseFinding {
     ReleaseRetypesValues {
         version: String,
         paths: PathList,
-    },
-    ReleaseDefaultsFields {
-        lacked_by: String,
-        paths: PathList,
-        managers: Managers,
     },
     ReleaseDropsUnreadable {
         unserved: String,
@@ -58,6 +57,9 @@ pub enum ReleaseFinding {
     },
     ReleaseRefused {
         causes: Vec<String>,
+    },
+    CaBundleRefused {
+        cause: String,
     },
 }
 
@@ -98,6 +100,16 @@ impl ReleaseFinding {
                 .message(format!(
                     "The release lacks the CRD {crd}. Its objects stay as they are, and the \
                      release's controller may no longer act on them."
+                )),
+            Self::GroupRenamed { crd, group } => is(Reason::GroupRenamed, Blocker, ObjectOwner)
+                .message(format!(
+                    "The release has the kind of {crd} in the group {group}. The objects of {crd} \
+                     stay where they are, and the release's controller will not see them."
+                ))
+                .remedy(format!(
+                    "Pass `--accept GroupRenamed`, and once the new CRD is there, apply the \
+                     objects again under {group}. {} lists them.",
+                    wording.command(&format!("kubectl get {crd} --all-namespaces"))
                 )),
             Self::CrdsNotListed => is(Reason::NotChecked, Notice, Administrator)
                 .message(
@@ -141,23 +153,6 @@ impl ReleaseFinding {
                     .remedy("Keep the type, convert it with a webhook, or remove the values first.")
                     .paths(paths)
             }
-            // Only a notice, since the entries cannot be converted before the release is there.
-            Self::ReleaseDefaultsFields {
-                lacked_by,
-                paths,
-                managers,
-            } => is(Reason::WouldLoseOwners, Notice, Administrator)
-                .message(format!(
-                    "The release defaults these fields, which {lacked_by} lacks. A write through \
-                     another version then erases the entries of an object that has one in \
-                     {lacked_by}."
-                ))
-                .remedy(format!(
-                    "Run {} right after the upgrade, before clients move.",
-                    wording.restow("migrate")
-                ))
-                .paths(paths)
-                .managers(managers),
             Self::ReleaseDropsUnreadable { unserved, paths } => {
                 is(Reason::NotChecked, Blocker, Administrator)
                     .message(format!(
@@ -165,7 +160,8 @@ impl ReleaseFinding {
                          {unserved} is unserved."
                     ))
                     .remedy(format!(
-                        "Serve {unserved} again, or {}.",
+                        "Upgrade with restow, which serves {unserved} for as long as it reads them. \
+                         Or {}.",
                         wording.accept_loss(paths)
                     ))
                     .paths(paths)
@@ -206,6 +202,16 @@ impl ReleaseFinding {
                     "Hold the objects against the rule yourself, then pass `--accept NotChecked`.",
                 )
                 .paths(&PathList::from_iter([path.clone()])),
+            Self::CaBundleRefused { cause } => is(Reason::ReleaseRefused, Blocker, Author)
+                .message(format!(
+                    "The API server would refuse the release's caBundle in place of the cluster's. \
+                     {cause}"
+                ))
+                .remedy(
+                    "Take the placeholder out of the release's CRD, or let restow upgrade install \
+                     it, which keeps the certificate. If your installer leaves the field alone, \
+                     pass `--accept ReleaseRefused`.",
+                ),
             Self::ReleaseRefused { causes } => is(Reason::ReleaseRefused, Blocker, Author)
                 .message(format!(
                     "The API server would refuse the release's CRD. {}",

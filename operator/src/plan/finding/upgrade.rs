@@ -4,8 +4,9 @@ use super::{
     Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
     Explanation, Finding, Managers, PathList, Reason,
     Severity::{self, Blocker, Notice},
-    Wording,
+    Wording, shell_quoted,
 };
+use crate::plan::ObjectName;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UpgradeFinding {
@@ -47,6 +48,14 @@ pub enum UpgradeFinding {
     /// After a run that did not finish.
     KeptClosed {
         parts: Vec<String>,
+    },
+
+    /// Holds the Helm release of the CRDs, and its deployed revision if that is known.
+    RollbackNeedsPreparing {
+        helm: Option<(ObjectName, Option<u64>)>,
+    },
+    UnservedNotRead {
+        versions: Vec<String>,
     },
 
     // About the trial of a version behind a webhook.
@@ -199,6 +208,36 @@ impl UpgradeFinding {
                      finish the upgrade, or upgrade to the old release. To reopen anything else, \
                      run {}.",
                     wording.restow("reopen")
+                )),
+
+            Self::RollbackNeedsPreparing { helm } => {
+                let command = match helm {
+                    Some((release, revision)) => wording.helm_into(
+                        &format!(
+                            "get manifest {} --namespace {} --revision {}",
+                            shell_quoted(&release.name),
+                            shell_quoted(&release.namespace),
+                            revision.map_or("NUMBER".to_owned(), |number| number.to_string())
+                        ),
+                        "restow upgrade --prepare --repair -f -",
+                    ),
+                    None => wording.command("restow upgrade --prepare -f OLD_RELEASE"),
+                };
+                is(Reason::Rollback, Notice, Administrator)
+                    .message(
+                        "The server now refuses a CRD that lacks the new storage version, so a \
+                         rollback to the old release can fail half way.",
+                    )
+                    .remedy(format!(
+                        "Turn automatic rollbacks off for this upgrade. To go back, run {command} \
+                         first."
+                    ))
+            }
+            Self::UnservedNotRead { versions } => is(Reason::NotChecked, Notice, Administrator)
+                .message(format!(
+                    "Objects may be stored in {}, which is not served, so a dry run cannot check \
+                     their values. A real run serves it for reads alone, and checks them first.",
+                    versions.join(" and ")
                 )),
 
             Self::ControllerComesFirst { version, cause } => {

@@ -34,12 +34,10 @@ pub enum ValueFinding {
     StashesShrink {
         paths: PathList,
     },
-    ValuesNotCompared {
-        unserved: String,
-    },
+    /// `retire` are the versions that this migration retires, as the repair must too.
     MayLoseUnreadableData {
-        storage: String,
         unserved: String,
+        retire: Vec<String>,
         paths: PathList,
     },
     AdmissionWouldLoseData {
@@ -59,10 +57,6 @@ pub enum ValueFinding {
     },
     DefaultsDropped {
         version: String,
-        paths: PathList,
-    },
-    UnownedValuesDropped {
-        unserved: String,
         paths: PathList,
     },
     NeedsDryRun,
@@ -148,32 +142,26 @@ impl ValueFinding {
                      all the values that are in it now.",
                 )
                 .paths(paths),
-            Self::ValuesNotCompared { unserved } => {
-                is(Reason::ValuesNotCompared, Notice, Administrator)
+            Self::MayLoseUnreadableData {
+                unserved,
+                retire,
+                paths,
+            } => {
+                let retire = String::from_iter(retire.iter().map(|it| format!(" --retire {it}")));
+                is(Reason::WouldLoseData, Blocker, Administrator)
                     .message(format!(
-                        "The values that these objects hold in {unserved} cannot be read while it \
-                         is not served. If the conversion webhook changes one, or drops one that \
-                         no managedFields entry names, that cannot be seen."
+                        "These objects may be stored in {unserved}, which is not served. So their \
+                         values at these paths cannot be read, and any write could drop them \
+                         unseen."
                     ))
                     .remedy(format!(
-                        "To have that checked, serve {unserved} during the migration."
+                        "Run {}, which serves {unserved} for as long as it takes to check and \
+                         migrate them. Or {}.",
+                        wording.command(&format!("restow repair {}{retire}", wording.resource)),
+                        wording.accept_loss(paths)
                     ))
+                    .paths(paths)
             }
-            Self::MayLoseUnreadableData {
-                storage,
-                unserved,
-                paths,
-            } => is(Reason::WouldLoseData, Blocker, Administrator)
-                .message(format!(
-                    "Storing as {storage} would drop any values at these paths, which cannot be \
-                     read while {unserved} is not served. Any other write to these objects drops \
-                     them too."
-                ))
-                .remedy(format!(
-                    "Serve {unserved} again so that they can be checked, or {}.",
-                    wording.accept_loss(paths)
-                ))
-                .paths(paths),
             Self::AdmissionWouldLoseData { paths } => {
                 is(Reason::WouldLoseData, Blocker, Administrator)
                     .message(
@@ -223,18 +211,6 @@ impl ValueFinding {
                      kept as they are."
                 ))
                 .paths(paths),
-            Self::UnownedValuesDropped { unserved, paths } => {
-                is(Reason::UnownedValuesDropped, Notice, Administrator)
-                    .message(format!(
-                        "No manager has set these paths, which the storage version lacks. A value \
-                         that has no owner, such as one that a webhook added, cannot be seen \
-                         while {unserved} is not served, and is dropped."
-                    ))
-                    .remedy(format!(
-                        "To have that checked, serve {unserved} during the migration."
-                    ))
-                    .paths(paths)
-            }
             Self::NeedsDryRun => is(Reason::NotChecked, Notice, Administrator)
                 .message(
                     "Only dry runs can show what the conversion webhook does to these objects, \

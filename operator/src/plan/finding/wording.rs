@@ -74,6 +74,21 @@ impl Wording<'_> {
         }
     }
 
+    /// A `helm` command whose output goes into one of restow's, between backticks.
+    pub(super) fn helm_into(&self, arguments: &str, command: &str) -> String {
+        let FrontEnd::Command(invocation) = self.front_end else {
+            return format!("`helm {arguments} | {command}`");
+        };
+        let flags = (invocation.connection_flags)
+            .replace(" --context '", " --kube-context '")
+            .replace(" --as '", " --kube-as-user '")
+            .replace(" --as-group '", " --kube-as-group '");
+        format!(
+            "`helm {arguments}{flags} | {}`",
+            invocation.command(command)
+        )
+    }
+
     /// A `kubectl` command with this verb, for one object of this resource.
     pub(super) fn kubectl(&self, verb: &str, object: &ObjectName) -> String {
         let namespace = match object.namespace.as_str() {

@@ -1,4 +1,6 @@
 //! Confirms by probe the rules that an object's two views cannot vouch for.
+//!
+//! A webhook can branch on anything in an object, so each such object gets probes of its own.
 
 use std::{
     cell::LazyCell,
@@ -6,14 +8,17 @@ use std::{
 };
 
 use super::{
-    Answer, MappingError, Probe, Sources,
-    contexts::{Context, context_of_steering, context_without_sources},
+    Answer, MappingError, Placement, Probe, Sources,
+    contexts::context_of,
     mapper::Mapper,
     paths::{Owners, SitePattern, innermost_item},
     prober::Changes,
     rivals::sites_with_rivals,
 };
-use crate::{fields::SiteKind, plan::Endpoint};
+use crate::{
+    fields::{SiteKind, digest},
+    plan::Endpoint,
+};
 
 /// The sites that one probe confirms. A switch could hide its effect if it were changed together
 /// with the values that it steers, which are moved ones.
@@ -28,71 +33,99 @@ struct Group {
 impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A> {
     /// Gives whether any site had to be asked about on its own.
     pub(super) async fn probe_doubts(&mut self) -> Result<bool, E> {
-        let object = self.object;
-        let (mut sources, _) = self.sources();
-        let mut doubts = self.doubts(&sources);
-        if !self.unconfirmed(&doubts).is_empty() && self.take_turn().await {
+        if !self.newly_without_sources().is_empty() && self.take_turn().await {
             self.place_all().await?;
-            (sources, _) = self.sources();
-            doubts = self.doubts(&sources);
+        }
+        let (object, (sources, _)) = (self.object, self.sources());
+        let without_sources = self.newly_without_sources();
+        let rivals = sites_with_rivals(object, &self.placements, &sources);
+        let needing_probes = rivals.iter().filter(|(_, needs_probe)| **needs_probe);
+        let mut doubts = BTreeSet::from_iter(needing_probes.map(|(index, _)| *index));
+        doubts.extend(self.steering_switches(&sources));
+        let revision = self.revision_of(&doubts);
+        if self.knowledge.borrow().settled.0.contains(&revision) {
+            doubts.clear();
+        }
+        doubts.extend(&without_sources);
+        doubts.retain(|index| !self.was_asked(*index));
+        // Where a rule did not fit, its rivals' rules may not either.
+        if rivals.keys().any(|index| self.was_asked(*index)) {
+            doubts.extend(rivals.keys().filter(|index| !self.was_asked(**index)));
         }
 
-        let mut groups: BTreeMap<Group, Changes> = BTreeMap::new();
-        let mut alone = Vec::new();
-        for index in self.unconfirmed(&doubts) {
-            let site = &object.sites[index];
-            let variation = self.placements[&index].variation;
-            match variation.and_then(|variation| variation.apply(site.value, site.schema)) {
-                Some(changed) => {
-                    let key = Group {
-                        endpoint: object.endpoint_for(site),
-                        owners: object.owners_of(&sources[&index]),
-                        has_moved: self.has_moved(index),
-                        moved_enum: (self.has_moved(index) && !site.schema.choices.is_empty())
-                            .then_some(object.patterns[index]),
-                    };
-                    groups.entry(key).or_default().push((index, changed));
-                }
-                None => alone.push(index),
-            }
-        }
-        for changes in groups.into_values() {
+        let (groups, mut alone) = self.group(&doubts, &sources);
+        for changes in groups {
             if !self.conflicts_as_expected(&changes).await? {
                 // The other half of a swap is in another group.
-                alone = doubts.keys().copied().collect();
+                alone = doubts.iter().chain(rivals.keys()).copied().collect();
                 break;
             }
         }
-
-        let mut asked = BTreeSet::new();
-        for index in alone {
-            if asked.insert((object.patterns[index], &doubts[&index])) && !self.was_asked(index) {
-                self.ask(index).await?;
+        for index in &alone {
+            if !self.was_asked(*index) {
+                self.ask(*index).await?;
             }
         }
-        let has_asked = !asked.is_empty();
-        if self.prober.has_probed() {
-            let confirmed = doubts
-                .into_iter()
-                .map(|(index, context)| (object.patterns[index], context));
-            self.lessons
-                .confirmed
-                .extend(BTreeSet::from_iter(confirmed));
+        if alone.is_empty() && !doubts.is_empty() {
+            self.knowledge.borrow_mut().settled.0.put(revision, ());
         }
-        Ok(has_asked)
+        let confirmed = without_sources.iter().map(|index| object.patterns[*index]);
+        self.lessons.without_sources.extend(confirmed);
+        Ok(!alone.is_empty())
     }
 
-    fn unconfirmed(&self, doubts: &BTreeMap<usize, Context>) -> Vec<usize> {
-        let confirmations = &self.knowledge.borrow().confirmations;
-        let is_open = |(index, context): &(&usize, &Context)| {
-            !self.was_asked(**index)
-                && !confirmations.covers(self.object.patterns[**index], context)
+    /// The changes for each probe, and the sites that no single change confirms.
+    fn group(
+        &self,
+        doubts: &BTreeSet<usize>,
+        sources: &Sources,
+    ) -> (Vec<Changes>, BTreeSet<usize>) {
+        let object = self.object;
+        let (mut groups, mut alone) = (BTreeMap::<Group, Changes>::new(), BTreeSet::new());
+        for &index in doubts {
+            let site = &object.sites[index];
+            let variation = self.placements[&index].variation;
+            let Some(changed) = variation.and_then(|it| it.apply(site.value, site.schema)) else {
+                alone.insert(index);
+                continue;
+            };
+            let key = Group {
+                endpoint: object.endpoint_for(site),
+                owners: object.owners_of(&sources[&index]),
+                has_moved: self.has_moved(index),
+                moved_enum: (self.has_moved(index) && !site.schema.choices.is_empty())
+                    .then_some(object.patterns[index]),
+            };
+            groups.entry(key).or_default().push((index, changed));
+        }
+        (groups.into_values().collect(), alone)
+    }
+
+    /// It stays the same while only other values in the object's status change.
+    fn revision_of(&self, doubts: &BTreeSet<usize>) -> u64 {
+        let metadata = &self.object.content["metadata"];
+        let site = |index: &usize| {
+            let site = &self.object.sites[*index];
+            (&site.path, site.value, &self.placements[index].sources)
         };
-        doubts
-            .iter()
-            .filter(is_open)
-            .map(|(index, _)| *index)
-            .collect()
+        digest((
+            ["uid", "generation", "labels", "annotations"].map(|key| &metadata[key]),
+            Vec::from_iter(doubts.iter().map(site)),
+        ))
+    }
+
+    /// The sites that a rule gives no source, in a context where no probe has borne that out.
+    fn newly_without_sources(&self) -> BTreeSet<usize> {
+        let object = self.object;
+        let context = LazyCell::new(|| context_of(object));
+        let confirmations = &self.knowledge.borrow().confirmations;
+        let is_open = |(index, placement): &(&usize, &Placement)| {
+            placement.sources.is_empty()
+                && placement.variation.is_some()
+                && !confirmations.covers(object.patterns[**index], &context)
+        };
+        let open = self.placements.iter().filter(is_open);
+        open.map(|(index, _)| *index).collect()
     }
 
     async fn conflicts_as_expected(&mut self, changes: &Changes) -> Result<bool, E> {
@@ -104,36 +137,12 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         Ok(self.prober.apply(changes).await? == Some(expected))
     }
 
-    /// The sites whose owners could be wrong with no sign in the views, each with its context.
-    fn doubts(&self, sources: &Sources) -> BTreeMap<usize, Context> {
-        let object = self.object;
-        let facts = LazyCell::new(|| self.knowledge.borrow().values.facts_by_item(object));
-        let without_sources = LazyCell::new(|| context_without_sources(object));
-        let mut doubts = BTreeMap::new();
-        for (index, care) in sites_with_rivals(object, &self.placements, sources) {
-            let path = &object.sites[index].path;
-            let around = (0..=path.len()).filter_map(|length| facts.get(&path[..length]));
-            let facts = around.flatten().copied().collect();
-            doubts.insert(index, Context { facts, care });
-        }
-        let without_source = self
-            .placements
-            .iter()
-            .filter(|(_, placement)| placement.sources.is_empty() && placement.variation.is_some());
-        let more = without_source.map(|(index, _)| (*index, without_sources.clone()));
-        for (index, context) in more.chain(self.steering_switches(sources)) {
-            let known = doubts.entry(index).or_insert_with(|| context.clone());
-            known.facts.extend(context.facts);
-        }
-        doubts
-    }
-
     fn has_moved(&self, index: usize) -> bool {
         self.placements[&index].has_moved(&self.object.sites[index])
     }
 
     /// The flags and enums beside which the webhook moves values of other managers.
-    fn steering_switches(&self, sources: &Sources) -> Vec<(usize, Context)> {
+    fn steering_switches(&self, sources: &Sources) -> Vec<usize> {
         let (object, sites) = (self.object, &self.object.sites);
         let scalars = || {
             sources
@@ -156,7 +165,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
                 !sources[other].is_empty() && object.owners_of(&sources[other]) != owners
             };
             if near.len() > 1 && near.iter().any(is_of_others) {
-                found.push((index, context_of_steering(object, sources, index, &near)));
+                found.push(index);
             }
         }
         found

@@ -7,14 +7,13 @@ use super::{
     paths::{innermost_item, is_variable, keys_of},
 };
 use crate::{
-    fields::{FieldSet, Path, Step, ValuePath, display_path, is_metadata},
+    fields::{FieldSet, Path, Step, display_path, is_metadata},
     plan::Entry,
 };
 
 impl ObjectPaths<'_> {
-    /// Gives each site to the entries that own its sources. `stashes` are old annotations made from
-    /// other values.
-    pub(super) fn mapping(&self, sources: &Sources, stashes: &BTreeSet<Path>) -> Mapping {
+    /// Gives each site to the entries that own its sources.
+    pub(super) fn mapping(&self, sources: &Sources) -> Mapping {
         let unplaced = self.unplaced(sources);
         let entries = self.entries.iter().map(|entry| {
             let mut mapped = MappedEntry::default();
@@ -41,16 +40,8 @@ impl ObjectPaths<'_> {
             }
             (entry.clone(), mapped)
         });
-        let holds_value = |path: &&Path| {
-            !stashes.contains(*path) && !self.owned.at(path).is_some_and(FieldSet::has_children)
-        };
         Mapping {
             entries: entries.collect(),
-            unplaced: unplaced
-                .iter()
-                .filter(holds_value)
-                .map(|path| ValuePath::new(path, self.old, self.old))
-                .collect(),
             unanswered: BTreeSet::new(),
         }
     }

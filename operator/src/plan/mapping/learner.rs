@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 
 use super::{
     Answer, Mapping, ObjectPaths, Probe, Sources,
-    contexts::{Confirmations, Context, SeenValues},
+    contexts::{Confirmations, SeenValues, SettledObjects, context_of},
     mapper::Mapper,
     paths::SitePattern,
     rules::{PathRule, PathRules},
@@ -34,6 +34,7 @@ pub(super) struct Knowledge {
     pub rules: PathRules,
     pub dropped: DroppedPaths,
     pub confirmations: Confirmations,
+    pub settled: SettledObjects,
     pub values: SeenValues,
 }
 
@@ -42,7 +43,14 @@ pub(super) struct Knowledge {
 pub(super) struct Lessons {
     pub rules: Vec<(SitePattern, PathRule)>,
     pub dropped: Vec<u64>,
-    pub confirmed: Vec<(SitePattern, Context)>,
+    /// Their sites were probed, and feed nothing.
+    pub without_sources: BTreeSet<SitePattern>,
+}
+
+impl Lessons {
+    fn is_empty(&self) -> bool {
+        self.rules.is_empty() && self.dropped.is_empty() && self.without_sources.is_empty()
+    }
 }
 
 impl Learner {
@@ -54,21 +62,23 @@ impl Learner {
         read_if_changed: impl AsyncFn() -> Result<Option<(Vec<Entry>, Value)>, E>,
     ) -> Result<Mapping, E> {
         if object.needed.is_empty() {
-            return Ok(object.mapping(&Sources::new(), &BTreeSet::new()));
+            return Ok(object.mapping(&Sources::new()));
         }
         self.knowledge.borrow_mut().values.add(object);
         let mut mapper = Mapper::new(object, ask, &self.knowledge, &self.turn);
         let mapping = mapper.run().await;
         self.knowledge.borrow_mut().add_certain(&mapper.lessons);
         let mapping = mapping?;
-        if !mapper.prober.has_probed() {
+        // The rewrite fails if the object has changed, so only what outlasts it needs another read.
+        let is_final = mapper.lessons.is_empty() && mapping.unanswered.is_empty();
+        if is_final || !mapper.prober.has_probed() {
             return Ok(mapping);
         }
 
         let changed = read_if_changed().await?;
         let is_like = |(entries, content): &(Vec<Entry>, Value)| object.is_like(entries, content);
         if changed.as_ref().is_none_or(is_like) {
-            self.knowledge.borrow_mut().add(mapper.lessons);
+            self.knowledge.borrow_mut().add(object, mapper.lessons);
         }
         match changed {
             Some(_) => Err(MappingError::Stale.into()),
@@ -84,13 +94,14 @@ impl Knowledge {
         }
     }
 
-    fn add(&mut self, lessons: Lessons) {
+    fn add(&mut self, object: &ObjectPaths, lessons: Lessons) {
         for (pattern, rule) in lessons.rules {
             self.rules.add(pattern, rule);
         }
         self.dropped.add(lessons.dropped);
-        for (pattern, context) in lessons.confirmed {
-            self.confirmations.add(pattern, context);
+        let context = context_of(object);
+        for pattern in lessons.without_sources {
+            self.confirmations.add(pattern, &context);
         }
     }
 }

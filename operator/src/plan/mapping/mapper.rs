@@ -65,10 +65,10 @@ impl<'s, E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'
         if unanswered.is_empty() {
             self.learn_dropped_paths();
         }
-        let (sources, stashes) = self.sources();
+        let (sources, _) = self.sources();
         Ok(Mapping {
             unanswered,
-            ..self.object.mapping(&sources, &stashes)
+            ..self.object.mapping(&sources)
         })
     }
 

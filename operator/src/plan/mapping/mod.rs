@@ -30,7 +30,7 @@ pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
 
 use super::Entry;
-use crate::fields::{FieldSet, Path, Site, ValuePath, Variation};
+use crate::fields::{FieldSet, Path, Site, Variation};
 
 /// The sources of each site, by the site's index.
 type Sources = BTreeMap<usize, BTreeSet<Path>>;
@@ -77,8 +77,6 @@ pub type PathMoves = BTreeMap<String, BTreeSet<String>>;
 #[derive(Debug, Default)]
 pub struct Mapping {
     entries: Vec<(Entry, MappedEntry)>,
-    /// Old paths that hold a value and that no probe could place.
-    pub unplaced: BTreeSet<ValuePath>,
     /// Target paths whose probes got no answer, and whose owner is in doubt.
     pub unanswered: BTreeSet<String>,
 }

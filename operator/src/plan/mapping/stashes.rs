@@ -25,7 +25,7 @@ pub fn set_stashes_aside(object: &ObjectPaths, sources: &mut Sources) -> BTreeSe
         let is_stash = feeders.iter().any(|(site, paths)| {
             (holds_json && held != Some(site.value)) || paths.iter().any(|path| !is_metadata(path))
         });
-        // Unread, one that several fields feed may be a stash or a split. It stays unplaced.
+        // Unread, one that several fields feed may be a stash or a split. It gets no owner.
         let units = BTreeSet::from_iter(feeders.iter().map(|(site, _)| site.unit()));
         if is_stash || (held.is_none() && units.len() > 1) {
             for paths in sources.values_mut() {

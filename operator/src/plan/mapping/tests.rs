@@ -142,12 +142,15 @@ fn a_renamed_field_keeps_its_owner_and_one_that_feeds_nothing_is_dropped() {
         mapping.of(&Server::entries()[1]).unwrap().fields,
         fields("spec.width")
     );
-    let unplaced = mapping.unplaced.into_iter().map(ValuePath::into_shown);
-    assert_eq!(Vec::from_iter(unplaced), ["spec.legacy"]);
+    let dropped = Server::entries().map(|entry| mapping.of(&entry).unwrap().dropped.clone());
+    assert_eq!(
+        Vec::from_iter(dropped.into_iter().flatten()),
+        ["spec.legacy"]
+    );
 }
 
 #[test]
-fn an_object_like_the_last_one_costs_no_probe() {
+fn an_object_like_the_last_one_costs_only_the_probe_that_tells_its_owners_apart() {
     let server = Server::new(straight);
     let probes_for = |spec| {
         let mapping = server.map(spec).unwrap();
@@ -158,7 +161,7 @@ fn an_object_like_the_last_one_costs_no_probe() {
     let first = probes_for(json!({"color": "red", "width": "5"}));
     let second = probes_for(json!({"color": "red", "width": "5"}));
 
-    assert!(first > 0 && second == 0, "{first} {second}");
+    assert!(first > 1 && second == 1, "{first} {second}");
 }
 
 #[test]

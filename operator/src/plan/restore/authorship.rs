@@ -13,7 +13,10 @@ use crate::{
         is_empty, is_in_status, is_metadata, is_respelled, locate, misses_defaults, owned_path,
         pruned,
     },
-    plan::{Entry, OWN_MANAGER, Version, owned_by, permanent_entries, temporary::has_record},
+    plan::{
+        Entry, LAST_APPLIED, OWN_MANAGER, Version, owned_by, permanent_entries,
+        temporary::has_record,
+    },
 };
 
 /// Without those that a restore makes on its way.
@@ -120,7 +123,8 @@ impl<'a> Comparison<'a> {
             pointer.starts_with("/metadata/ownerReferences/") && pointer.ends_with("/apiVersion");
         let is_helm_record = pointer == "/data/release"
             && self.both.now.content["metadata"]["labels"]["owner"] == "helm";
-        change.kind == ChangeKind::Altered && (is_reference || is_helm_record)
+        (change.kind == ChangeKind::Altered && (is_reference || is_helm_record))
+            || (change.alters_annotation(LAST_APPLIED) && self.has_same_generation(&[]))
     }
 
     /// What a restore leaves different when it creates an object, or is cut off before the status.

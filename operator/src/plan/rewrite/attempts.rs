@@ -2,21 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use super::Rewrite;
+use super::{Rewrite, last_applied};
 use crate::plan::{Entry, Question, loss::Loss, temporary};
 
 /// One way to make a rewrite.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Attempt {
     /// The version to write through.
     pub through: String,
     /// The entries to send, temporary ones included.
     pub entries: Vec<Entry>,
+    /// The new text of kubectl's annotation.
+    pub last_applied: Option<String>,
 }
 
 /// The server converts the object to every entry's version on a write, and erases all entries if
 /// that fails. A write through the one version that all entries are in needs no conversion.
-pub fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Question> {
+pub fn choose_attempts(
+    rewrite: &mut Rewrite,
+    last_applied: Option<String>,
+    loss: &Loss,
+) -> Result<(), Question> {
     let Loss { plan, evidence, .. } = loss;
     let (resource, target) = (&plan.resource, plan.target.as_str());
     let named: BTreeSet<&str> = rewrite
@@ -34,6 +40,7 @@ pub fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Questio
         rewrite.attempts.push(Attempt {
             through,
             entries: rewrite.entries.clone(),
+            last_applied,
         });
         return Ok(());
     }
@@ -69,6 +76,7 @@ pub fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Questio
                 &rewrite.entries,
                 &view.content,
                 resource.schema(version),
+                last_applied.as_ref().map(|_| last_applied::path()),
                 resource.api_version(version),
             )
         });
@@ -81,6 +89,7 @@ pub fn choose_attempts(rewrite: &mut Rewrite, loss: &Loss) -> Result<(), Questio
             rewrite.attempts.push(Attempt {
                 through: version.to_owned(),
                 entries,
+                last_applied: last_applied.clone(),
             });
         }
     }

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod convert;
+mod last_applied;
 #[cfg(test)]
 mod tests;
 
@@ -184,7 +185,8 @@ pub fn plan_object(
         .iter()
         .map(|entry| (entry.manager.clone(), plan.version_of(entry).to_owned()))
         .collect();
-    choose_attempts(&mut rewrite, &loss)?;
+    let last_applied = last_applied::converted(plan, object, &mut rewrite, evidence)?;
+    choose_attempts(&mut rewrite, last_applied, &loss)?;
 
     let size = |entries: &[Entry]| serde_json::json!(entries).to_string().len();
     let grows = size(&rewrite.entries) > size(&object.entries) && !plan.resource.is_built_in();

@@ -106,23 +106,6 @@ fn content_is_asked_for_and_then_judged() {
 }
 
 #[test]
-fn for_an_unserved_version_entries_are_the_evidence() {
-    let plan = version_plan(&["v1 stored unserved", "v2 storage"], v1_has_more);
-    let lost = |entries| blockers(plan_for(&plan, entries, &[]).unwrap()).remove(0).1;
-    assert_eq!(lost(vec![entry("a Apply v1", &["spec.old"])]), ["spec.old"]);
-    assert_eq!(
-        lost(vec![entry("a Apply v1", &["spec.rules"])]),
-        ["spec.rules[].weight"]
-    );
-    assert_eq!(lost(vec![]), ["spec.old", "spec.rules[].weight"]);
-    let safe = vec![
-        entry("a Apply v1", &["spec.a"]),
-        entry("b Apply v2", &["spec.rules"]),
-    ];
-    assert!(plan_for(&plan, safe, &[]).unwrap().rewrite.is_some());
-}
-
-#[test]
 fn an_entry_in_a_removed_version_does_not_wait_for_one_in_a_served_version() {
     let plan = version_plan(&["v1", "v2 storage"], v1_has_more);
     let entries = vec![

@@ -8,10 +8,7 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::Unreadable;
-use crate::{
-    fields::{Schema, mistyped, pruned},
-    release::yaml_options,
-};
+use crate::release::yaml_options;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -88,7 +85,7 @@ fn is_of_same_group(api_version: &str, other: &str) -> bool {
 }
 
 /// The manifest with `api_version` in each object whose type is old, and no other byte changed.
-pub fn relabelled(
+fn relabelled(
     manifest: &str,
     is_old: &dyn Fn(&TypeMeta) -> bool,
     api_version: &str,
@@ -109,26 +106,76 @@ pub fn relabelled(
     Ok(edited)
 }
 
-/// Whether `schema` has a place of the right type for every value of the objects whose type is old.
-pub fn fits(
+/// The objects in the documents that have a wanted `apiVersion`.
+pub fn objects_in(manifest: &str, wants: &dyn Fn(&str) -> bool) -> Result<Vec<Value>, Unreadable> {
+    let mut found = Vec::new();
+    for (_, document) in documents(manifest, wants) {
+        for mut parsed in parse::<Value>(document)? {
+            for_each_object(&mut parsed, &mut |object| found.push(object.take()));
+        }
+    }
+    Ok(found)
+}
+
+fn for_each_object(document: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    let is_list = document["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("List"));
+    match document.get_mut("items").filter(|_| is_list) {
+        Some(Value::Array(items)) => items
+            .iter_mut()
+            .for_each(|item| for_each_object(item, visit)),
+        _ => visit(document),
+    }
+}
+
+/// The manifest with each object whose type is old converted, or as it is if one cannot be. A
+/// document in which only the `apiVersion` changes keeps all its other bytes.
+pub fn converted(
     manifest: &str,
     is_old: &dyn Fn(&TypeMeta) -> bool,
     api_version: &str,
-    schema: &Schema,
-) -> Result<bool, Unreadable> {
-    for (_, document) in documents(manifest, &|found| is_of_same_group(found, api_version)) {
-        let mut objects = parse::<Value>(document)?;
-        while let Some(object) = objects.pop() {
-            objects.extend(object["items"].as_array().into_iter().flatten().cloned());
-            let has_old_type = TypeMeta::deserialize(&object).is_ok_and(|found| is_old(&found));
-            if has_old_type
-                && !(pruned(&object, schema).is_empty() && mistyped(&object, schema).is_empty())
-            {
-                return Ok(false);
-            }
+    convert: &dyn Fn(&Value) -> Option<Value>,
+) -> Result<String, Unreadable> {
+    let (mut edited, mut is_whole) = (manifest.to_owned(), true);
+    let of_group = documents(manifest, &|found| is_of_same_group(found, api_version));
+    for (offset, document) in of_group.into_iter().rev() {
+        let mut wanted = parse::<Value>(document)?;
+        for parsed in &mut wanted {
+            for_each_object(parsed, &mut |object| {
+                if TypeMeta::deserialize(&*object).is_ok_and(|found| is_old(&found)) {
+                    match convert(object) {
+                        Some(converted) => *object = converted,
+                        None => is_whole = false,
+                    }
+                }
+            });
         }
+        let mut text = relabelled(document, is_old, api_version)?;
+        if is_whole && parse::<Value>(&text)? != wanted {
+            text = written_anew(document, &wanted)?;
+        }
+        edited.replace_range(offset..offset + document.len(), &text);
     }
-    Ok(true)
+    Ok(if is_whole {
+        edited
+    } else {
+        manifest.to_owned()
+    })
+}
+
+/// Keeps the separator and the `# Source:` comment above it.
+fn written_anew(document: &str, wanted: &[Value]) -> Result<String, Unreadable> {
+    let lines = document.split_inclusive('\n');
+    let head = lines.take_while(|line| line.trim() == "---" || line.starts_with('#'));
+    let mut text = String::from_iter(head);
+    if document.starts_with("---") && text.is_empty() {
+        text += "---\n";
+    }
+    text += &serde_saphyr::to_string_multiple(wanted)?;
+    (parse::<Value>(&text)? == wanted)
+        .then_some(text)
+        .ok_or(Unreadable)
 }
 
 #[cfg(test)]
@@ -152,5 +199,43 @@ mod tests {
         let edited = relabelled(&MANIFEST.replace('@', "v1"), &is_old, "g.io/v22");
 
         assert_eq!(edited, Ok(MANIFEST.replace('@', "v22")));
+    }
+
+    #[test]
+    fn a_converted_object_keeps_its_source_and_its_texts_stay_texts() {
+        let manifest = "---\n# Source: a.yaml\napiVersion: g.io/v1\nkind: Widget\n---\nb: 1 # c\n";
+        let texts = [
+            "y",
+            "off",
+            "0755",
+            "1e3",
+            "1_000",
+            "12:30",
+            "~",
+            "2001-01-01",
+            "a\n---\n",
+        ];
+        let wanted = serde_json::json!({"apiVersion": "g.io/v2", "kind": "Widget", "on": texts});
+
+        let edited = converted(manifest, &|_| true, "g.io/v2", &|_| Some(wanted.clone())).unwrap();
+
+        assert!(
+            edited.starts_with("---\n# Source: a.yaml\n") && edited.ends_with("\n---\nb: 1 # c\n")
+        );
+        assert_eq!(parse::<Value>(&edited).unwrap()[0], wanted);
+        for plain in [
+            "\non:",
+            "- y\n",
+            "- off\n",
+            "- 0755\n",
+            "- 1e3\n",
+            "- 1_000\n",
+        ] {
+            assert!(!edited.contains(plain), "{edited}");
+        }
+        assert_eq!(
+            converted(manifest, &|_| true, "g.io/v2", &|_| None).unwrap(),
+            manifest
+        );
     }
 }

@@ -1,5 +1,6 @@
 //! Helm's records of its releases. They hold secrets, so nothing of them is shown but their names.
 
+mod contents;
 mod manifest;
 mod record;
 
@@ -9,14 +10,15 @@ use kube::{api::ListParams, core::TypeMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::contents::Contents;
 pub use self::{
-    manifest::{fits, relabelled},
+    manifest::converted,
     record::{Driver, MAX_RECORD_MIB, Unreadable},
 };
 use super::{Removal, Search, Unsearched, Witness, group, owners::AnyObject, witness::Sign};
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable},
-    plan::{FindingGroup, ObjectName, ReferenceFinding, Severity},
+    plan::{FindingGroup, HelmFinding, ObjectName, ReferenceFinding, Severity},
 };
 
 const NAME_PREFIX: &str = "sh.helm.release.v1.";
@@ -36,8 +38,7 @@ pub struct Revision {
     pub record: AnyObject,
     resource_version: String,
     status: String,
-    /// The types in its manifest, of the API groups that were searched for.
-    types: Result<Vec<TypeMeta>, Unreadable>,
+    contents: Result<Contents, Unreadable>,
 }
 
 #[derive(Default, Deserialize)]
@@ -133,7 +134,7 @@ impl HelmReleases {
                             name: metadata.name,
                         },
                     },
-                    types: types_in(&data.release, driver, search),
+                    contents: Contents::of(&data.release, driver, &name, search),
                 };
                 let release = self.0.entry((name.clone(), driver)).or_insert(HelmRelease {
                     name,
@@ -157,9 +158,12 @@ impl HelmReleases {
             for revision in release.revisions.values() {
                 for (version, severity) in revision.versions_in_question(removal) {
                     let is_served = removal.crd.resource.serves(version);
+                    let drops_object = revision.drops_object_in(version, removal);
                     let version = version.to_owned();
                     let finding = if !release.needs(revision) {
                         ReferenceFinding::InHelmHistory { version }
+                    } else if holds_crd && is_served && drops_object {
+                        ReferenceFinding::DroppedFromChart { version }
                     } else if holds_crd && is_served {
                         ReferenceFinding::InHelmReleaseOfCrd { version }
                     } else {
@@ -176,6 +180,23 @@ impl HelmReleases {
             .into_iter()
             .map(|(finding, objects)| group(finding, objects))
             .collect()
+    }
+
+    /// A notice for the records that Flux would answer a repair of.
+    pub fn held_by_flux(&self, removal: &Removal) -> Option<FindingGroup> {
+        let of_release = |release: &HelmRelease| {
+            let naming = release.revisions_naming(removal);
+            let held = naming.filter(|revision| release.needs(revision) && revision.is_of_flux());
+            Vec::from_iter(held.map(|revision| release.describe(revision)))
+        };
+        let held = Vec::from_iter(self.all().flat_map(of_release));
+        let target = removal
+            .next
+            .unwrap_or(&removal.crd.resource)
+            .best_target()
+            .to_owned();
+        let finding = ReferenceFinding::Helm(HelmFinding::HeldByFlux { target });
+        (!held.is_empty()).then(|| group(finding, held))
     }
 
     /// The record of the revision with this description. An upgrade changes its labels.
@@ -197,7 +218,7 @@ impl HelmReleases {
             for revision in release
                 .revisions
                 .values()
-                .filter(|revision| revision.types.is_err())
+                .filter(|revision| revision.contents.is_err())
             {
                 let severity = if release.needs(revision) {
                     Severity::Blocker
@@ -210,9 +231,11 @@ impl HelmReleases {
                     .push(release.describe(revision));
             }
         }
-        let finding = |severity| ReferenceFinding::HelmRecordUnreadable {
-            severity,
-            limit_mib: MAX_RECORD_MIB,
+        let finding = |severity| {
+            ReferenceFinding::Helm(HelmFinding::Unreadable {
+                severity,
+                limit_mib: MAX_RECORD_MIB,
+            })
         };
         found
             .into_iter()
@@ -221,22 +244,36 @@ impl HelmReleases {
     }
 }
 
-fn types_in(encoded: &str, driver: Driver, search: &Search) -> Result<Vec<TypeMeta>, Unreadable> {
-    let mut types = Vec::new();
-    for text in record::manifests(encoded, driver)? {
-        for found in manifest::types_in(&text, &|api_version| search.wants(api_version))? {
-            if !types.contains(&found) {
-                types.push(found);
-            }
-        }
-    }
-    Ok(types)
-}
-
 impl Revision {
     fn versions_in_question(&self, removal: &Removal) -> Vec<(&str, Severity)> {
-        let types = self.types.iter().flatten();
+        let types = self.contents.iter().flat_map(|contents| &contents.types);
         types.filter_map(|found| removal.named_by(found)).collect()
+    }
+
+    fn drops_object_in(&self, version: &str, removal: &Removal) -> bool {
+        let mut dropped = self.contents.iter().flat_map(|contents| &contents.dropped);
+        dropped.any(|found| removal.crd.resource.version_of(found) == Some(version))
+    }
+
+    fn is_of_flux(&self) -> bool {
+        self.contents
+            .as_ref()
+            .is_ok_and(|contents| contents.is_of_flux)
+    }
+
+    /// What follows once its record names the target version.
+    pub fn after_repair(&self, removal: &Removal, target: &str) -> Vec<HelmFinding> {
+        let target = || target.to_owned();
+        let versions = self.versions_in_question(removal).into_iter();
+        let served = versions.filter(|(version, _)| removal.crd.resource.serves(version));
+        let both_served = served.map(|(version, _)| HelmFinding::BothServed {
+            version: version.to_owned(),
+            target: target(),
+        });
+        let of_flux = self
+            .is_of_flux()
+            .then(|| HelmFinding::HeldByFlux { target: target() });
+        both_served.chain(of_flux).collect()
     }
 }
 
@@ -245,6 +282,11 @@ impl HelmRelease {
     pub fn needs(&self, revision: &Revision) -> bool {
         let is_last = self.revisions.keys().next_back() == Some(&revision.number);
         revision.status == "deployed" || (is_last && revision.status != "uninstalled")
+    }
+
+    /// Whether the live objects are as this revision left them.
+    pub fn is_last_applied(&self, revision: &Revision) -> bool {
+        revision.status == "deployed" && self.revisions.keys().next_back() == Some(&revision.number)
     }
 
     pub fn revisions_naming<'s>(
@@ -261,25 +303,44 @@ impl HelmRelease {
 
     /// Whether Helm is at work on it now, or has been since the search.
     pub async fn is_busy(&self, cluster: &Cluster) -> Result<bool, Failure> {
-        let (kind, selectors) = (
-            self.driver.kind(),
-            ListParams::default().labels(&format!("owner=helm,name={}", self.name.name)),
-        );
-        let mut lister = cluster.lister(&kind, &self.name.namespace, selectors, Detail::Metadata);
-        let mut statuses = BTreeMap::new();
-        while let Some(items) = lister.next().await? {
-            for item in items {
-                let Stored { metadata, .. } = serde_json::from_str(item.get())?;
-                let number = metadata.release_and_revision().map(|(_, number)| number);
-                statuses.extend(number.map(|number| (number, metadata.status().to_owned())));
-            }
-        }
+        let statuses = statuses(cluster, &self.name, self.driver).await?;
         Ok(statuses.last_key_value().is_some_and(|(number, status)| {
             status.starts_with("pending-")
                 || status == "uninstalling"
                 || !self.revisions.contains_key(number)
         }))
     }
+}
+
+/// Of each revision, by its number.
+async fn statuses(
+    cluster: &Cluster,
+    release: &ObjectName,
+    driver: Driver,
+) -> Result<BTreeMap<u64, String>, Failure> {
+    let selectors = ListParams::default().labels(&format!("owner=helm,name={}", release.name));
+    let kind = driver.kind();
+    let mut lister = cluster.lister(&kind, &release.namespace, selectors, Detail::Metadata);
+    let mut statuses = BTreeMap::new();
+    while let Some(items) = lister.next().await? {
+        for item in items {
+            let Stored { metadata, .. } = serde_json::from_str(item.get())?;
+            let number = metadata.release_and_revision().map(|(_, number)| number);
+            statuses.extend(number.map(|number| (number, metadata.status().to_owned())));
+        }
+    }
+    Ok(statuses)
+}
+
+/// `None` also if this user may not see the records.
+pub async fn deployed_revision(cluster: &Cluster, release: &ObjectName) -> Option<u64> {
+    let statuses = statuses(&cluster.first_contact(), release, Driver::Secret)
+        .await
+        .ok()?;
+    let deployed = statuses
+        .into_iter()
+        .rfind(|(_, status)| status == "deployed");
+    deployed.map(|(number, _)| number)
 }
 
 /// The types of all objects in a record. Empty for any other object.

@@ -51,11 +51,11 @@ impl Hook {
     /// An install or upgrade runs the hooks of the new chart, and not the stored ones.
     fn runs_from_the_record(&self) -> bool {
         let mut events = self.events.iter().flatten();
-        events.any(|event| event.ends_with("-delete") || event.ends_with("-rollback"))
+        events.any(|event| !(event.ends_with("-install") || event.ends_with("-upgrade")))
     }
 }
 
-/// The manifest of a revision, and those of the hooks that Helm takes from it.
+/// The manifest of a revision, and then those of the hooks that Helm takes from it.
 pub fn manifests(encoded: &str, driver: Driver) -> Result<Vec<String>, Unreadable> {
     let Record { manifest, hooks } = decode(encoded, driver)?;
     let hooks = hooks

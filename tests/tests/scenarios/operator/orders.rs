@@ -52,9 +52,8 @@ fn an_unselected_crd_with_a_webhook_gets_no_dry_run() {
     let widgets = Definition::alike()
         .converted_by(&webhook)
         .install_on(&plane);
-    widgets.make_usual("v1", "a");
+    widgets.make_usual("v2", "a");
     widgets.store_as("v2");
-    widgets.serve("v1", false);
     let restow = restow(&widgets);
 
     let _operator = operate(&restow, "");

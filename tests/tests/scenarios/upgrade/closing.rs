@@ -366,7 +366,9 @@ fn behind_a_webhook_prepare_closes_what_a_release_takes_from_a_version_that_stay
     without_webhook["spec"]["conversion"] = json!({"strategy": "None"});
 
     for (release, words) in [(without_size, "fields of v1"), (without_webhook, ": v1.")] {
-        project.upgrade(&release, "--prepare").done();
+        project
+            .upgrade(&release, "--prepare --accept LossyWrites")
+            .done();
 
         assert_refused(
             widgets.update("bob v1", "a", size(9)),

@@ -35,6 +35,23 @@ fn an_injected_certificate_stays_with_its_owner() {
     assert_eq!(project.widgets.crd()["metadata"]["labels"]["team"], "a");
 }
 
+#[test]
+fn prepare_reports_that_the_server_would_refuse_a_placeholder_for_the_certificate() {
+    let (definition, _webhook) = renaming(Arc::new(AtomicBool::new(true)));
+    let project = Project::at(definition, &["v1"]);
+    let mut release = project.release(&["v1", "v2"]);
+    let config = "/spec/conversion/webhook/clientConfig";
+    release.pointer_mut(config).unwrap()["caBundle"] = json!("Cg==");
+    assert_eq!(project.helm_applies(&release).code, 422);
+
+    let blocker = project
+        .upgrade(&release, "--prepare")
+        .blocked_by("ReleaseRefused");
+
+    assert_mentions(&blocker["remedy"], &["placeholder"]);
+    project.upgrade(&release, "").done();
+}
+
 /// The real Helm upgrades a chart that holds the CRD, after restow has run with these flags.
 fn helm_upgrades_after(program: &str, flags: &str) {
     let plane = ControlPlane::shared();

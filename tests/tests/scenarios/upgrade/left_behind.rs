@@ -58,13 +58,15 @@ fn a_crd_that_leaves_a_charts_templates_blocks_until_helm_is_told_to_keep_it() {
             piped(&checking("-f -")).exits(1).json(),
             &["Helm would delete", &gadgets.name],
         );
-        let report = piped(&upgrading("-f - --prepare")).exits(1).json();
+        let report = piped(&upgrading("-f - --prepare --accept GroupRenamed"))
+            .exits(1)
+            .json();
 
         assert_eq!(reasons(&report["blockers"]), ["CrdDropped"], "{change}");
         restow
             .script(commands_in(&report["blockers"][0]["remedy"])[0])
             .ok();
-        piped(&upgrading("-f - --prepare")).ok();
+        piped(&upgrading("-f - --prepare --accept GroupRenamed")).ok();
         restow.script(&deploy).ok();
         assert!(gadgets.crd()["metadata"]["deletionTimestamp"].is_null());
         gadgets.get("v1", "a");
@@ -130,4 +132,43 @@ fn another_crd_of_the_releases_group_is_named_once_it_has_objects() {
     gadgets.make_usual("v1", "a");
 
     assert_mentions(notices(), &["CrdDropped", &gadgets.name]);
+}
+
+#[test]
+fn a_renamed_group_blocks_until_it_is_accepted_and_a_mere_namesake_does_not() {
+    let plane = ControlPlane::shared();
+    let kind = format!("Lamp{}", plane.next_number());
+    let in_group = |group: &str, fields: Value| {
+        let named = |crd: &mut Value| {
+            let plural = format!("{}s", kind.to_lowercase());
+            crd["spec"]["names"] = json!({"kind": kind, "plural": plural});
+            crd["spec"]["group"] = json!(group.replace('@', &kind.to_lowercase()));
+        };
+        Definition::empty()
+            .version("v1", fields)
+            .edited(named)
+            .manifest(&plane)
+    };
+    let project = Project::of(
+        &plane,
+        in_group("old.@.com", Definition::usual_spec()),
+        &["v1"],
+    );
+    project.widgets.make_usual("v1", "a");
+    let renamed = in_group("new.@.org", Definition::usual_spec());
+
+    project
+        .upgrade(
+            &in_group("other.@.org", json!({"watts": integer()})),
+            "--dry-run",
+        )
+        .done();
+    let report = project.upgrade(&renamed, "").exits(1).json();
+
+    assert_eq!(reasons(&report["blockers"]), ["GroupRenamed"]);
+    assert_mentions(&report["blockers"], &[&project.widgets.name]);
+    project
+        .upgrade(&renamed, commands_in(&report["blockers"][0]["remedy"])[0])
+        .done();
+    drop(Kind::existing(&plane, &renamed));
 }

@@ -3,15 +3,17 @@
 mod by_name;
 mod closing;
 mod confirming;
+mod helm_afterwards;
 mod installers;
 mod interrupted;
 mod left_behind;
 mod meanwhile;
+mod next_writes;
 mod soak;
 pub mod staging;
 mod through_webhook;
 
-pub use self::through_webhook::renamed_project;
+pub use self::through_webhook::{renamed_project, renaming};
 use crate::prelude::*;
 
 /// A project whose CRD the manager `helm` has applied.

@@ -1,0 +1,301 @@
+//! Gives a manifest's equal in another version: the client's own fields, and nobody else's.
+//!
+//! Each value goes by name where the versions agree, and otherwise to where live objects show its
+//! copy. What the webhook reshapes is taken from the live object, as far as the client owns it.
+
+mod destinations;
+mod leaves;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+pub use self::destinations::Destinations;
+use self::{
+    destinations::by_pattern,
+    leaves::{Leaf, close_gaps, insert, leaves, path_with},
+};
+use super::{PathList, VersionPlan};
+use crate::fields::{
+    FieldSet, Path, Schema, Step, ValuePath, extract, holds_default, is_empty, is_in_status,
+    is_metadata, is_respelled, is_zero, locate, mistyped, pruned,
+};
+
+/// The annotation in which plain `kubectl apply` keeps its manifest.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Converts manifests from one version to the plan's target.
+pub struct ManifestConverter<'a> {
+    pub plan: &'a VersionPlan,
+    pub from: &'a str,
+    /// What other objects of the kind have shown.
+    pub known: &'a Destinations,
+}
+
+/// The object that a manifest stands for, as the cluster has it.
+pub struct LiveObject<'a> {
+    /// As read through the manifest's version, if that can be read.
+    pub old: Option<&'a Value>,
+    pub new: &'a Value,
+    /// The paths of `new` that the manifest's client owns.
+    pub owned: &'a FieldSet,
+    /// The client has applied no other manifest since.
+    pub is_of_manifest: bool,
+}
+
+/// The leaves of a manifest by their part, each with its new path if that is known.
+type Parts<'l> = BTreeMap<&'l [Step], Vec<(&'l Leaf<'l>, Option<Path>)>>;
+
+impl ManifestConverter<'_> {
+    /// Whether live objects can say more about this manifest than the schemas do.
+    pub fn needs_live_objects(&self, manifest: &Value) -> bool {
+        let resource = &self.plan.resource;
+        let is_gone = resource.version(self.from).is_none();
+        resource.webhook.is_some() || (is_gone && !self.fits(manifest))
+    }
+
+    /// Fails with the paths that it cannot be sure of.
+    pub fn convert(&self, manifest: &Value, live: Option<&LiveObject>) -> Result<Value, PathList> {
+        let own = live.map(|live| self.destinations_in(manifest, live));
+        let all = leaves(manifest);
+        let mut parts = Parts::new();
+        let destinations = self.destinations_of(manifest, own.as_ref());
+        for leaf in &all {
+            let path = self.place(leaf, destinations.get(&leaf.pattern()));
+            if path.is_some() || !self.says_nothing(manifest, leaf, live) {
+                parts.entry(leaf.part()).or_default().push((leaf, path));
+            }
+        }
+        let mut converted = manifest.clone();
+        converted["apiVersion"] = json!(self.plan.resource.api_version(&self.plan.target));
+        let placed = || parts.values().flatten();
+        let stays = |(leaf, path): &&(&Leaf, Option<Path>)| path.as_ref() == Some(&leaf.path);
+        if placed().filter(stays).count() == all.len() {
+            return Ok(converted);
+        }
+
+        let (whole, left): (Parts, Parts) = (parts.clone().into_iter())
+            .partition(|(_, leaves)| leaves.iter().all(|(_, path)| path.is_some()));
+        let reshaped = live
+            .zip(own.as_ref())
+            .filter(|_| !left.is_empty())
+            .and_then(|(live, own)| self.reshaped(manifest, &left, live, own));
+        let copied = match reshaped {
+            Some(_) => Vec::from_iter(whole.values().flatten()),
+            None => {
+                self.require_accepted(placed().filter(|(_, path)| path.is_none()))?;
+                placed().collect()
+            }
+        };
+        let copied = copied.into_iter();
+        let copied = copied.filter_map(|(leaf, path)| Some((path.clone()?, leaf.value.clone())));
+        let mut converted = without_values(converted);
+        let is_consistent = copied
+            .chain(reshaped.into_iter().flatten())
+            .all(|(path, value)| insert(&mut converted, &path, &value));
+        close_gaps(&mut converted);
+        match is_consistent && self.fits(&converted) {
+            true => Ok(converted),
+            false => {
+                let moved = placed().filter(|placed| !stays(placed));
+                Err(moved
+                    .map(|(leaf, _)| self.shown(leaf).into_shown())
+                    .collect())
+            }
+        }
+    }
+
+    /// Where the old version cannot be read, the manifest stands in for it. It may be out of date,
+    /// so a value that is not found shows nothing.
+    fn destinations_in(&self, manifest: &Value, live: &LiveObject) -> Destinations {
+        let old = live.old.unwrap_or(manifest);
+        let mut own = Destinations::of(old, live.new, self.target(), live.owned);
+        own.0
+            .retain(|_, found| live.old.is_some() || !found.is_empty());
+        own
+    }
+
+    /// The new pattern for each of the manifest's that any object has shown. `None` if it has no
+    /// copy, or more than one could be.
+    fn destinations_of(
+        &self,
+        manifest: &Value,
+        own: Option<&Destinations>,
+    ) -> BTreeMap<Path, Option<Path>> {
+        let values = by_pattern(manifest);
+        let mut sharing = BTreeMap::<BTreeSet<Path>, Vec<&Path>>::new();
+        for pattern in values.keys() {
+            let of_own = own.and_then(|own| own.0.get(pattern));
+            let candidates = match (of_own, self.known.0.get(pattern)) {
+                (Some(own), Some(known)) if !own.is_disjoint(known) => own & known,
+                (Some(found), _) | (None, Some(found)) => found.clone(),
+                (None, None) => continue,
+            };
+            sharing.entry(candidates).or_default().push(pattern);
+        }
+        let mut destinations = BTreeMap::new();
+        for (candidates, patterns) in sharing {
+            // Equal values can go to as many places in any order.
+            let is_clear = candidates.len() == patterns.len()
+                && patterns.iter().all(|it| values[*it] == values[patterns[0]]);
+            let mut candidates = candidates.into_iter().filter(|_| is_clear);
+            destinations.extend(
+                patterns
+                    .into_iter()
+                    .map(|it| (it.clone(), candidates.next())),
+            );
+        }
+        destinations
+    }
+
+    fn place(&self, leaf: &Leaf, destination: Option<&Option<Path>>) -> Option<Path> {
+        let path = match destination {
+            Some(pattern) => path_with(pattern.as_ref()?, &leaf.indexes()),
+            None => self.goes_by_name(leaf).then(|| leaf.path.clone())?,
+        };
+        let mut alone = Value::Null;
+        insert(&mut alone, &path, leaf.value);
+        let choices = &self.target().at(&path).choices;
+        let is_valid = self.plan.resource.webhook.is_none()
+            || choices.is_empty()
+            || choices.contains(leaf.value);
+        (is_valid && self.fits(&alone)).then_some(path)
+    }
+
+    fn goes_by_name(&self, leaf: &Leaf) -> bool {
+        let resource = &self.plan.resource;
+        let mut steps = leaf.path.iter();
+        let has_path = steps.try_fold(self.target(), Schema::child).is_some();
+        let is_alike = |old: &Schema| old.at(&leaf.path) == self.target().at(&leaf.path);
+        resource.webhook.is_none()
+            || has_path
+                && (is_empty(leaf.value)
+                    || resource
+                        .version(self.from)
+                        .is_none_or(|old| is_alike(&old.schema)))
+    }
+
+    /// Whether the object is the same without this leaf, for which the target has no known place.
+    fn says_nothing(&self, manifest: &Value, leaf: &Leaf, live: Option<&LiveObject>) -> bool {
+        let schema = self.plan.resource.schema(self.from);
+        let is_default = holds_default(manifest, schema, &leaf.path);
+        let old = live.and_then(|live| live.old);
+        let is_left_out = old.is_some_and(|old| locate(old, schema, &leaf.path).is_none());
+        leaf.value.is_null()
+            || (is_default && self.plan.resource.webhook.is_none())
+            || (is_left_out && (is_default || is_zero(leaf.value) || is_empty(leaf.value)))
+    }
+
+    /// What the webhook has made of the `left` parts: all that the client owns of the live object,
+    /// and that is no copy of another part.
+    fn reshaped(
+        &self,
+        manifest: &Value,
+        left: &Parts,
+        live: &LiveObject,
+        own: &Destinations,
+    ) -> Option<Vec<(Path, Value)>> {
+        let schema = self.plan.resource.schema(self.from);
+        let old = live.old.unwrap_or(manifest);
+        let is_still_live = |part: &&[Step]| {
+            let [wanted, held] = [manifest, old].map(|object| locate(object, schema, part));
+            let values = wanted.zip(held);
+            values.is_some_and(|(wanted, held)| contains(held, wanted, schema.at(part)))
+        };
+        let others = leaves(old).into_iter();
+        let others = others.filter(|leaf| !left.contains_key(leaf.part()));
+        let (mut copies, mut has_other_reshaped) = (BTreeSet::new(), live.old.is_none());
+        for leaf in others {
+            let found = own.0.get(&leaf.pattern()).into_iter().flatten();
+            has_other_reshaped |= found.clone().count() == 0 && !is_in_status(&leaf.path);
+            copies.extend(
+                found
+                    .cloned()
+                    .chain([leaf.pattern()].into_iter().filter(|_| live.old.is_none())),
+            );
+        }
+        // The client may have set those in a later manifest.
+        if !left.keys().all(is_still_live) || (has_other_reshaped && !live.is_of_manifest) {
+            return None;
+        }
+        let owned = owned_values(live, self.target());
+        let is_reshaped = |leaf: &Leaf| {
+            !copies.contains(&leaf.pattern()) && (live.old.is_some() || !is_metadata(&leaf.path))
+        };
+        let reshaped = leaves(&owned).into_iter().filter(is_reshaped);
+        let parts = BTreeSet::from_iter(reshaped.map(|leaf| leaf.part().to_vec()));
+        let with_value = |part: Path| {
+            let value = locate(&owned, self.target(), &part)?.clone();
+            Some((part, value))
+        };
+        (!parts.is_empty()).then(|| parts.into_iter().filter_map(with_value).collect())
+    }
+
+    fn require_accepted<'l>(
+        &self,
+        unplaced: impl Iterator<Item = &'l (&'l Leaf<'l>, Option<Path>)>,
+    ) -> Result<(), PathList> {
+        let paths = unplaced.map(|(leaf, _)| self.shown(leaf));
+        let (_, lost) = ValuePath::partition(paths, &self.plan.options.allow_loss);
+        PathList::unless_empty(lost).map_or(Ok(()), Err)
+    }
+
+    /// As a migration shows it: without a webhook, no deeper than the field that the target lacks.
+    fn shown(&self, leaf: &Leaf) -> ValuePath {
+        let mut alone = Value::Null;
+        insert(&mut alone, &leaf.path, leaf.value);
+        let mut lacked = pruned(&alone, self.target()).into_iter();
+        let lacked = lacked.find(|_| self.plan.resource.webhook.is_none());
+        let path = lacked.as_ref().unwrap_or(&leaf.path);
+        ValuePath::new(path, self.plan.resource.schema(self.from), self.target())
+    }
+
+    fn fits(&self, content: &Value) -> bool {
+        pruned(content, self.target()).is_empty() && mistyped(content, self.target()).is_empty()
+    }
+
+    fn target(&self) -> &Schema {
+        self.plan.resource.schema(&self.plan.target)
+    }
+}
+
+fn without_values(manifest: Value) -> Value {
+    let mut metadata = manifest["metadata"].clone();
+    if let Some(fields) = metadata.as_object_mut() {
+        fields.retain(|name, _| name != "labels" && name != "annotations");
+    }
+    json!({"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata})
+}
+
+/// An entry also names the maps that its manager has created, and others can have filled those.
+fn owned_values(live: &LiveObject, schema: &Schema) -> Value {
+    let is_own_value = |path: &Path| {
+        let below = schema.at(path);
+        let has_parts =
+            |value: &Value| below.is_granular() || (value.is_object() && !below.is_atomic());
+        locate(live.new, schema, path).is_some_and(|value| is_empty(value) || !has_parts(value))
+    };
+    let paths = live.owned.leaves().into_iter().filter(is_own_value);
+    extract(live.new, schema, &paths.collect())
+}
+
+/// Defaults and other clients can have added to what was wanted.
+fn contains(held: &Value, wanted: &Value, schema: &Schema) -> bool {
+    match (held, wanted) {
+        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, field)| {
+            let below = schema.child_or_any(&Step::field(name));
+            match held.get(name) {
+                Some(held) => contains(held, field, below),
+                None => is_empty(field) || is_zero(field),
+            }
+        }),
+        (Value::Array(all), Value::Array(items)) => {
+            let below = schema.child_or_any(&Step::Index(0));
+            let has = |item| all.iter().any(|held| contains(held, item, below));
+            (schema.is_granular() || all.len() == items.len()) && items.iter().all(has)
+        }
+        _ => held == wanted || is_respelled(wanted, held, schema),
+    }
+}

@@ -1,0 +1,71 @@
+//! The manifest that plain `kubectl apply` keeps in an annotation. An apply removes only the fields
+//! that it names, so it must name them as the next file will.
+
+use restow_crds::ManagedFields;
+use serde_json::Value;
+
+use super::Rewrite;
+use crate::{
+    fields::{Path, Step},
+    plan::{
+        Destinations, EntryFinding, Evidence, LAST_APPLIED, LiveObject, ManifestConverter,
+        ObjectMetadata, Question, VersionPlan, owned_by,
+    },
+};
+
+pub fn path() -> Path {
+    ["metadata", "annotations", LAST_APPLIED]
+        .map(Step::field)
+        .into()
+}
+
+/// Gives the new annotation, where a webhook moves a field of it. Without one no field moves, and
+/// kubectl ignores the version that it names.
+pub fn converted(
+    plan: &VersionPlan,
+    object: &ObjectMetadata,
+    rewrite: &mut Rewrite,
+    evidence: &Evidence,
+) -> Result<Option<String>, Question> {
+    let resource = &plan.resource;
+    let text = object.annotations.get(LAST_APPLIED).filter(|_| {
+        resource.webhook.is_some() && plan.options.managed_fields != ManagedFields::Keep
+    });
+    let Some(manifest) = text.and_then(|text| serde_json::from_str::<Value>(text).ok()) else {
+        return Ok(None);
+    };
+    let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
+    let from = resource.version_in(api_version);
+    if from == api_version || !plan.is_retired(from) {
+        return Ok(None);
+    }
+    let old = resource.can_read(from).then(|| evidence.view(from));
+    let of_kubectl = rewrite
+        .entries
+        .iter()
+        .filter(|entry| entry.fields.contains(&path()) && plan.version_of(entry) == plan.target);
+    let live = LiveObject {
+        old: old.transpose()?.map(|view| &view.content),
+        new: &evidence.view(&plan.target)?.content,
+        owned: &owned_by(of_kubectl),
+        is_of_manifest: true,
+    };
+    let converter = ManifestConverter {
+        plan,
+        from,
+        known: &Destinations::default(),
+    };
+    match converter.convert(&manifest, Some(&live)) {
+        Ok(converted) => {
+            let mut relabelled = manifest.clone();
+            relabelled["apiVersion"] = converted["apiVersion"].clone();
+            Ok((converted != relabelled).then(|| format!("{converted}\n")))
+        }
+        Err(paths) => {
+            let target = plan.target.clone();
+            let notice = EntryFinding::LastAppliedKept { target, paths };
+            rewrite.notices.push(notice.into());
+            Ok(None)
+        }
+    }
+}
