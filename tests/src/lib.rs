@@ -5,6 +5,7 @@
 mod encrypted;
 pub mod generated;
 pub mod helm;
+mod issuer;
 mod kind;
 mod newer_server;
 mod operator;
@@ -18,6 +19,7 @@ mod wait;
 mod webhook;
 
 pub use encrypted::Encrypted;
+pub use issuer::Issuer;
 pub use kind::{Definition, Kind, Owners};
 pub use newer_server::NewerServer;
 pub use operator::{Operator, condition};

@@ -2,17 +2,16 @@
 
 use std::{fs, time::Duration};
 
-use kube::{
-    client::{AuthError, oidc_errors},
-    config::{AuthInfo, AuthProviderConfig},
-};
+use kube::{client::AuthError, config::AuthInfo};
 
-use super::{kubeconfig, plugin, root_cause};
+use super::{
+    kubeconfig,
+    oidc::{self, SavedUser},
+    plugin, root_cause,
+};
 
 /// As often as client-go does.
 const READ_TOKEN_FILE_EVERY: Duration = Duration::from_secs(60);
-/// A JWT whose only claim is `"exp": 0`.
-const EXPIRED_TOKEN: &str = "e30.eyJleHAiOjB9.";
 
 pub struct Credentials {
     pub user: AuthInfo,
@@ -21,7 +20,7 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub async fn load(mut user: AuthInfo) -> Result<Self, String> {
+    pub async fn load(mut user: AuthInfo, saved: Option<SavedUser>) -> Result<Self, String> {
         let mut lifetime = None;
         // The library would send a newline at the file's end, and prefer `token` to the file.
         if let Some(file) = user.token_file.take() {
@@ -33,9 +32,10 @@ impl Credentials {
                 Err(error) => return Err(format!("cannot read the token file {file}: {error}")),
             }
         }
-        let provider = user.auth_provider.as_mut();
-        if let Some(provider) = provider.filter(|provider| provider.name == "oidc") {
-            complete_oidc(provider);
+        let provider = user.auth_provider.take_if(|it| it.name == "oidc");
+        if let Some(provider) = provider.filter(|_| user.token.is_none()) {
+            let token = oidc::id_token(provider.config, saved).await?;
+            (user.token, lifetime) = (Some(token.text.into()), Some(token.lifetime));
         }
         let has_others = user.token.is_some()
             || user.username.is_some()
@@ -45,18 +45,6 @@ impl Credentials {
             lifetime = plugin::run(&exec, &mut user).await?;
         }
         Ok(Self { user, lifetime })
-    }
-}
-
-/// kubectl needs neither a first ID token nor a client secret, and the library insists on both.
-fn complete_oidc(provider: &mut AuthProviderConfig) {
-    let config = &mut provider.config;
-    config.retain(|_, value| !value.is_empty());
-    for (key, value) in [("id-token", EXPIRED_TOKEN), ("client-secret", "")] {
-        config.entry(key.to_owned()).or_insert(value.to_owned());
-    }
-    if let Some(issuer) = config.get_mut("idp-issuer-url") {
-        issuer.truncate(issuer.trim_end_matches('/').len());
     }
 }
 
@@ -80,7 +68,6 @@ pub fn explain(error: &kube::Error) -> String {
 
 pub fn explain_auth(error: &AuthError) -> String {
     match error {
-        AuthError::Oidc(oidc) => explain_oidc(oidc, &root_cause(error)),
         AuthError::AuthExecRun { cmd, out } => {
             format!("the auth provider's command {cmd} failed: {}", out.status)
         }
@@ -89,17 +76,4 @@ pub fn explain_auth(error: &AuthError) -> String {
         }
         error => error.to_string(),
     }
-}
-
-fn explain_oidc(error: &oidc_errors::Error, cause: &str) -> String {
-    use oidc_errors::{Error, RefreshError};
-    let cause = match error {
-        Error::IdToken(_) => return "the oidc id-token is not a JWT with an expiry".to_owned(),
-        Error::Refresh(RefreshError::InvalidTokenResponse(_)) => "the issuer's reply is not valid",
-        _ => cause,
-    };
-    format!(
-        "the oidc id-token has expired, and cannot be refreshed: {cause}. Log in again, or run \
-         any kubectl command, which saves a new one"
-    )
 }

@@ -8,7 +8,6 @@ use std::{
     error::Error,
     fs,
     io::ErrorKind,
-    net::IpAddr,
     path::{Path, PathBuf},
 };
 
@@ -21,7 +20,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::proxy;
+use super::{oidc::SavedUser, proxy};
 
 /// Where the address and the credentials come from.
 #[derive(Clone, Default)]
@@ -38,11 +37,13 @@ pub struct Destination {
     pub config: Config,
     /// `None` for the pod's own cluster.
     pub context: Option<String>,
+    /// `None` unless a file has the context's user.
+    pub(super) user: Option<SavedUser>,
 }
 
 impl Source {
     pub(super) fn load(&self) -> Result<Destination, String> {
-        let kubeconfig = self.read()?;
+        let (kubeconfig, users) = self.read()?;
         let is_empty = kubeconfig.clusters.is_empty() && kubeconfig.contexts.is_empty();
         let context = self.context.clone().or(kubeconfig.current_context.clone());
         let (mut config, proxy_url) = match &context {
@@ -53,7 +54,15 @@ impl Source {
         let variable = |name: &str| env::var(name).ok();
         config.proxy_url = proxy::choose(&config.cluster_url, proxy_url, variable)?;
         self.impersonate(&mut config.auth_info)?;
-        Ok(Destination { config, context })
+        let mut contexts = kubeconfig.contexts.into_iter();
+        let chosen = contexts.find(|named| Some(&named.name) == context.as_ref());
+        let name = chosen.and_then(|named| named.context?.user);
+        let user = (users.into_iter()).find(|user| Some(&user.name) == name.as_ref());
+        Ok(Destination {
+            config,
+            context,
+            user,
+        })
     }
 
     /// `None` if that fails. A second reading of a pipe could wait for ever.
@@ -75,8 +84,8 @@ impl Source {
     }
 
     /// Where files name the same thing, the first wins.
-    fn read(&self) -> Result<Kubeconfig, String> {
-        let mut merged = Kubeconfig::default();
+    fn read(&self) -> Result<(Kubeconfig, Vec<SavedUser>), String> {
+        let (mut merged, mut users) = (Kubeconfig::default(), Vec::new());
         for file in self.files() {
             let mut next = match Kubeconfig::read_from(&file) {
                 Err(KubeconfigError::ReadConfig(error, _))
@@ -88,9 +97,13 @@ impl Source {
             };
             next.current_context.take_if(|name| name.is_empty());
             (next.kind, next.api_version) = (None, None);
+            users.extend(next.auth_infos.iter().map(|named| SavedUser {
+                file: file.clone(),
+                name: named.name.clone(),
+            }));
             merged = merged.merge(next).map_err(|error| explain(&error))?;
         }
-        Ok(merged)
+        Ok((merged, users))
     }
 
     fn of_pod(&self) -> Result<Config, String> {
@@ -141,11 +154,14 @@ fn of_context(kubeconfig: &Kubeconfig, name: &str) -> Result<(Config, Option<Str
     if let Some(plugin) = user.exec.as_mut() {
         plugin.cluster = plugin.provide_cluster_info.then_some(loaded);
     }
-    config.auth_info = match is_private(&config.cluster_url) {
-        true => user,
-        false => AuthInfo {
+    // Like kubectl. A port on loopback can be anyone's, or be forwarded.
+    config.auth_info = match config.cluster_url.scheme_str() {
+        Some("https") => user,
+        _ => AuthInfo {
             impersonate: user.impersonate,
+            impersonate_uid: user.impersonate_uid,
             impersonate_groups: user.impersonate_groups,
+            impersonate_user_extra: user.impersonate_user_extra,
             ..AuthInfo::default()
         },
     };
@@ -156,16 +172,6 @@ fn of_context(kubeconfig: &Kubeconfig, name: &str) -> Result<(Config, Option<Str
         config.default_namespace = namespace;
     }
     Ok((config, cluster.proxy_url))
-}
-
-/// Whether credentials can go there with nobody on the network reading them.
-fn is_private(server: &Uri) -> bool {
-    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
-    server.scheme_str() == Some("https")
-        || host == "localhost"
-        || host
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// To kubectl an empty text is an absent one. The library has by now made a folder of an empty
@@ -205,11 +211,11 @@ fn server_url(cluster: &Cluster, user: &AuthInfo) -> Result<Uri, String> {
     url.map_err(|_| "the cluster's server is not a URL".to_owned())
 }
 
-fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, String> {
+pub(super) fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, String> {
     let found = CertificateDer::pem_slice_iter(pem).flatten();
     let found = Vec::from_iter(found.map(|der| der.to_vec()));
     if found.is_empty() {
-        return Err("the cluster's certificate authority holds no PEM certificate".to_owned());
+        return Err("the certificate authority holds no PEM certificate".to_owned());
     }
     Ok(found)
 }
@@ -261,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn no_token_crosses_a_network_in_plain_text() {
+    fn no_token_is_sent_in_plain_text() {
         let has_token = |server: &str| {
             let kubeconfig = json!({
                 "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
@@ -273,7 +279,7 @@ mod tests {
             config.auth_info.token.is_some()
         };
 
-        assert!(has_token("https://example.com") && has_token("http://[::1]:8001"));
+        assert!(has_token("https://example.com") && !has_token("http://[::1]:8001"));
         assert!(!has_token("http://example.com") && !has_token("example.com:8080"));
     }
 }

@@ -6,6 +6,7 @@
 
 mod credentials;
 mod kubeconfig;
+mod oidc;
 mod plugin;
 mod proxy;
 
@@ -77,7 +78,8 @@ impl Source {
 impl Session {
     async fn open(destination: Destination) -> Result<Self, String> {
         let mut config = destination.config.clone();
-        let Credentials { user, lifetime } = Credentials::load(config.auth_info).await?;
+        let loading = Credentials::load(config.auth_info, destination.user.clone());
+        let Credentials { user, lifetime } = loading.await?;
         config.auth_info = user;
         // The built-in retries would go on for minutes, outside the budget.
         config.default_retry = false;

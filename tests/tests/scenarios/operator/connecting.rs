@@ -4,7 +4,6 @@ use std::{
     fs,
     io::{self, BufRead, BufReader, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    sync::Mutex,
     thread,
 };
 
@@ -292,8 +291,8 @@ fn a_plugins_certificate_works_and_one_of_version_1_is_named() {
     assert_mentions(client.check("", "").could_not_run(), &["X.509 version 1"]);
 }
 
-#[test]
-fn an_oidc_token_is_used_and_refreshed() {
+/// A user of an issuer that takes each refresh token once.
+fn oidc_client() -> (Client, Issuer) {
     let client = Client::new();
     let (plane, name) = (&client.widgets.plane, &client.widgets.group);
     // A service account's token is a JWT that the server takes.
@@ -304,37 +303,98 @@ fn an_oidc_token_is_used_and_refreshed() {
     let groups = ["apiextensions.k8s.io", name];
     let rule = json!({"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]});
     plane.grant(&user, &[rule]);
-    let (address, token) = (Arc::new(Mutex::new(String::new())), user.token.clone());
-    let own_address = address.clone();
-    let issuer = Proxy::answering(&plane.api, move |_, _| {
-        let endpoint = own_address.lock().unwrap().clone();
-        let body = json!({"token_endpoint": endpoint, "id_token": token});
-        Some(Reply { code: 200, body })
-    });
-    *address.lock().unwrap() = format!("{}/token", issuer.url);
+    let issuer = Issuer::start(SECRET, &user.token);
+    client.set_user(issuer.user());
+    // The server's certificate is the issuer's too.
     let authority =
         client.kubeconfig()["clusters"][0]["cluster"]["certificate-authority-data"].take();
     let authority = BASE64_STANDARD.decode(authority.as_str().unwrap()).unwrap();
     (client.restow).write("authority.pem", String::from_utf8(authority).unwrap());
-    let set_oidc = |more: Value| {
-        let config = with(
-            json!({"idp-issuer-url": issuer.url, "client-id": "c"}),
-            more,
-        );
-        client.set_user(json!({"auth-provider": {"name": "oidc", "config": config}}));
-    };
-    let trusting = "SSL_CERT_FILE=authority.pem";
+    (client, issuer)
+}
 
-    set_oidc(json!({"id-token": user.token}));
+const TRUSTING: &str = "SSL_CERT_FILE=authority.pem";
+const EXPIRE: &str = "kubectl config set-credentials test --auth-provider-arg id-token=";
+
+#[test]
+fn kubectl_can_refresh_its_oidc_token_after_restow_has() {
+    let (client, issuer) = oidc_client();
+    let expire = || (client.restow).script(&format!("{EXPIRE}{}", Issuer::EXPIRED));
+    let get = format!("kubectl get --raw {}", client.widgets.crd_path());
+    let commented = format!("# mine\n{}", client.read("kubeconfig"));
+    client.restow.write("kubeconfig", commented);
+
+    client.both_connect(TRUSTING, "");
+
+    assert_eq!(issuer.refreshes(), 1);
+    assert!(client.read("kubeconfig").starts_with("# mine\n{"));
+    expire().ok();
+    client.restow.script(&get).ok();
+    (client.restow).script(EXPIRE).ok();
     client.both_connect("", "");
-    set_oidc(json!({"refresh-token": SECRET}));
-    client.check(trusting, "").ok();
+    assert_eq!(issuer.refreshes(), 3);
+}
 
-    set_oidc(json!({"id-token": "e30.eyJleHAiOjF9.x"}));
-    assert_mentions(
-        client.check(trusting, "").could_not_run(),
-        &["oidc id-token has expired", "refresh-token"],
-    );
+#[test]
+fn runs_at_the_same_time_refresh_once_and_save_in_the_file_that_has_the_user() {
+    let (client, issuer) = oidc_client();
+    let mut whole = client.kubeconfig();
+    (client.restow).write("users", json!({"users": whole["users"].take()}));
+    client.restow.write("rest", &whole);
+    (client.restow)
+        .script("chmod 600 users; ln -s users link")
+        .ok();
+    let (files, check) = ("KUBECONFIG=rest:link", checking(&client.widgets.name));
+
+    let runs = [(); 4]
+        .map(|()| (client.restow).spawn_script(&format!("{TRUSTING} {files} restow {check}")));
+
+    runs.into_iter().for_each(|run| drop(run.wait().ok()));
+    client.both_connect(files, "");
+    assert_eq!(issuer.refreshes(), 1);
+    assert_eq!(client.read("rest"), whole.to_string());
+    let kept = "test -L link; test ! -e link.lock; ls -l users | grep -e -rw-------";
+    client.restow.script(kept).ok();
+}
+
+#[test]
+fn a_refresh_token_is_spent_only_if_the_next_can_be_saved_and_is_saved_whatever_follows() {
+    let (client, issuer) = oidc_client();
+    let piped = format!("cat kubeconfig | {TRUSTING}");
+    let first = client.kubeconfig();
+
+    let refusal = client.check(&piped, "--kubeconfig /dev/stdin");
+    assert_mentions(refusal.could_not_run(), &["cannot be saved"]);
+    assert_eq!(issuer.refreshes(), 0);
+
+    issuer.withhold_next_id_token();
+    let failure = client.check(TRUSTING, "").could_not_run();
+    assert_mentions(failure, &["oidc id-token has expired", "no id-token"]);
+    client.both_connect("", "");
+
+    client.restow.write("kubeconfig", first);
+    assert_mentions(client.check("", "").could_not_run(), &["answered 400"]);
+}
+
+#[test]
+fn no_credentials_go_to_a_plain_http_server_and_kubectl_proxy_needs_none() {
+    let client = Client::new();
+    let port = free_port();
+    client.restow.script("cp kubeconfig own").ok();
+    let proxy = format!("exec kubectl proxy --kubeconfig own --address 127.0.0.1 --port {port}");
+    let _proxy = client.restow.spawn_script(&proxy);
+    until(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+    client.extend_cluster(json!({"server": format!("http://127.0.0.1:{port}")}));
+
+    // The proxy passes a request's own credentials on, and the server would refuse these.
+    client.restow.write("token", SECRET);
+    for user in [json!({"token": SECRET}), json!({"tokenFile": "token"})] {
+        client.set_user(user);
+        client.both_connect("", "");
+    }
+    client.set_plugin("exit 1");
+    client.both_connect("", "");
+    assert_eq!(client.read("runs"), "");
 }
 
 #[test]
