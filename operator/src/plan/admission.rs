@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::admissionregistration::v1::RuleWithOperations;
+use serde::Deserialize;
 
 use super::{
-    Finding, ObjectMetadata, PathList, Resource, ValueFinding, VersionPlan, View,
+    Entry, Finding, ObjectMetadata, PathList, Resource, ValueFinding, VersionPlan, View, owned_by,
     temporary::is_temporary,
 };
 use crate::fields::{self, Change, ChangeKind, ValuePath, changes, holds_default, pruned};
@@ -28,8 +29,10 @@ pub fn can_match(rule: &RuleWithOperations, resource: &Resource) -> bool {
     } else {
         "Cluster"
     };
+    // Both groups serve the same Events, so a rule for either matches.
+    let is_other_group = resource.name() == "events" && has(&rule.api_groups, "events.k8s.io");
     has(&rule.operations, "UPDATE")
-        && has(&rule.api_groups, &resource.group)
+        && (has(&rule.api_groups, &resource.group) || is_other_group)
         && has(&rule.resources, &resource.plural)
         && rule
             .scope
@@ -40,7 +43,7 @@ pub fn can_match(rule: &RuleWithOperations, resource: &Resource) -> bool {
 /// What a rewrite did to an object besides filling in defaults.
 #[derive(Debug, Default)]
 pub struct Mutation {
-    /// Values outside metadata that were removed or changed, unless the user accepts that.
+    /// Values that were removed or changed, unless the user accepts that.
     pub lost: Option<PathList>,
     pub notices: Vec<Finding>,
 }
@@ -59,12 +62,16 @@ impl Mutation {
         let generation = |view: &View| view.content["metadata"]["generation"].as_i64();
         let is_only_converted = plan.resource.converts_by_webhook_from(through)
             && generation(before) == generation(after);
-        let is_loss = |change: &Change| {
-            !is_only_converted
-                // A field that is added to a workload rolls it out.
-&& (change.kind != ChangeKind::Added || plan.resource.is_built_in())
-                && !change.is_in_metadata()
-                && !is_respelled(change)
+        let is_loss = |change: &Change| match plan.resource.is_built_in() {
+            // A field that is added to a workload rolls it out. And the server spells all typed
+            // values alike, so another spelling is that of a text, as in a ConfigMap.
+            true => !change.is_in_metadata() || takes_metadata(change, before),
+            false => {
+                !is_only_converted
+                    && change.kind != ChangeKind::Added
+                    && !change.is_in_metadata()
+                    && !is_respelled(change)
+            }
         };
         let storage = plan.resource.schema(plan.resource.storage());
         let path_of = |change: Change| ValuePath::new(&change.path, schema, storage);
@@ -112,6 +119,17 @@ impl Mutation {
             lost: None,
             notices: Vec::from_iter(notice),
         }
+    }
+}
+
+/// Whether metadata is gone, or a client's is changed. What nobody owns is the mutator's own stamp.
+fn takes_metadata(change: &Change, before: &View) -> bool {
+    let entries = Vec::<Entry>::deserialize(&before.content["metadata"]["managedFields"]);
+    let is_owned = |entries: Vec<Entry>| owned_by(&entries).may_own(&change.path);
+    match change.kind {
+        ChangeKind::Vanished => true,
+        ChangeKind::Altered => entries.map_or(true, is_owned),
+        ChangeKind::Added | ChangeKind::Reordered => false,
     }
 }
 

@@ -72,6 +72,21 @@ impl ObjectMetadata {
             && self.deletion_grace_period_seconds.unwrap_or_default() == 0
     }
 
+    /// Most built-in kinds without a spec have none.
+    pub fn has_generation(&self) -> bool {
+        self.generation > 0
+    }
+
+    /// Names the last revision of etcd before this one. etcd keeps that for about five minutes,
+    /// while the object's own earlier `resourceVersion` can be long compacted.
+    pub fn before_its_write(&self) -> Self {
+        let mut earlier = self.clone();
+        if let Ok(revision) = self.resource_version.parse::<u64>() {
+            earlier.resource_version = revision.saturating_sub(1).to_string();
+        }
+        earlier
+    }
+
     /// The latest write that has left a time in the object.
     pub fn last_write(&self) -> Option<Timestamp> {
         let times = self

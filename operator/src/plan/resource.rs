@@ -28,8 +28,6 @@ pub enum Origin {
         /// Every `apiVersion` that serves its objects.
         served: Vec<String>,
         has_schema: bool,
-        /// Not so for Secrets, unless the user asks for a backup.
-        may_read_content: bool,
     },
 }
 
@@ -79,14 +77,10 @@ impl Resource {
         matches!(self.origin, Origin::BuiltIn { .. })
     }
 
+    /// Whether an object may be read in order to quote what a webhook said of it. A webhook can
+    /// quote a Secret's data decoded, which no masking would find.
     pub fn may_read_content(&self) -> bool {
-        !matches!(
-            self.origin,
-            Origin::BuiltIn {
-                may_read_content: false,
-                ..
-            }
-        )
+        self.name() != "secrets"
     }
 
     pub fn version(&self, name: &str) -> Option<&Version> {

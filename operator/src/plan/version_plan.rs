@@ -74,7 +74,6 @@ impl VersionPlan {
             origin: Origin::BuiltIn {
                 served: Vec::new(),
                 has_schema: false,
-                may_read_content: true,
             },
         };
         let (stored, options) = (StoredVersions::default(), Options::default());

@@ -42,7 +42,6 @@ impl BuiltInMigration {
         let schema = open_api.and_then(|document| {
             document.schema_of(&served.group, &served.version, &served.resource.kind)
         });
-        let is_secret = served.name() == "secrets";
         let mut resource = Resource {
             group: served.group.clone(),
             kind: served.resource.kind.clone(),
@@ -52,7 +51,6 @@ impl BuiltInMigration {
             webhook: None,
             has_unreadable_schema: false,
             origin: Origin::BuiltIn {
-                may_read_content: !is_secret || settings.backup.is_some(),
                 has_schema: schema.is_some(),
                 served: served.api_versions.clone(),
             },

@@ -108,6 +108,7 @@ impl<'a> Sweep<'a> {
                 });
             // The next page is fetched while this one is worked on.
             (fetched, ()) = join(pager.next(), objects).await;
+            self.writer.compare_recent_writes().await;
             self.cluster.check_running()?;
         }
     }
@@ -116,6 +117,7 @@ impl<'a> Sweep<'a> {
         stream::iter(names)
             .for_each_concurrent(self.settings.concurrency, |name| self.handle_held(name))
             .await;
+        self.writer.compare_recent_writes().await;
         self.cluster.check_running()
     }
 

@@ -57,9 +57,11 @@ impl Writer<'_> {
         };
         let live = edit.live.as_ref().map(|live| &live.metadata);
         let before = live.unwrap_or(&now.metadata).clone();
+        let earlier = live.map(|_| now.metadata.before_its_write());
         let loss_in = |reply: &WholeObject, endpoint| {
             let lost = edit.lost_values(&self.plan, reply, endpoint);
-            Some(self.values_lost(edit.shown(&self.plan, &lost)?, edit.through, live))
+            let paths = edit.shown(&self.plan, &lost)?;
+            Some(self.values_lost(paths, edit.through, earlier.as_ref()))
         };
         let mut findings = Vec::from_iter(loss_in(&now, Endpoint::Main));
         let mut entries = edit.entries_in(&self.plan, &now);

@@ -42,6 +42,8 @@ pub struct Writer<'a> {
     on_damage: OnDamage<'a>,
     pub mutators: Mutators,
     dry_runs: RefCell<DryRunResults>,
+    /// The version and the reply of each rewrite in which a change of values would not have shown.
+    uncompared: RefCell<Vec<(String, ObjectMetadata)>>,
 }
 
 impl<'a> Writer<'a> {
@@ -61,6 +63,7 @@ impl<'a> Writer<'a> {
             allowed_loss_noted: OnceCell::new(),
             on_damage,
             dry_runs: RefCell::default(),
+            uncompared: RefCell::default(),
         }
     }
 
@@ -128,7 +131,7 @@ impl<'a> Writer<'a> {
         notices.push(if self.plan.resource.converts_by_webhook_from(through) {
             ValueFinding::ChangedByAdmission { paths }.into()
         } else {
-            self.values_lost(paths, through, Some(before))
+            self.values_lost(paths, through, Some(&after.before_its_write()))
         });
         notices
     }
@@ -141,12 +144,22 @@ impl<'a> Writer<'a> {
     ) -> Mutation {
         if has_unexplained_change(&self.plan, before, after) {
             self.mutators.note_change();
-            let old = self.unstoppable().get_revision(through, before).await;
-            let new = self.unstoppable().get_revision(through, after).await;
-            if let (Ok(old), Ok(new)) = (old, new) {
-                return Mutation::between(&self.plan, through, &old, &new);
+            if let Ok(mutation) = self.mutation_by(through, after).await {
+                return mutation;
             }
         }
         Mutation::in_metadata(&self.plan, before, after)
+    }
+
+    /// What a recent write did, from etcd's history.
+    async fn mutation_by(
+        &self,
+        through: &str,
+        reply: &ObjectMetadata,
+    ) -> Result<Mutation, Failure> {
+        let (objects, earlier) = (self.unstoppable(), reply.before_its_write());
+        let old = objects.get_revision(through, &earlier).await?;
+        let new = objects.get_revision(through, reply).await?;
+        Ok(Mutation::between(&self.plan, through, &old, &new))
     }
 }

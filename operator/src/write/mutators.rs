@@ -31,26 +31,22 @@ impl Mutators {
         }
     }
 
-    /// Whether values must be compared, and may be.
-    pub async fn can_match(&self) -> bool {
-        self.resource.may_read_content() && self.has_matching_rule().await
-    }
-
-    /// Whether one can match, and restow may not look at what it does.
-    pub async fn can_match_unseen(&self) -> bool {
-        !self.resource.may_read_content() && self.has_matching_rule().await
-    }
-
     /// Also true if restow cannot look.
-    async fn has_matching_rule(&self) -> bool {
-        if self.has_shown_itself.get() {
-            return true;
-        }
+    pub async fn can_match(&self) -> bool {
+        self.has_shown_itself.get() || self.look(&self.cluster, LOOK_EVERY).await
+    }
+
+    /// The same, by a look that begins now, also once the run is stopped.
+    pub async fn can_match_now(&self) -> bool {
+        self.has_shown_itself.get() || self.look(&self.cluster.unstoppable(), Duration::ZERO).await
+    }
+
+    async fn look(&self, cluster: &Cluster, max_age: Duration) -> bool {
         let mut last_look = self.last_look.lock().await;
-        if let Some((answer, _)) = last_look.filter(|(_, at)| at.elapsed() < LOOK_EVERY) {
+        if let Some((answer, _)) = last_look.filter(|(_, at)| at.elapsed() < max_age) {
             return answer;
         }
-        let answer = match self.cluster.mutating_rules().await {
+        let answer = match cluster.mutating_rules().await {
             Ok(rules) => rules.iter().any(|rule| can_match(rule, &self.resource)),
             Err(_) => true,
         };

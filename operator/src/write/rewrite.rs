@@ -5,8 +5,8 @@ use crate::{
     assess::{AssessedObject, Interruption},
     cluster::{Detail, Failure, Persistence, RewritePatch},
     plan::{
-        EntriesInReply, EntryFinding, Finding, Mode, ObjectMetadata, ResourceFinding, Rewrite,
-        VersionPlan, View,
+        EntriesInReply, EntryFinding, Finding, Mode, Mutation, ObjectMetadata, ResourceFinding,
+        Rewrite, VersionPlan, View,
     },
 };
 
@@ -18,14 +18,8 @@ impl Writer<'_> {
         assessed: &mut AssessedObject<'_>,
         rewrite: &Rewrite,
     ) -> Result<Vec<Finding>, Interruption> {
-        let (attempt, mut foreseen) = self.choose_attempt(assessed, rewrite).await?;
-        let unseen = self
-            .mutators
-            .can_match_unseen()
-            .await
-            .then(|| ResourceFinding::SecretsNotCompared.into());
+        let (attempt, foreseen) = self.choose_attempt(assessed, rewrite).await?;
         if self.mode != Mode::Write {
-            foreseen.extend(unseen);
             return Ok(foreseen);
         }
         self.back_up(assessed).await?;
@@ -61,7 +55,10 @@ impl Writer<'_> {
         let of_second_patch = match entries {
             EntriesInReply::Exact | EntriesInReply::Unchanged => Vec::new(),
             _ => {
-                let patch = SecondPatch::after_rewrite(self, before, after.clone(), rewrite);
+                let mut patch = SecondPatch::after_rewrite(self, before, after.clone(), rewrite);
+                if view.is_some() && !after.has_generation() {
+                    patch = patch.comparing_with(View::parse(&reply)?);
+                }
                 patch.put_right(entries).await
             }
         };
@@ -70,15 +67,42 @@ impl Writer<'_> {
         let mut findings = self
             .check_values(&attempt.through, (before, &after), views)
             .await;
-        findings.extend(of_second_patch.into_iter().chain(unseen));
-        if self.plan.options.force && after.resource_version == before.resource_version {
+        findings.extend(of_second_patch);
+        let is_written = after.resource_version != before.resource_version;
+        if self.plan.options.force && !is_written {
             findings.push(ResourceFinding::AlreadyCurrent.into());
         }
         if entries == EntriesInReply::Unchanged {
             self.dry_runs.borrow_mut().distrust(&rewrite.entries);
             findings.push(EntryFinding::EntriesNotReplaced.into());
         }
+        if is_written && view.is_none() && !after.has_generation() {
+            let write = (attempt.through.clone(), after);
+            self.uncompared.borrow_mut().push(write);
+        }
         Ok(findings)
+    }
+
+    /// In a kind without a generation, such as Secrets, metadata shows no change of values. So if a
+    /// mutator has appeared since the last look, the writes of that time are read from history.
+    pub async fn compare_recent_writes(&self) {
+        let writes = self.uncompared.take();
+        if writes.is_empty() || !self.mutators.can_match_now().await {
+            return;
+        }
+        for (through, after) in writes {
+            let finding = match self.mutation_by(&through, &after).await {
+                Ok(Mutation { lost: None, .. }) => continue,
+                Ok(Mutation {
+                    lost: Some(paths), ..
+                }) => self.values_lost(paths, &through, Some(&after.before_its_write())),
+                Err(failure) => Finding::WriteUnverified {
+                    cause: failure.to_string(),
+                },
+            };
+            self.cluster.stop().cancel();
+            (self.on_damage)(after.name(), finding);
+        }
     }
 
     async fn back_up(&self, assessed: &mut AssessedObject<'_>) -> Result<(), Interruption> {

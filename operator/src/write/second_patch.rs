@@ -49,6 +49,14 @@ impl<'a> SecondPatch<'a> {
         Self::new(writer, versions, before, now, rewrite.entries.clone())
     }
 
+    /// For a kind that has no generation to show a change of values.
+    pub fn comparing_with(self, now: View) -> Self {
+        Self {
+            view: Some(now),
+            ..self
+        }
+    }
+
     /// Edits reach kinds that have no generation, such as Secrets.
     pub fn after_edit(
         writer: &'a Writer<'a>,
@@ -57,10 +65,7 @@ impl<'a> SecondPatch<'a> {
         now: WholeObject,
         wanted: Vec<Entry>,
     ) -> Self {
-        Self {
-            view: Some(now.view),
-            ..Self::new(writer, vec![through], before, now.metadata, wanted)
-        }
+        Self::new(writer, vec![through], before, now.metadata, wanted).comparing_with(now.view)
     }
 
     fn new(

@@ -12,7 +12,6 @@ pub enum ResourceFinding {
     Undecryptable,
     ServersDisagree,
     NoSchema,
-    SecretsNotCompared,
     AlreadyCurrent,
 }
 
@@ -54,12 +53,6 @@ impl ResourceFinding {
                     "Allow this user to get /openapi/v3, or drop those entries with {}.",
                     wording.managed_fields("prune")
                 )),
-            Self::SecretsNotCompared => is(Reason::ValuesNotCompared, Notice, Administrator)
-                .message(
-                    "A mutating webhook or policy may match these Secrets. restow does not read \
-                     their data, so it cannot see whether that changes it.",
-                )
-                .remedy("To have that checked before each write, pass `--backup DIR`."),
             Self::AlreadyCurrent => is(Reason::AlreadyCurrent, Notice, Nobody).message(
                 "These objects had the current encoding and key already, so the server wrote \
                  nothing.",

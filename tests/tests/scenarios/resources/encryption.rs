@@ -84,15 +84,9 @@ fn objects_whose_key_is_gone_are_named_and_the_others_go_on() {
 }
 
 #[test]
-fn what_cannot_be_written_is_named_and_no_secrets_data_reaches_restow() {
+fn what_cannot_be_written_is_named_and_without_a_mutator_no_secrets_data_reaches_restow() {
     let (encrypted, _) = with_secrets(&["secrets"], 4);
     let plane = &encrypted.plane;
-    let _webhook = Webhook::admitting(plane, &secret("s00"), |request| {
-        match request["name"].as_str() {
-            Some("s01") => Admission::Deny("the password hunter2 is weak".to_owned()),
-            _ => Admission::Allow,
-        }
-    });
     encrypted.restart_with(&["new", "old"]);
     let whole_replies = Arc::new(Mutex::new(Vec::new()));
     let seen = whole_replies.clone();
@@ -103,7 +97,9 @@ fn what_cannot_be_written_is_named_and_no_secrets_data_reaches_restow() {
         if request.uri.contains("/secrets") && !is_metadata {
             seen.lock().unwrap().push(request.uri.clone());
         }
-        None
+        let message = r#"admission webhook "a" denied the request: the password hunter2 is weak"#;
+        let body = json!({"message": message});
+        (request.uri.contains("/secrets/s01")).then_some(Reply { code: 400, body })
     });
     let restow = restow_as(plane, plane.guest()).via(&proxy);
     let role: Value = serde_saphyr::from_str(&restow.run("rbac --resource Secret").ok()).unwrap();
@@ -115,7 +111,6 @@ fn what_cannot_be_written_is_named_and_no_secrets_data_reaches_restow() {
         strings(&outcome.cause("Denied")["objects"]),
         ["default/s01"]
     );
-    assert_eq!(outcome.cause("ValuesNotCompared")["count"], 3);
     assert_eq!(encrypted.rows_under("old", SECRETS), ["default/s01"]);
     assert_eq!(*whole_replies.lock().unwrap(), NONE);
     assert!(!format!("{outcome:?}").contains("hunter2"));

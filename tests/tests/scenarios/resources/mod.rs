@@ -2,6 +2,7 @@
 
 mod encryption;
 mod kinds;
+mod mutators;
 mod removed_versions;
 
 use crate::prelude::*;
