@@ -31,8 +31,10 @@ topologySpreadConstraints:
 priorityClassName: ""
 
 rbac:
-  # The API groups that restow may work on. Empty means every kind, Secrets included.
+  # The API groups that restow may work on. With none, it only reports which CRDs are due.
   groups: []
+  # In place of groups, every kind. That includes Secrets and workloads, so restow's pod could take over the cluster.
+  allKinds: false
   # Allows reports, and no migration.
   readOnly: false
 

@@ -19,12 +19,12 @@ rules:
   # A policy's retireDeprecatedAfter asks how many writes the API server has counted.
   - {nonResourceURLs: [/metrics], verbs: [get]}
 ---
-# The wildcard covers built-in kinds too, Secrets among them. `restow rbac GROUP...` prints a narrow replacement.
+# The kinds that the operator may work on. No kind has this group. `restow rbac GROUP...` prints a replacement.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: restow-kinds}
 rules:
-  - {apiGroups: ["*"], resources: ["*"], verbs: [get, list, watch, patch]}
+  - {apiGroups: [none.restow.dev], resources: ["*"], verbs: [get, list, watch, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -8,7 +8,12 @@ spec:
   template:
     metadata:
       labels: {{- merge (dict "app.kubernetes.io/name" "restow") .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+      {{- if or .Values.rbac.groups .Values.rbac.allKinds }}
+      {{- /* New pods use new rights at once. */}}
+      {{- $_ := set $annotations "checksum/rbac" (toJson .Values.rbac | sha256sum) }}
+      {{- end }}
+      {{- with $annotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:

@@ -1,6 +1,10 @@
 {{- /* The base's objects, in the release's namespace, with restow-kinds as the values say. */}}
 {{- $verbs := ternary (list "get" "list" "watch") (list "get" "list" "watch" "patch") .Values.rbac.readOnly }}
-{{- $rules := list (dict "apiGroups" (.Values.rbac.groups | default (list "*")) "resources" (list "*") "verbs" $verbs) }}
+{{- $groups := .Values.rbac.groups | default (list "none.restow.dev") }}
+{{- if .Values.rbac.allKinds }}
+{{- $groups = list "*" }}
+{{- end }}
+{{- $rules := list (dict "apiGroups" $groups "resources" (list "*") "verbs" $verbs) }}
 {{- if and .Values.rbac.groups (not .Values.rbac.readOnly) }}
 {{- $trim := dict "apiGroups" (list "apiextensions.k8s.io") "resources" (list "customresourcedefinitions/status") "verbs" (list "patch") }}
 {{- $rules = append $rules $trim }}

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{CouldNotRun, args::RbacArgs};
 
-/// It has the name of the installs' wildcard role, so that it can take its place. One for an
+/// It has the name of the installs' role for kinds, so that it can take its place. One for an
 /// upgrade has another, so that applying it never gives the operator those rights.
 pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     let (crds, groups) = (

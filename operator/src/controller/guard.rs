@@ -3,8 +3,8 @@
 //! The API server evaluates an admission policy once for each of its parameters. With the records
 //! themselves as parameters, every update of a CRD would pay for all of them.
 //!
-//! A record can be deleted, or its write refused. So the versions that entries name also come
-//! straight from the workers.
+//! A record can be deleted, or its write refused. So the versions that entries name, or may name
+//! unseen, also come straight from the workers.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,7 +19,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
-use crate::cluster::Cluster;
+use super::status::is_unlisted;
+use crate::{cluster::Cluster, migration::Snapshot, plan::Reason};
 
 /// It is installed with the guard.
 pub const GUARD_CRD: &str = "removalguards.restow.dev";
@@ -27,6 +28,7 @@ const NAME: &str = "restow";
 const PAUSE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(3);
 const NAMED_BY_ENTRIES: &str = "managedFields entries name it";
+const UNSEEN: &str = "the operator may not list the objects, so add their API group to its role";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, CustomResource)]
 #[kube(group = "restow.dev", version = "v1alpha1", kind = "RemovalGuard")]
@@ -56,15 +58,14 @@ impl RemovalGuardSpec {
         self.crds.insert(crd.to_owned(), held);
     }
 
-    /// Holds just these versions of the CRD, since entries name them. Says whether that is news.
-    pub fn hold_for_entries(&mut self, crd: &str, uid: &str, versions: &[&str]) -> bool {
+    /// Holds just these versions of the CRD, each for its reason. Says whether that is news.
+    pub fn hold(&mut self, crd: &str, uid: &str, versions: BTreeMap<String, String>) -> bool {
         if versions.is_empty() {
             return self.crds.remove(crd).is_some();
         }
-        let with_reason = |name: &&str| ((*name).to_owned(), NAMED_BY_ENTRIES.to_owned());
         let held = HeldVersions {
             uid: uid.to_owned(),
-            versions: versions.iter().map(with_reason).collect(),
+            versions,
         };
         self.crds.insert(crd.to_owned(), held.clone()) != Some(held)
     }
@@ -82,11 +83,24 @@ impl RemovalGuardSpec {
     }
 }
 
+/// With their reasons. The server itself holds the storage version.
+pub fn held_without_record(snapshot: &Snapshot) -> BTreeMap<String, String> {
+    let is_unseen = snapshot.has_blocker(Reason::Forbidden) && !snapshot.is_counted;
+    let others = snapshot.versions.iter();
+    let others = others.filter(|it| it.defined && it.name != snapshot.storage_version);
+    let held = others.filter(|it| is_unseen || it.entries > 0);
+    let reason = if is_unseen { UNSEEN } else { NAMED_BY_ENTRIES };
+    held.map(|it| (it.name.clone(), reason.to_owned()))
+        .collect()
+}
+
 fn why(version: &VersionReport, status: &StorageMigrationStatus) -> &'static str {
     if version.stored {
         "objects may be stored in it"
     } else if version.entries > 0 {
         NAMED_BY_ENTRIES
+    } else if is_unlisted(&status.report) {
+        UNSEEN
     } else if !status.references.is_empty() {
         "references may name it"
     } else {

@@ -9,7 +9,7 @@ use prometheus::{
 };
 use restow_crds::Report;
 
-use super::{summary::Summary, tracker::versions_in};
+use super::{status::is_unlisted, summary::Summary, tracker::versions_in};
 use crate::{
     cluster::{Observer, Verb},
     plan::{Actor, FindingGroup, Reason},
@@ -232,8 +232,10 @@ impl Metrics {
             &[],
             report.stored_versions.len() as i64,
         );
-        add(&self.objects, &[], report.objects.total);
-        add(&self.remaining, &[], report.objects.remaining);
+        if !is_unlisted(report) {
+            add(&self.objects, &[], report.objects.total);
+            add(&self.remaining, &[], report.objects.remaining);
+        }
         success
             .into_iter()
             .for_each(|time| add(&self.last_success, &[], time.0.as_second()));

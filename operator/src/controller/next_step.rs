@@ -45,7 +45,7 @@ pub fn for_finding(finding: &Finding, cause: &Cause) -> String {
         (_, Reason::StillReferenced) => format!("repair the owner of {objects}"),
         (_, Reason::InHelmRelease) => format!("upgrade the Helm release {objects}"),
         (_, Reason::InAdmissionRule) => format!("update {objects}"),
-        (_, Reason::Forbidden) => "grant the operator the missing rights".to_owned(),
+        (_, Reason::Forbidden) => "grant the rights in kubectl describe".to_owned(),
         _ => match finding.actor() {
             Actor::Nobody => "wait for the retry".to_owned(),
             Actor::ObjectOwner if cause.count > 0 => format!("correct {objects}"),

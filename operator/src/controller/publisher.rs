@@ -1,16 +1,17 @@
 //! Decides what is said of one CRD, and when: in its record, in metrics and in the log.
 
-use std::rc::Rc;
+use std::{collections::BTreeMap, rc::Rc};
 
 use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus};
 
 use super::{
     assignment::Assignment,
     context::Context,
+    guard::held_without_record,
     metrics::CrdSeries,
     policies::Instruction,
     record::Record,
-    status::{bound_causes, bounded},
+    status::{bound_causes, bounded, is_unlisted},
     summary::{CrdState, Summary, now, removable},
     tracker::{Observed, Tracker},
     watched::RecordUpdates,
@@ -70,13 +71,13 @@ impl Publisher {
 
     pub async fn crd_deleted(&mut self) {
         self.series = CrdSeries::default();
-        self.tell_guard("", &[]);
+        self.tell_guard("", BTreeMap::new());
         Box::pin(self.record.delete()).await;
     }
 
-    fn tell_guard(&self, crd_uid: &str, versions: &[&str]) {
+    fn tell_guard(&self, crd_uid: &str, versions: BTreeMap<String, String>) {
         let named = &self.context.named_versions;
-        named.send_if_modified(|all| all.hold_for_entries(&self.crd, crd_uid, versions));
+        named.send_if_modified(|all| all.hold(&self.crd, crd_uid, versions));
     }
 
     /// Withdraws what was said of an earlier generation, before anything else happens.
@@ -152,14 +153,17 @@ impl Publisher {
         let recorded = recorded.map_or(&[][..], |status| &status.removable_versions);
         let observed = tracker.observed(snapshot, recorded);
         let snapshot = &observed.snapshot;
-        self.tell_guard(&snapshot.crd_uid, &named_by_entries(snapshot));
+        self.tell_guard(&snapshot.crd_uid, held_without_record(snapshot));
         let has_record = self.record.status().is_some();
-        let is_unselected = assignment.instruction == Instruction::NotSelected;
-        if is_unselected && !has_record && snapshot.has_blocker(Reason::Forbidden) {
+        // Without the objects, only the CRD itself can show that anything is due.
+        let is_skipped = assignment.instruction == Instruction::NotSelected
+            && snapshot.has_blocker(Reason::Forbidden)
+            && !(has_record || snapshot.needs_trim);
+        if is_skipped && self.is_new_in_log("skipped".to_owned()) {
+            tracing::info!(crd = self.crd, "skipped: no right to read this kind");
+        }
+        if is_skipped && snapshot.versions.len() < 2 {
             self.series = CrdSeries::default();
-            if self.is_new_in_log("skipped".to_owned()) {
-                tracing::info!(crd = self.crd, "skipped: no right to read this kind");
-            }
             return;
         }
         let wording = Wording {
@@ -171,8 +175,9 @@ impl Publisher {
         let references = observed.references.iter();
         let mut references = Vec::from_iter(references.map(|group| group.cause(&wording)));
         bound_causes(&mut references);
-        let needs_record =
-            has_record || summary.state == CrdState::Stalled || is_notable(&observed);
+        let needs_record = has_record
+            || summary.state == CrdState::Stalled
+            || (is_notable(&observed) && !is_skipped);
         if needs_record {
             self.log(&summary, &report);
         }
@@ -205,7 +210,8 @@ impl Publisher {
             total, remaining, ..
         } = report.objects;
         let mut status = StorageMigrationStatus {
-            progress: Some(format!("{}/{total}", (total - remaining).max(0))),
+            progress: (!is_unlisted(&report))
+                .then(|| format!("{}/{total}", (total - remaining).max(0))),
             next_step: Some(summary.next_step.clone()),
             references,
             deprecated_versions: observed.deprecated,
@@ -257,24 +263,12 @@ impl Publisher {
     }
 }
 
-/// The versions that entries name, but for the storage version, which the server itself holds.
-fn named_by_entries(snapshot: &Snapshot) -> Vec<&str> {
-    let named = snapshot
-        .versions
-        .iter()
-        .filter(|it| it.defined && it.entries > 0);
-    let names = named.map(|version| version.name.as_str());
-    names
-        .filter(|name| *name != snapshot.storage_version)
-        .collect()
-}
-
 /// Whether anything is, or was, due or broken, or the guard must hold a version that the server
 /// would let go.
 fn is_notable(observed: &Observed) -> bool {
     let snapshot = &observed.snapshot;
     snapshot.needs_trim
-        || !named_by_entries(snapshot).is_empty()
+        || !held_without_record(snapshot).is_empty()
         || !observed.references.is_empty()
         || !snapshot.stale_managers.is_empty()
         || snapshot.objects.rewritten > 0

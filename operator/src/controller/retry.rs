@@ -33,6 +33,10 @@ pub fn retry_limit(snapshot: &Snapshot, instruction: &Instruction) -> Option<Dur
         State::Blocked if matches!(instruction, Instruction::Migrate(_)) => {
             (!snapshot.blockers().all(awaits_change)).then_some(MAX_RETRY)
         }
+        // Nothing tells of new rights. With one version and nothing due, the rescan will do.
+        State::Blocked if snapshot.has_blocker(Reason::Forbidden) => {
+            (snapshot.needs_trim || snapshot.versions.len() > 1).then_some(MAX_RETRY)
+        }
         _ => {
             let mut reasons = snapshot.breakage().map(|group| group.finding.reason());
             reasons

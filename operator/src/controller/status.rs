@@ -33,6 +33,12 @@ pub fn bound_causes(causes: &mut Vec<Cause>) {
     }
 }
 
+/// Whether the operator may not list the objects, so that its counts mean nothing.
+pub fn is_unlisted(report: &Report) -> bool {
+    let forbidden = Reason::Forbidden.to_string();
+    report.objects.total == 0 && report.blockers.iter().any(|it| it.reason == forbidden)
+}
+
 pub fn bounded(mut report: Report) -> Report {
     bound_causes(&mut report.blockers);
     bound_causes(&mut report.notices);

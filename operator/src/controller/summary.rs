@@ -84,6 +84,7 @@ impl Summary {
     fn of_snapshot(snapshot: &Snapshot, instruction: &Instruction, wording: &Wording) -> Self {
         let of_group = |group| Self::of_group(group, wording);
         let broken = snapshot.breakage().next();
+        let forbidden = (snapshot.blockers()).find(|it| it.finding.reason() == Reason::Forbidden);
         let is_damage = |group: &&FindingGroup| group.finding.severity() == Severity::Damage;
         match (instruction, snapshot.state) {
             (Instruction::Stalled(finding), _) => Self::of_group(&finding.clone().into(), wording),
@@ -104,6 +105,12 @@ impl Summary {
                 format!("Suspended by {by}."),
             )
             .then(Actor::Author, next_step::RESUME.to_owned()),
+            // No alert is due for a kind that nobody has asked restow to work on.
+            (Instruction::NotSelected, _) if let Some(forbidden) = forbidden => Self {
+                state: CrdState::Waiting,
+                needs_a_person: false,
+                ..of_group(forbidden)
+            },
             (Instruction::NotSelected, _) => Self::new(
                 CrdState::Waiting,
                 "NotSelected",

@@ -1,14 +1,25 @@
 //! The kustomize base and the Helm chart, on the real server. No kubelet runs, so the scenarios
 //! start the binary.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::prelude::*;
+use crate::{
+    operator::guard::{await_refusal, guarded_plane, removal},
+    prelude::*,
+};
 
 const DEPLOYMENT: &str = "/apis/apps/v1/namespaces/restow/deployments/restow";
 const KUSTOMIZE: &str = "kubectl apply --server-side -k repository/manifests";
 const HELM: &str = "helm upgrade --install restow repository/manifests/chart --namespace restow \
                     --create-namespace";
+
+const OWN_NEEDS: [&str; 5] = [
+    "customresourcedefinitions.apiextensions.k8s.io",
+    "events.events.k8s.io",
+    "mutatingadmissionpolicies.admissionregistration.k8s.io",
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+    "namespaces",
+];
 
 /// An administrator of a new control plane, who has helm.
 pub fn administrator() -> (Arc<ControlPlane>, Restow) {
@@ -84,6 +95,21 @@ fn await_right(administrator: &Restow, right: &str, is_granted: bool) {
     until(|| (administrator.script(&ask).code == 0) == is_granted);
 }
 
+/// The built-in kinds and wildcards on which the service account has any right, besides those that
+/// every user has.
+fn reachable_kinds(administrator: &Restow) -> Vec<String> {
+    await_right(administrator, "list customresourcedefinitions", true);
+    let kinds_of = |account: &str| {
+        let list = format!("kubectl auth can-i --list --no-headers --as {account}");
+        let rules = administrator.script(&list).ok();
+        let kinds = rules.lines().filter_map(|line| line.split(' ').next());
+        BTreeSet::from_iter(kinds.map(str::to_owned))
+    };
+    let own = kinds_of("system:serviceaccount:restow:restow");
+    let more = &own - &kinds_of("system:serviceaccount:restow:other");
+    Vec::from_iter(more.into_iter().filter(|kind| !kind.contains("restow.dev")))
+}
+
 /// What is installed, less what tells one installer from another.
 fn installed(administrator: &Restow) -> BTreeMap<String, Value> {
     let kinds =
@@ -102,6 +128,8 @@ fn installed(administrator: &Restow) -> BTreeMap<String, Value> {
         ] {
             object.pointer_mut(varying).map(Value::take);
         }
+        let pod = object.pointer_mut("/spec/template/metadata");
+        pod.and_then(|metadata| metadata.as_object_mut()?.remove("annotations"));
         (name, object)
     };
     list["items"]
@@ -142,11 +170,15 @@ fn kustomize_and_helm_install_the_same_and_uninstall_cleanly() {
 }
 
 #[test]
-fn the_default_install_reports_until_a_policy_selects_and_leaves_nothing_stuck() {
+fn the_default_install_reports_what_is_due_says_how_to_grant_it_and_leaves_nothing_stuck() {
     let plane = ControlPlane::start(Setup::default()).unwrap();
     let (administrator, widgets) = (
         restow_as(&plane, plane.migrator()),
         due_widgets_on(&plane, 3),
+    );
+    let (gadgets, not_due) = (
+        due_widgets_on(&plane, 1),
+        Definition::alike().install_on(&plane),
     );
     let (manifests, before) = (repository().join("manifests"), widgets.essence());
     administrator
@@ -156,20 +188,41 @@ fn the_default_install_reports_until_a_policy_selects_and_leaves_nothing_stuck()
         ))
         .ok();
 
-    let log = deployed(&plane, |restow, _| {
-        widgets.record_when("NotSelected");
+    assert_eq!(reachable_kinds(&administrator), OWN_NEEDS);
+
+    let log = deployed(&plane, |restow, operator| {
+        for kind in [&widgets, &gadgets] {
+            let record = kind.record_when("Forbidden");
+            assert_eq!(strings(&record["storedVersions"]), ["v1", "v2"]);
+            assert!(record["progress"].is_null() && condition(&record, "Stalled").is_null());
+            operator.wait_for(kind, "waiting");
+            assert_eq!(
+                operator.metric("restow_objects", &[("crd", &kind.name)]),
+                None
+            );
+            let remedy = &condition(&record, "Ready")["message"];
+            administrator.script(commands_in(remedy)[0]).ok();
+            kind.record_when("NotSelected");
+        }
+        operator.wait_for(&not_due, "waiting");
+        assert_eq!(not_due.record(), Value::Null);
         assert_eq!(restow.count(Request::is_patch), 0);
-        plane
-            .put_policy("widgets", json!({"crds": {"names": [widgets.name]}}))
-            .ok();
+        let policy = json!({"crds": {"names": [widgets.name, gadgets.name]}});
+        plane.put_policy("widgets", policy).ok();
         widgets.record_when("Done");
+        gadgets.record_when("Done");
     });
 
     widgets.assert_migrated_to("v2");
-    assert!(!log.contains("WARN"), "{log}");
+    let mut warnings = log.lines().filter(|line| line.contains("WARN"));
+    assert!(warnings.all(|line| line.contains("Forbidden")), "{log}");
+    await_right(&administrator, &format!("list {}", not_due.name), false);
     for verb in ["create", "update", "delete"] {
         await_right(&administrator, &format!("{verb} {}", widgets.name), false);
     }
+    administrator
+        .script(&documented("install.md", "sh")[1])
+        .ok();
     // No controller runs here to finish a namespace.
     administrator
         .script(&format!(
@@ -186,7 +239,7 @@ fn the_default_install_reports_until_a_policy_selects_and_leaves_nothing_stuck()
 
 #[test]
 #[ignore = "needs RESTOW_TOOLS"]
-fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
+fn a_role_for_named_groups_migrates_them_and_reports_the_rest() {
     let (plane, administrator) = administrator();
     let webhook = Webhook::conversion(|_, _| Ok(()));
     let [by_value, by_command] = [(); 2].map(|()| {
@@ -200,37 +253,17 @@ fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
     let policy = |kind: &Kind| json!({"crds": {"names": [kind.name]}, "retire": ["v1"]});
     let values =
         json!({"rbac": {"groups": [by_value.group]}, "policies": {"widgets": policy(&by_value)}});
-    administrator.write(
-        "values.json",
-        with(values, json!({"extraArgs": ["--rescan=1s"]})),
-    );
+    administrator.write("values.json", values);
     administrator
         .script(&format!("{HELM} --values values.json"))
         .ok();
 
-    let log = deployed(&plane, |restow, operator| {
+    deployed(&plane, |_, _| {
         by_value.record_when("Done");
-        until(|| {
-            restow.count(|request| request.code == 403 && request.uri.contains(&by_command.group))
-                > 2
-        });
-        assert_eq!(
-            (
-                operator.http.get("/readyz").code,
-                operator.metrics().contains(&by_command.name)
-            ),
-            (200, false)
-        );
+        by_command.record_when("Forbidden");
     });
 
     by_value.assert_migrated_to("v2");
-    assert_eq!(
-        log.lines()
-            .filter(|line| line.contains(&by_command.name))
-            .count(),
-        1,
-        "{log}"
-    );
     await_right(&administrator, "get secrets", false);
 
     administrator
@@ -247,10 +280,74 @@ fn a_role_for_named_groups_migrates_them_and_skips_the_rest() {
 
 #[test]
 #[ignore = "needs RESTOW_TOOLS"]
+fn an_upgrade_takes_the_wildcard_away_and_groups_are_named_as_the_docs_say() {
+    let (plane, administrator) = administrator();
+    let run = |script: &str| administrator.script(script).ok();
+    let only_the_group_is_left = || {
+        await_right(&administrator, "get secrets", false);
+        let mut kinds = reachable_kinds(&administrator);
+        kinds.retain(|kind| !kind.ends_with(".toolkit.fluxcd.io") && !kind.ends_with("/status"));
+        assert_eq!(kinds, OWN_NEEDS);
+    };
+    for helm in ["helm ", "helm3 "] {
+        let install = HELM.replace("helm ", helm);
+        run(&format!("{install} --set rbac.allKinds=true"));
+        await_right(&administrator, "get secrets", true);
+        let pods = plane.api.get(DEPLOYMENT).ok()["spec"]["template"].take();
+        run(&format!("{install} --reset-values"));
+        only_the_group_is_left();
+        run(&format!(
+            "{install} --set 'rbac.groups={{helm.toolkit.fluxcd.io}}'"
+        ));
+        assert_ne!(plane.api.get(DEPLOYMENT).ok()["spec"]["template"], pods);
+        run(&format!("{helm} uninstall restow --namespace restow"));
+    }
+    run("kubectl delete -k repository/crds/yaml; cp -R repository/manifests repository/crds .");
+
+    let wide =
+        json!({"resources": ["../manifests"], "components": ["../manifests/components/all-kinds"]});
+    administrator.write("wide/kustomization.yaml", wide);
+    run("kubectl apply --server-side -k wide");
+    await_right(&administrator, "get secrets", true);
+    run(KUSTOMIZE);
+    only_the_group_is_left();
+    administrator.write(
+        "overlay/kustomization.yaml",
+        &documented("install.md", "yaml")[0],
+    );
+    run(&documented("install.md", "sh")[0]);
+    only_the_group_is_left();
+    assert_mentions(
+        reachable_kinds(&administrator).join(" "),
+        &["*.helm.toolkit.fluxcd.io", "/status"],
+    );
+}
+
+#[test]
+fn the_guard_holds_what_the_operator_may_not_see_until_it_may_from_1_30() {
+    let (plane, administrator) = guarded_plane();
+    let widgets = migrated_widgets(&plane);
+    let manifests = repository().join("manifests");
+    let install = "kubectl apply --server-side --force-conflicts -k";
+    administrator
+        .script(&format!("{install} '{}'", manifests.display()))
+        .ok();
+
+    deployed(&plane, |_, _| {
+        await_refusal(&widgets, "may not list the objects");
+        assert_eq!(widgets.record(), Value::Null);
+        let grant = format!("restow rbac {} | kubectl replace -f -", widgets.group);
+        administrator.script(&grant).ok();
+        until(|| removal(&widgets).is_ok());
+    });
+}
+
+#[test]
+#[ignore = "needs RESTOW_TOOLS"]
 fn the_read_only_role_reports_and_the_options_are_accepted() {
     let (plane, administrator) = administrator();
     let widgets = widgets_with_data_at_risk(&plane);
-    let mut components = vec!["read-only", "references"];
+    let mut components = vec!["read-only", "all-kinds", "references"];
     components.extend(if plane.minor() >= 30 {
         &["guard", "low-priority"][..]
     } else {
@@ -287,7 +384,8 @@ fn the_read_only_role_reports_and_the_options_are_accepted() {
     await_right(&administrator, &format!("patch {}", widgets.name), false);
     let by_kustomize = installed(&administrator);
     let options = format!(
-        "rbac.readOnly=true,references.enabled=true,guard.enabled={0},lowPriority.enabled={0}",
+        "rbac.readOnly=true,rbac.allKinds=true,references.enabled=true,guard.enabled={0},\
+         lowPriority.enabled={0}",
         plane.minor() >= 30
     );
     let template = format!(

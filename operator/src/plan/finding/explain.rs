@@ -120,10 +120,7 @@ impl Finding {
             }
             Self::Forbidden { cause } => is(Reason::Forbidden, StopsSweep, Administrator)
                 .message(format!("No rights: {cause}."))
-                .remedy(
-                    "Grant get, list and patch on the kind, patch on its status, and patch on the \
-                     CRD's status.",
-                ),
+                .remedy(wording.grant(cause)),
             Self::RequestFailed { cause } => is(Reason::RequestFailed, Blocker, Nobody)
                 .message(format!("A request failed: {cause}."))
                 .remedy(format!(

@@ -105,7 +105,7 @@ impl PolicyFinding {
                     "The operator may not watch this kind, so this record is as old as its last \
                      list.",
                 )
-                .remedy("Add the verb `watch` to the ClusterRole restow-kinds."),
+                .remedy("Add the verb `watch` to the ClusterRole that grants the kind."),
         }
     }
 }

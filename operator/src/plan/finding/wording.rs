@@ -132,6 +132,30 @@ impl Wording<'_> {
         }
     }
 
+    /// For the operator, commands that work whatever installed it, and take no right away.
+    pub(super) fn grant(&self, refusal: &str) -> String {
+        // Only the server's refusal says who the operator is.
+        let user = refusal.split_once("User \"");
+        let user = user.and_then(|(_, rest)| rest.split_once("\" cannot "));
+        let (FrontEnd::Operator, Some((user, _))) = (self.front_end, user) else {
+            return "Grant get, list and patch on the kind, patch on its status, and patch on the \
+                    CRD's status."
+                .to_owned();
+        };
+        let (crd, user) = (self.resource, shell_quoted(user));
+        let (_, group) = crd.split_once('.').unwrap_or_default();
+        // With a variable, the longest name still fits in a record.
+        format!(
+            "Add {group} to the Helm value rbac.groups, or to the ClusterRole restow-kinds in \
+             your overlay. Or grant this kind alone: `crd={crd}; kubectl create clusterrole \
+             restow:$crd --verb get,list,watch,patch --resource \
+             $crd,$crd/status,customresourcedefinitions.apiextensions.k8s.io/status && kubectl \
+             create clusterrolebinding restow:$crd --clusterrole restow:$crd --user {user} && \
+             kubectl annotate storagemigration $crd --overwrite \
+             restow.dev/requested-at=$(date +%s)`."
+        )
+    }
+
     pub(super) fn try_again(&self) -> &'static str {
         match self.front_end {
             FrontEnd::Command(_) => "run restow again",

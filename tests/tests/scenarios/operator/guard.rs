@@ -14,7 +14,7 @@ fn dry_run(kind: &Kind, patch: Value) -> Reply {
     )
 }
 
-fn removal(kind: &Kind) -> Reply {
+pub fn removal(kind: &Kind) -> Reply {
     dry_run(kind, json!([{"op": "remove", "path": "/spec/versions/0"}]))
 }
 

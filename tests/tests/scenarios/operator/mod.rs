@@ -5,7 +5,7 @@ mod connecting;
 mod current;
 mod deprecation;
 mod election;
-mod guard;
+pub mod guard;
 mod metrics;
 mod monitoring;
 mod orders;
