@@ -17,13 +17,17 @@ pub struct Encrypted {
 impl Encrypted {
     /// The first of the named keys encrypts.
     pub fn start(resources: &[&str], keys: &[&str]) -> Self {
+        Self::with_provider(resources, Self::provider(keys), Setup::default())
+    }
+
+    pub fn with_provider(resources: &[&str], provider: Value, setup: Setup) -> Self {
         let (file, resources) = (NamedTempFile::new().unwrap(), json!(resources));
-        fs::write(&file, configuration(&resources, keys)).unwrap();
+        fs::write(&file, configuration(&resources, provider)).unwrap();
         let flag = format!("--encryption-provider-config={}", file.path().display());
         let plane = ControlPlane::start(Setup {
-            flags: &[&flag],
+            flags: &[setup.flags, &[&flag]].concat(),
             light_audit: true,
-            ..Setup::default()
+            ..setup
         })
         .unwrap();
         Self {
@@ -33,8 +37,19 @@ impl Encrypted {
         }
     }
 
+    pub fn provider(keys: &[&str]) -> Value {
+        let key = |name: &&str| json!({"name": name, "secret": Self::key(name)});
+        json!({"aescbc": {"keys": Vec::from_iter(keys.iter().map(key))}})
+    }
+
+    /// The server does not load it.
+    pub fn write_file_with(&self, keys: &[&str]) {
+        let text = configuration(&self.resources, Self::provider(keys));
+        fs::write(&self.file, text).unwrap();
+    }
+
     pub fn restart_with(&self, keys: &[&str]) {
-        fs::write(&self.file, configuration(&self.resources, keys)).unwrap();
+        self.write_file_with(keys);
         self.plane.restart_api_server_even_if_unready();
     }
 
@@ -57,15 +72,11 @@ impl Encrypted {
     }
 }
 
-fn configuration(resources: &Value, keys: &[&str]) -> String {
-    let keys = Vec::from_iter(
-        keys.iter()
-            .map(|name| json!({"name": name, "secret": Encrypted::key(name)})),
-    );
+fn configuration(resources: &Value, provider: Value) -> String {
     let configuration = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
-        "resources": [{"resources": resources, "providers": [{"aescbc": {"keys": keys}}]}],
+        "resources": [{"resources": resources, "providers": [provider]}],
     });
     serde_saphyr::to_string(&configuration).unwrap()
 }

@@ -7,6 +7,7 @@ pub mod generated;
 pub mod helm;
 mod issuer;
 mod kind;
+mod kms;
 mod newer_server;
 mod operator;
 mod plane;
@@ -21,6 +22,7 @@ mod webhook;
 pub use encrypted::Encrypted;
 pub use issuer::Issuer;
 pub use kind::{Definition, Kind, Owners};
+pub use kms::KmsPlugin;
 pub use newer_server::NewerServer;
 pub use operator::{Operator, condition};
 pub use plane::{

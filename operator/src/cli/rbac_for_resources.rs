@@ -36,7 +36,8 @@ const CORE_PLURALS: [&str; 15] = [
 
 pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
     let mut resources = BTreeSet::new();
-    for (name, _) in arguments.resources.names(false)? {
+    let config = arguments.resources.read_config()?;
+    for name in arguments.resources.names(config.as_ref()) {
         let as_given = in_full(&name);
         let is_certain = name.is_wildcard() || name.group.as_deref().unwrap_or_default().is_empty();
         resources.insert(match as_given {
@@ -97,6 +98,15 @@ pub async fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
         "resources": ["storageversions"],
         "verbs": ["get"],
     }));
+    if config.is_some() {
+        // They say which API servers there are, and which file each has loaded.
+        rules.push(json!({
+            "apiGroups": ["coordination.k8s.io"],
+            "resources": ["leases"],
+            "verbs": ["list"],
+        }));
+        rules.push(json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]}));
+    }
     rules.push(list_mutators());
     cluster_role("restow-resources", &rules)
 }
@@ -124,7 +134,7 @@ async fn look_up(
     );
     let found = async {
         let cluster = connect(&arguments.connection, Box::new(|_, _, _| ())).await?;
-        Ok::<_, CouldNotRun>(select(&cluster, &[(name, false)]).await?)
+        Ok::<_, CouldNotRun>(select(&cluster, &[name], false).await?)
     };
     let selected = found.await.map_err(|cause| format!("{hint}: {cause}"))?;
     let full = selected

@@ -1,6 +1,7 @@
 //! Every request to the API server: deadlines, pacing, retries, and one classifier of the answers.
 
 mod admission;
+mod api_servers;
 pub mod backoff;
 mod catalog;
 mod client;
@@ -17,6 +18,7 @@ mod rights;
 mod transport;
 mod validation;
 
+pub use api_servers::ApiServer;
 pub use catalog::STORAGE_VERSIONS_GROUP;
 pub use client::{Cluster, Connection, Observer, Verb};
 pub use failure::Failure;

@@ -31,10 +31,10 @@ pub use definition::{Definition, Held, Outline, REHEARSAL_NAME, SpecRevision, dr
 pub use edit::{AfterLostEdit, Edit};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
-    Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd, Invocation,
-    Managers, PathList, PolicyFinding, Reason, ReferenceFinding, Refusal, ReleaseFinding,
-    RemovalFinding, ResourceFinding, Restoration, RestoreFinding, Severity, UpgradeFinding,
-    ValueFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
+    ALL_SERVERS, Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd,
+    Invocation, Managers, PathList, PolicyFinding, Reason, ReferenceFinding, Refusal,
+    ReleaseFinding, RemovalFinding, ResourceFinding, Restoration, RestoreFinding, Severity,
+    UpgradeFinding, ValueFinding, WebhookMessage, Wording, allow_flags, shell_quoted,
 };
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View, WholeObject};
 pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};
@@ -49,7 +49,9 @@ pub use state::{
     Event, Fingerprint, ListKind, NextStep, Outcome, Proof, RoundScope, SweepState, Writer, Writers,
 };
 pub use stored_versions::{StoredVersions, UnprovenTrim};
-pub use temporary::{REPAIR_MANAGER, entries_for_repair, has_temporary, permanent_entries};
+pub use temporary::{
+    REPAIR_MANAGER, ensure_write, entries_for_repair, has_temporary, permanent_entries,
+};
 pub use upgrade::{Comparison, Upgrade, Way};
 pub use values::{Conversion, Foresight, ValueCheck, ValueRules};
 pub use version_plan::{Coverage, VersionPlan};

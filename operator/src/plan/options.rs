@@ -11,6 +11,8 @@ pub struct Options {
     pub allow_loss: BTreeSet<String>,
     pub no_trim: bool,
     pub force: bool,
+    /// Has the server write even an object that it takes for current.
+    pub writes_current: bool,
     /// Only the entries of retired versions are stale.
     pub keeps_served_entries: bool,
     /// Retired versions that are about to be closed, so that no client's write holds the trim.

@@ -14,7 +14,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Entry, OWN_MANAGER,
+    Entry, OWN_MANAGER, Resource, Rewrite,
     entry::{owned_by, unite},
 };
 use crate::fields::{FieldSet, Path, Schema, Step, is_metadata, locate, misses_defaults};
@@ -70,6 +70,21 @@ pub fn record(
         below.is_atomic() && value.is_some_and(|value| misses_defaults(value, below))
     };
     record_of(entries, gains_default, RECORD_MANAGER, api_version)
+}
+
+/// The server skips a write that changes no byte. So this adds an empty record, unless the patch
+/// has a record to add or to take away.
+pub fn ensure_write(rewrite: &mut Rewrite, live: &[Entry], resource: &Resource) {
+    for attempt in &mut rewrite.attempts {
+        if !has_record(live) && !has_record(&attempt.entries) {
+            let api_version = match attempt.through.contains('/') {
+                true => attempt.through.clone(),
+                false => resource.api_version(&attempt.through),
+            };
+            let fields = FieldSet::from_iter([record_path()]);
+            (attempt.entries).push(Entry::applied(RECORD_MANAGER, api_version, fields));
+        }
+    }
 }
 
 /// The entries to send with a patch of a CRD that changes values below `path`.

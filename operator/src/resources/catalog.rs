@@ -29,7 +29,7 @@ pub enum SkipReason {
     /// It cannot be listed and patched, so nothing of it is stored.
     NotStored,
     Aggregated,
-    /// Only an EncryptionConfiguration's names may be unknown.
+    /// An EncryptionConfiguration can name what is not installed.
     NotServed,
 }
 
@@ -46,6 +46,18 @@ pub struct Selected {
 pub enum SelectError {
     #[error("the server has no resource {0:?}")]
     Unknown(String),
+    #[error(
+        "the EncryptionConfiguration names {entry:?}, and the server has no resource of exactly \
+         that plural and group, so the entry encrypts nothing. {}",
+        match meant {
+            Some(name) => format!("Write {name:?}, and have every API server load the file"),
+            None => "Correct it, or pass --ignore-missing if it is not installed".to_owned(),
+        }
+    )]
+    UselessEntry {
+        entry: String,
+        meant: Option<String>,
+    },
     #[error("{0} cannot be listed and patched")]
     NotStored(String),
     #[error(transparent)]
@@ -70,10 +82,10 @@ fn split(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }
 
-/// Each name comes with whether the server may lack it.
 pub async fn select(
     cluster: &Cluster,
-    names: &[(ResourceName, bool)],
+    names: &[ResourceName],
+    may_be_missing: bool,
 ) -> Result<Selected, SelectError> {
     let api_versions = cluster.first_contact().api_versions().await?;
     let mut selected = Selected {
@@ -83,12 +95,7 @@ pub async fn select(
             .cloned(),
         ..Selected::default()
     };
-    let wildcards = Vec::from_iter(
-        names
-            .iter()
-            .map(|(name, _)| name)
-            .filter(|name| name.is_wildcard()),
-    );
+    let wildcards = Vec::from_iter(names.iter().filter(|name| name.is_wildcard()));
     let aggregated = match wildcards.is_empty() {
         true => BTreeSet::new(),
         false => cluster.aggregated_api_versions().await?,
@@ -114,7 +121,7 @@ pub async fn select(
         );
     }
 
-    for (name, may_be_missing) in names {
+    for name in names {
         let matched = matching(name, &all, &aggregated);
         let is_crd = async |full: &str| match cluster.crd_head(full).await {
             Err(Failure::Deleted) => Ok(false),
@@ -131,7 +138,10 @@ pub async fn select(
                 selected.crds.insert(name.to_string());
             } else if name.is_wildcard() && has_others {
                 continue;
-            } else if *may_be_missing {
+            } else if may_be_missing || name.is_literal {
+                if name.is_literal {
+                    check_unmatched_entry(name, may_be_missing, &api_versions, &all)?;
+                }
                 selected
                     .skipped
                     .insert(name.to_string(), SkipReason::NotServed);
@@ -141,7 +151,7 @@ pub async fn select(
         }
         for served in matched {
             let full = served.name();
-            if !served.is_stored() && (name.is_wildcard() || *may_be_missing) {
+            if !served.is_stored() && (name.is_wildcard() || name.is_literal || may_be_missing) {
                 selected.skipped.insert(full, SkipReason::NotStored);
             } else if !served.is_stored() {
                 return Err(SelectError::NotStored(full));
@@ -158,12 +168,39 @@ pub async fn select(
     Ok(selected)
 }
 
+/// The server takes any name in the file without a word, so a slip leaves a resource in plain text.
+/// Only a name of a custom group that is not installed passes by itself.
+fn check_unmatched_entry(
+    name: &ResourceName,
+    may_be_missing: bool,
+    api_versions: &[String],
+    all: &[Served],
+) -> Result<(), SelectError> {
+    let group = name.group.as_deref().unwrap_or_default();
+    let loose = ResourceName::parse(&name.to_string()).ok();
+    let alike = || (all.iter()).filter(|served| name.is_alias_of(&served.resource, true));
+    let in_group = alike().find(|served| {
+        let mut versions = served.api_versions.iter().map(|each| split(each).1);
+        versions.any(|version| loose.iter().any(|it| it.can_be_in(&served.group, version)))
+    });
+    let meant = in_group.or(alike().next().filter(|_| !may_be_missing));
+    let is_not_installed =
+        group.contains('.') && api_versions.iter().all(|each| split(each).0 != group);
+    if meant.is_none() && (may_be_missing || is_not_installed) {
+        return Ok(());
+    }
+    Err(SelectError::UselessEntry {
+        entry: name.to_string(),
+        meant: in_group.map(Served::name),
+    })
+}
+
 /// In the server's order, which is also kubectl's.
 async fn discover(
     cluster: &Cluster,
     api_versions: &[String],
     aggregated: &BTreeSet<String>,
-    names: &[(ResourceName, bool)],
+    names: &[ResourceName],
 ) -> Result<Vec<Served>, Failure> {
     let groups_named = |names: &mut dyn Iterator<Item = &ResourceName>| {
         let names = Vec::from_iter(names);
@@ -173,8 +210,11 @@ async fn discover(
             .filter(|(group, version)| names.iter().any(|name| name.can_be_in(group, version)));
         BTreeSet::from_iter(named.map(|(group, _)| group))
     };
-    let all = names.iter().map(|(name, _)| name);
-    let mut groups = groups_named(&mut all.clone());
+    let all = names.iter();
+    // What kubectl would take a literal name for shows a slip in it.
+    let loose = all.clone().filter(|name| name.is_literal);
+    let loose = Vec::from_iter(loose.filter_map(|it| ResourceName::parse(&it.to_string()).ok()));
+    let mut groups = groups_named(&mut all.clone().chain(&loose));
     groups.extend(["", "events.k8s.io"]);
     // An extension server that is down must not keep a Secret from being named.
     let certain = groups_named(&mut all.filter(|name| name.group.is_some()));

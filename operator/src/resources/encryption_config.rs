@@ -1,6 +1,7 @@
-//! The resources that an EncryptionConfiguration names.
+//! What an EncryptionConfiguration tells the API server to write each resource with.
 //!
-//! Its keys are never deserialized. A parser's message could quote one, so none is passed on.
+//! Of its keys only the names are deserialized. A parser's message could quote a key, so none is
+//! passed on.
 
 use std::{
     fs::File,
@@ -9,11 +10,28 @@ use std::{
 };
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use super::ResourceName;
 use crate::release::yaml_options;
 
 const MAX_MIB: u64 = 1;
+
+pub struct EncryptionConfig {
+    /// Of the file's bytes, as the server's metrics spell it.
+    pub hash: String,
+    /// Each name with the first provider of its section. The others only decrypt.
+    pub entries: Vec<(ResourceName, Provider)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Provider {
+    Identity,
+    /// The provider, such as `aescbc`, and the name of its first key.
+    Key(&'static str, String),
+    KmsV1(String),
+    KmsV2(String),
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,26 +43,105 @@ struct Configuration {
 #[derive(Deserialize)]
 struct Section {
     resources: Vec<String>,
+    #[serde(default)]
+    providers: Vec<Choice>,
 }
 
-pub fn read(path: &Path) -> Result<Vec<ResourceName>, String> {
+/// At most one is set.
+#[derive(Deserialize)]
+struct Choice {
+    aescbc: Option<Keys>,
+    aesgcm: Option<Keys>,
+    secretbox: Option<Keys>,
+    kms: Option<Kms>,
+}
+
+#[derive(Deserialize)]
+struct Keys {
+    keys: Vec<Key>,
+}
+
+#[derive(Deserialize)]
+struct Key {
+    name: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Kms {
+    name: String,
+    api_version: Option<String>,
+}
+
+impl EncryptionConfig {
+    /// For a name such as `deployments.apps`. The server refuses a file in which an earlier
+    /// wildcard masks a name, so the first match decides.
+    pub fn provider_of(&self, resource: &str) -> &Provider {
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let entry = self.entries.iter().find(|(name, _)| {
+            (name.is_wildcard() || name.alias == plural) && name.can_be_in(group, "")
+        });
+        entry.map_or(&Provider::Identity, |(_, provider)| provider)
+    }
+}
+
+impl Provider {
+    fn of(choice: &Choice) -> Self {
+        let key = |kind, keys: &Option<Keys>| {
+            Some(Self::Key(kind, keys.as_ref()?.keys.first()?.name.clone()))
+        };
+        let kms = choice
+            .kms
+            .as_ref()
+            .map(|kms| match kms.api_version.as_deref() {
+                Some("v2") => Self::KmsV2(kms.name.clone()),
+                _ => Self::KmsV1(kms.name.clone()),
+            });
+        kms.or(key("aescbc", &choice.aescbc))
+            .or(key("aesgcm", &choice.aesgcm))
+            .or(key("secretbox", &choice.secretbox))
+            .unwrap_or(Self::Identity)
+    }
+
+    /// What a row in etcd starts with. The server counts a write under each part.
+    pub fn prefixes(&self) -> Vec<String> {
+        match self {
+            Self::Identity => vec![String::new()],
+            Self::Key(kind, name) => vec![format!("k8s:enc:{kind}:v1:"), format!("{name}:")],
+            Self::KmsV1(name) => vec![format!("k8s:enc:kms:v1:{name}:")],
+            Self::KmsV2(name) => vec![format!("k8s:enc:kms:v2:{name}:")],
+        }
+    }
+}
+
+/// As the server's metrics spell one.
+pub fn hash_of(bytes: &[u8]) -> String {
+    let digest = Sha256::digest(bytes);
+    let digits = digest.iter().map(|byte| format!("{byte:02x}"));
+    format!("sha256:{}", String::from_iter(digits))
+}
+
+pub fn read(path: &Path) -> Result<EncryptionConfig, String> {
     let mut bytes = Vec::new();
     let mut read = |file: &mut dyn Read| file.take((MAX_MIB << 20) + 1).read_to_end(&mut bytes);
     let length = match path.to_str() {
         Some("-") => read(&mut io::stdin()),
         _ => File::open(path).and_then(|mut file| read(&mut file)),
     };
-    let names = match length {
+    let entries = match length {
         Ok(length) if length as u64 > MAX_MIB << 20 => {
             Err(format!("larger than the limit of {MAX_MIB} MiB"))
         }
-        Ok(_) => names_in(&encoding_rs::UTF_8.decode(&bytes).0),
+        Ok(_) => entries_in(&encoding_rs::UTF_8.decode(&bytes).0),
         Err(error) => Err(error.to_string()),
     };
-    names.map_err(|cause| format!("{}: {cause}", path.display()))
+    Ok(EncryptionConfig {
+        hash: hash_of(&bytes),
+        entries: entries.map_err(|cause| format!("{}: {cause}", path.display()))?,
+    })
 }
 
-fn names_in(text: &str) -> Result<Vec<ResourceName>, String> {
+fn entries_in(text: &str) -> Result<Vec<(ResourceName, Provider)>, String> {
     let documents: Vec<Configuration> =
         serde_saphyr::from_multiple_with_options(text, yaml_options()).map_err(|error| {
             let line = error.location().map_or(1, |place| place.line());
@@ -58,20 +155,21 @@ fn names_in(text: &str) -> Result<Vec<ResourceName>, String> {
         .into_iter()
         .find(is_one)
         .ok_or("not an EncryptionConfiguration")?;
-    let mut names = Vec::new();
+    let mut entries = Vec::new();
     for (section, number) in configuration.resources.iter().zip(1..) {
-        for text in &section.resources {
-            let mut name = ResourceName::parse(text)
-                .map_err(|cause| format!("a name in item {number} of `resources` is {cause}"))?;
-            // Here a name without a group is one of the core group.
-            name.group.get_or_insert_default();
-            names.push(name);
+        let first = section.providers.first();
+        let provider = first.map_or(Provider::Identity, Provider::of);
+        for (text, place) in section.resources.iter().zip(1..) {
+            let name = ResourceName::parse_literal(text).map_err(|cause| {
+                format!("name {place} in item {number} of `resources` is {cause}")
+            })?;
+            entries.push((name, provider.clone()));
         }
     }
-    if names.is_empty() {
+    if entries.is_empty() {
         return Err("it names no resource".to_owned());
     }
-    Ok(names)
+    Ok(entries)
 }
 
 #[cfg(test)]
@@ -83,14 +181,21 @@ mod tests {
                         hunter2}]}\n- resources: ['*.']\n";
 
     #[test]
-    fn the_names_of_all_sections_are_read() {
-        let names = names_in(FILE).unwrap();
+    fn a_resource_gets_the_first_provider_of_the_first_section_that_names_it() {
+        let config = EncryptionConfig {
+            hash: String::new(),
+            entries: entries_in(FILE).unwrap(),
+        };
+        let key = Provider::Key("aescbc", "a".to_owned());
 
-        assert_eq!(
-            Vec::from_iter(names.iter().map(ToString::to_string)),
-            ["secrets", "*.apps", "*."]
-        );
-        assert!(!names[0].can_be_in("apps", "v1"));
+        for (resource, provider) in [
+            ("secrets", &key),
+            ("deployments.apps", &key),
+            ("pods", &Provider::Identity),
+            ("secrets.example.com", &Provider::Identity),
+        ] {
+            assert_eq!(config.provider_of(resource), provider, "{resource}");
+        }
     }
 
     #[test]
@@ -104,7 +209,7 @@ mod tests {
             String::new(),
         ] {
             assert!(
-                !names_in(&broken).unwrap_err().contains("hunter2"),
+                !entries_in(&broken).unwrap_err().contains("hunter2"),
                 "{broken}"
             );
         }

@@ -11,14 +11,24 @@ pub struct ResourceName {
     /// `None` for the first group that has the alias. It is empty for the core group, and `*` for
     /// all. A version can stand before it.
     pub group: Option<String>,
+    /// It is from an EncryptionConfiguration, where only the exact plural and group count.
+    pub is_literal: bool,
 }
 
 impl ResourceName {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim().to_lowercase();
+        Self::split(&text.trim().to_lowercase(), false)
+    }
+
+    /// Here a name without a group is one of the core group.
+    pub fn parse_literal(text: &str) -> Result<Self, String> {
+        Self::split(text, true)
+    }
+
+    fn split(text: &str, is_literal: bool) -> Result<Self, String> {
         let (alias, group) = match text.split_once('.') {
             Some((alias, group)) => (alias, Some(group)),
-            None => (text.as_str(), None),
+            None => (text, is_literal.then_some("")),
         };
         let is_name = |part: &str| {
             part.chars()
@@ -38,6 +48,7 @@ impl ResourceName {
         Ok(Self {
             alias: alias.to_owned(),
             group: group.map(str::to_owned),
+            is_literal,
         })
     }
 
@@ -50,12 +61,20 @@ impl ResourceName {
             let after_version = given
                 .strip_prefix(version)
                 .and_then(|rest| rest.strip_prefix('.'));
-            given == "*" || given == group || after_version == Some(group)
+            given == "*" || given == group || (!self.is_literal && after_version == Some(group))
         })
     }
 
     /// kubectl takes a short name only if nothing has that name in full.
     pub fn names(&self, resource: &APIResource, with_short_names: bool) -> bool {
+        self.is_wildcard()
+            || match self.is_literal {
+                true => self.alias == resource.name,
+                false => self.is_alias_of(resource, with_short_names),
+            }
+    }
+
+    pub fn is_alias_of(&self, resource: &APIResource, with_short_names: bool) -> bool {
         let short = resource
             .short_names
             .iter()
@@ -64,7 +83,7 @@ impl ResourceName {
         let mut aliases = [&resource.name, &resource.singular_name, &resource.kind]
             .into_iter()
             .chain(short);
-        self.is_wildcard() || aliases.any(|alias| alias.eq_ignore_ascii_case(&self.alias))
+        aliases.any(|alias| alias.eq_ignore_ascii_case(&self.alias))
     }
 }
 

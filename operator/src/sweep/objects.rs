@@ -8,7 +8,7 @@ use crate::{
     cluster::Failure,
     plan::{
         Actor, Due, EntryFinding, Event, Finding, Mode, ObjectMetadata, ObjectName, ObjectPlan,
-        Outcome, Severity,
+        Outcome, Severity, ensure_write,
     },
 };
 
@@ -139,9 +139,12 @@ impl Sweep<'_> {
             rewrite,
             mut findings,
         } = planned?;
-        let Some(rewrite) = rewrite else {
+        let Some(mut rewrite) = rewrite else {
             return Ok(Outcome::NotRewritten(findings));
         };
+        if self.plan.options.writes_current {
+            ensure_write(&mut rewrite, &assessed.object.entries, &self.plan.resource);
+        }
         if !is_observing {
             findings.extend(self.writer.rewrite(&mut assessed, &rewrite).await?);
         }

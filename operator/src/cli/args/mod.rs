@@ -136,6 +136,15 @@ pub struct RepairArgs {
 pub struct MigrateArgs {
     #[command(flatten)]
     pub resources: ResourceArgs,
+    /// An API server that restow cannot see, and that you know to have loaded the
+    /// EncryptionConfiguration. The name all stands for every one
+    #[arg(
+        long,
+        value_name = "SERVER",
+        value_delimiter = ',',
+        requires = "encryption_config"
+    )]
+    pub vouch_for: Vec<String>,
     #[command(flatten)]
     pub select: SelectArgs,
     #[command(flatten)]

@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::resources::{ResourceName, encryption_config};
+use crate::resources::{
+    ResourceName,
+    encryption_config::{self, EncryptionConfig},
+};
 
 #[derive(Args)]
 pub struct ResourceArgs {
@@ -16,8 +19,8 @@ pub struct ResourceArgs {
         value_parser = ResourceName::parse
     )]
     resources: Vec<ResourceName>,
-    /// Take the resources from this EncryptionConfiguration, or - for standard input. Its keys are
-    /// not read
+    /// The API servers' EncryptionConfiguration, or - for standard input. It names the resources,
+    /// and only with it does restow say anything about keys
     #[arg(long, value_name = "FILE")]
     encryption_config: Option<PathBuf>,
 }
@@ -27,19 +30,14 @@ impl ResourceArgs {
         !self.resources.is_empty() || self.encryption_config.is_some()
     }
 
-    /// Each with whether the server may lack it. A configuration can name what is not installed.
-    pub fn names(&self, ignore_missing: bool) -> Result<Vec<(ResourceName, bool)>, String> {
-        let configured = self
-            .encryption_config
-            .as_deref()
-            .map(encryption_config::read)
-            .transpose()?;
-        let given = self
-            .resources
-            .iter()
-            .map(|name| (name.clone(), ignore_missing));
-        Ok(given
-            .chain(configured.into_iter().flatten().map(|name| (name, true)))
-            .collect())
+    pub fn read_config(&self) -> Result<Option<EncryptionConfig>, String> {
+        let path = self.encryption_config.as_deref();
+        path.map(encryption_config::read).transpose()
+    }
+
+    pub fn names(&self, config: Option<&EncryptionConfig>) -> Vec<ResourceName> {
+        let entries = config.into_iter().flat_map(|config| &config.entries);
+        let names = self.resources.iter().chain(entries.map(|(name, _)| name));
+        names.cloned().collect()
     }
 }

@@ -7,6 +7,7 @@ use futures::{
     io::BufReader,
     stream::{self, LocalBoxStream},
 };
+use http::{HeaderValue, header};
 use http_body_util::BodyExt;
 use kube::{
     api::{GetParams, ListParams, WatchEvent, WatchParams},
@@ -17,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{Cluster, MAX_REPLY_BYTES, Verb};
+use super::{BuiltRequest, Cluster, MAX_REPLY_BYTES, Verb};
 use crate::{
     cluster::{Failure, Listable, ListedPage, requests::collection, transport::Streamed},
     plan::Resource,
@@ -53,9 +54,18 @@ impl Cluster {
     /// The lines that start so, in Prometheus' text format, from whichever API server answers. With
     /// many CRDs the whole reply is tens of megabytes.
     pub async fn metrics(&self, prefixes: &'static [&'static str]) -> Result<Vec<u8>, Failure> {
-        let mut request = Request::new("").get("metrics", &GetParams::default())?;
-        request.extensions_mut().insert(WantedLines(prefixes));
-        request.extensions_mut().insert(Streamed);
+        let request = metrics_request(prefixes)?;
+        Ok(self.send(Verb::Get, Ok(request)).await?.body)
+    }
+
+    /// The same on a connection that is not used again, so that a load balancer chooses anew.
+    pub async fn metrics_of_any_server(
+        &self,
+        prefixes: &'static [&'static str],
+    ) -> Result<Vec<u8>, Failure> {
+        let mut request = metrics_request(prefixes)?;
+        let close = HeaderValue::from_static("close");
+        request.headers_mut().insert(header::CONNECTION, close);
         Ok(self.send(Verb::Get, Ok(request)).await?.body)
     }
 
@@ -111,6 +121,13 @@ impl Cluster {
             .take_while(|event| ready(event.is_ok()))
             .for_each(async |_| ())
     }
+}
+
+fn metrics_request(prefixes: &'static [&'static str]) -> BuiltRequest {
+    let mut request = Request::new("").get("metrics", &GetParams::default())?;
+    request.extensions_mut().insert(WantedLines(prefixes));
+    request.extensions_mut().insert(Streamed);
+    Ok(request)
 }
 
 fn classified(error: kube::Error) -> Failure {

@@ -62,6 +62,8 @@ pub enum Reason {
     ChangedByConversion,
     ValuesNotCompared,
     AlreadyCurrent,
+    KeyNotInUse,
+    ServersUnseen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

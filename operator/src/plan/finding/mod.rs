@@ -29,7 +29,7 @@ pub use reference::ReferenceFinding;
 pub use refusal::{Refusal, WebhookMessage};
 pub use release::ReleaseFinding;
 pub use removal::RemovalFinding;
-pub use resource::ResourceFinding;
+pub use resource::{ALL_SERVERS, ResourceFinding};
 pub use restore::RestoreFinding;
 pub use upgrade::UpgradeFinding;
 pub use values::ValueFinding;

@@ -29,6 +29,7 @@ impl Fingerprint {
             no_trim: _,
             // Only commands set these, and they keep no checkpoint.
             keeps_served_entries: _,
+            writes_current: _,
             closing: _,
             settle,
         } = options;

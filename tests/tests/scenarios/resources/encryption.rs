@@ -31,7 +31,7 @@ fn all_secrets(plane: &ControlPlane) -> Value {
 }
 
 #[test]
-fn the_commands_of_the_guide_leave_no_row_under_the_old_key() {
+fn the_commands_of_the_guide_leave_no_row_under_the_old_key_from_1_34() {
     let (encrypted, restow) = with_secrets(&["secrets", "gadgets.example.com"], 30);
     let (plane, commands) = (&encrypted.plane, documented("rotate-a-key.md", "sh"));
     encrypted.restart_with(&["new", "old"]);
@@ -41,7 +41,7 @@ fn the_commands_of_the_guide_leave_no_row_under_the_old_key() {
     assert_eq!(encrypted.rows_under("old", SECRETS).len(), 30);
 
     let first = restow.script(&commands[0]).exits(0);
-    let second = restow.script(&commands[1]).exits(0);
+    let second = restow.script(&commands[0]).exits(0);
 
     assert_mentions(
         &first.stdout,
@@ -58,7 +58,7 @@ fn the_commands_of_the_guide_leave_no_row_under_the_old_key() {
     assert!(!printed.contains("hunter2") && !printed.contains(&Encrypted::key("new")));
     assert_eq!(encrypted.rows_under("new", SECRETS).len(), 31);
     encrypted.restart_with(&["new"]);
-    restow.script(&commands[2..].concat()).ok();
+    restow.script(&commands[1..].concat()).ok();
     assert_eq!(all_secrets(plane), before);
 }
 

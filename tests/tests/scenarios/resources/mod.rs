@@ -4,6 +4,7 @@ mod encryption;
 mod kinds;
 mod mutators;
 mod removed_versions;
+mod rotation;
 
 use crate::prelude::*;
 
