@@ -72,11 +72,6 @@ impl ObjectMetadata {
             && self.deletion_grace_period_seconds.unwrap_or_default() == 0
     }
 
-    /// Most built-in kinds without a spec have none.
-    pub fn has_generation(&self) -> bool {
-        self.generation > 0
-    }
-
     /// Names the last revision of etcd before this one. etcd keeps that for about five minutes,
     /// while the object's own earlier `resourceVersion` can be long compacted.
     pub fn before_its_write(&self) -> Self {

@@ -42,7 +42,7 @@ pub struct Writer<'a> {
     on_damage: OnDamage<'a>,
     pub mutators: Mutators,
     dry_runs: RefCell<DryRunResults>,
-    /// The version and the reply of each rewrite in which a change of values would not have shown.
+    /// The version and the reply of each rewrite in which a change of values may not have shown.
     uncompared: RefCell<Vec<(String, ObjectMetadata)>>,
 }
 

@@ -56,7 +56,7 @@ impl Writer<'_> {
             EntriesInReply::Exact | EntriesInReply::Unchanged => Vec::new(),
             _ => {
                 let mut patch = SecondPatch::after_rewrite(self, before, after.clone(), rewrite);
-                if view.is_some() && !after.has_generation() {
+                if view.is_some() && self.plan.resource.is_built_in() {
                     patch = patch.comparing_with(View::parse(&reply)?);
                 }
                 patch.put_right(entries).await
@@ -76,15 +76,16 @@ impl Writer<'_> {
             self.dry_runs.borrow_mut().distrust(&rewrite.entries);
             findings.push(EntryFinding::EntriesNotReplaced.into());
         }
-        if is_written && view.is_none() && !after.has_generation() {
+        if is_written && view.is_none() && self.plan.resource.is_built_in() {
             let write = (attempt.through.clone(), after);
             self.uncompared.borrow_mut().push(write);
         }
         Ok(findings)
     }
 
-    /// In a kind without a generation, such as Secrets, metadata shows no change of values. So if a
-    /// mutator has appeared since the last look, the writes of that time are read from history.
+    /// Many built-in kinds, such as Secrets, have no generation that would show a change of values.
+    /// So if a mutator has appeared since the last look, the writes of that time are read from
+    /// etcd's history.
     pub async fn compare_recent_writes(&self) {
         let writes = self.uncompared.take();
         if writes.is_empty() || !self.mutators.can_match_now().await {

@@ -49,7 +49,7 @@ impl<'a> SecondPatch<'a> {
         Self::new(writer, versions, before, now, rewrite.entries.clone())
     }
 
-    /// For a kind that has no generation to show a change of values.
+    /// For a kind that may have no generation to show a change of values.
     pub fn comparing_with(self, now: View) -> Self {
         Self {
             view: Some(now),
