@@ -122,7 +122,8 @@ metadata: {name: empty}
 spec:
   reinvocationPolicy: Never
   matchConstraints:
-    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets]}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets]}
   mutations:
     - {patchType: JSONPatch, jsonPatch: {expression: '[JSONPatch{op: "remove", path: "/data"}]'}}
 ---
