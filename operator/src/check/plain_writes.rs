@@ -33,7 +33,9 @@ pub async fn judge(check: &Check<'_>, checked: &CheckedCrd<'_>, answer: &mut Ans
         return;
     }
     let named = checked.snapshot.entries.iter().map(|row| &*row.version);
-    let named = BTreeSet::from_iter(named);
+    // The entries in a version that leaves are a problem already.
+    let leaves = |version: &&str| checked.plan.options.retire.contains(*version);
+    let named = BTreeSet::from_iter(named.filter(|version| !leaves(version)));
     let writes = PlainWrites {
         check,
         today,

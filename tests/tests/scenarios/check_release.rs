@@ -293,10 +293,7 @@ fn a_release_that_removes_the_webhook_needs_a_migration_first() {
 
     let report = restow.run(&checking("-f next.json")).exits(1).report();
 
-    assert_eq!(
-        reasons(&report["problems"]),
-        ["StillStored", "StillNamed", "WouldLoseOwners"]
-    );
+    assert_eq!(reasons(&report["problems"]), ["StillStored", "StillNamed"]);
     carry_out(
         &restow,
         "restow migrate -f next.json && restow check -f next.json",

@@ -363,3 +363,23 @@ fn a_mutating_policy_is_found_too_from_1_34() {
     widgets.assert_held_in("v1", &["w29"]);
     assert_eq!(widgets.stored("w29")["spec"]["legacy"], "hunter2");
 }
+
+#[test]
+fn a_label_that_a_mutator_would_remove_or_change_is_a_value_too() {
+    for change in [
+        json!({"op": "remove"}),
+        json!({"op": "replace", "value": "b"}),
+    ] {
+        let widgets = Definition::alike().install();
+        let labelled = json!({"metadata": {"labels": {"team": "a", "other": "a"}}});
+        widgets.apply("alice v1", "a", labelled).ok();
+        widgets.store_as("v2");
+        let patch = json!([with(change, json!({"path": "/metadata/labels/team"}))]);
+        let _webhook = Webhook::admission(&widgets, "a", move |_| Admission::Patch(patch.clone()));
+
+        let blocker = migrate(&widgets, "").blocked_by("WouldLoseData");
+
+        assert_eq!(strings(&blocker["paths"]), ["metadata.labels.team"]);
+        assert_eq!(widgets.stored("a")["metadata"]["labels"]["team"], "a");
+    }
+}

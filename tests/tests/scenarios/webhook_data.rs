@@ -96,23 +96,6 @@ fn an_accepted_loss_drops_its_path_and_says_so() {
     );
 }
 
-#[test]
-fn without_a_rehearsal_a_path_that_no_probe_places_counts_as_lost() {
-    let (widgets, _webhook) =
-        widgets_with(json!({"dropped": {"legacy": "x"}, "renamed": {"colour": "red"}}));
-    widgets.serve("v1", false);
-
-    let blocker = migrate(&widgets, "").blocked_by("WouldLoseData");
-
-    widgets.assert_held_in("v1", &["dropped"]);
-    assert_mentions(
-        &blocker["remedy"],
-        &["Serve v1 again", "--allow-loss 'spec.legacy'"],
-    );
-    migrate(&widgets, "--allow-loss spec.legacy").done();
-    widgets.assert_migrated_to("v2");
-}
-
 /// On the way up alone: `hosts` to its first item, `proxy` to the fact that it is set, and `delay`
 /// to a number.
 fn fold(object: &mut Value, to: &str) -> Result<(), String> {
@@ -184,7 +167,7 @@ fn a_value_that_moves_only_in_part_is_lost() {
 }
 
 #[test]
-fn entries_of_a_still_older_version_are_evidence_of_a_loss_too() {
+fn a_repair_finds_a_loss_whatever_older_version_the_entries_name() {
     for is_removed in [false, true] {
         let (webhook, old) = (
             Webhook::conversion(|_, _| Ok(())),
@@ -215,7 +198,12 @@ fn entries_of_a_still_older_version_are_evidence_of_a_loss_too() {
         }
 
         assert_eq!(
-            lost_paths(&migrate(&widgets, "").exits(1).report()),
+            lost_paths(
+                &restow(&widgets)
+                    .run(&repairing(&widgets, "--settle 0s"))
+                    .exits(1)
+                    .report()
+            ),
             ["spec.legacy"]
         );
 

@@ -153,7 +153,8 @@ fn a_list_that_cannot_go_on_says_after_which_object_it_stops() {
     let (widgets, _webhook) = troubled_widgets(5, refuse_w2);
     widgets.serve("v1", false);
 
-    let blocker = migrate(&widgets, "--patience 2s").blocked_by("WebhookFailed");
+    let blocker =
+        migrate(&widgets, &format!("--patience 2s {ANY_LOSS}")).blocked_by("WebhookFailed");
 
     widgets.assert_held_in("v1", &["w2", "w3", "w4"]);
     assert_mentions(&blocker["message"], &["stops after default/w1"]);

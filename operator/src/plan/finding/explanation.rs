@@ -64,8 +64,9 @@ pub enum Reason {
     PathsDropped,
     ChangedByAdmission,
     ChangedByConversion,
-    ValuesNotCompared,
     AlreadyCurrent,
+    KeyNotInUse,
+    ServersUnseen,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,7 +2,9 @@
 
 mod encryption;
 mod kinds;
+mod mutators;
 mod removed_versions;
+mod rotation;
 
 use crate::prelude::*;
 
