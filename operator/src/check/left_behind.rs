@@ -9,15 +9,16 @@ use serde::Deserialize;
 use super::renamed_groups::new_groups;
 use crate::{
     cluster::{Cluster, Detail, Failure, Listable, Objects},
-    plan::{Finding, FindingGroup, ReleaseFinding},
+    plan::{Finding, FindingGroup, ObjectName, ReleaseFinding},
+    references::helm::deployed_chart,
     release::{HelmSource, Release},
 };
 
 pub(super) struct Installed {
     pub plural: String,
     pub group: String,
-    /// The namespace and name of the Helm release that holds it.
-    holder: Option<(String, String)>,
+    /// The Helm release that holds it.
+    holder: Option<ObjectName>,
     is_kept: bool,
 }
 
@@ -35,7 +36,7 @@ pub async fn left_behind(
         installed => installed?,
     };
     let holders = match release.is_whole() {
-        true => holders(&installed, release),
+        true => holders(cluster, &installed, release).await,
         false => BTreeSet::new(),
     };
     let groups = BTreeSet::from_iter(release.crds.values().map(|crd| &crd.head.spec.group));
@@ -43,7 +44,7 @@ pub async fn left_behind(
     let mut found = Vec::new();
     for (name, crd) in &installed {
         let upcoming = release.crds.get(name);
-        let stays = upcoming.is_some_and(|crd| crd.helm_source != Some(HelmSource::CrdsFolder));
+        let stays = is_in_templates(release, name);
         let is_held = crd.holder.as_ref().is_some_and(|by| holders.contains(by));
         let crd_name = || name.clone();
         let mut findings = Vec::new();
@@ -67,29 +68,36 @@ pub async fn left_behind(
     Ok(found)
 }
 
-/// The Helm releases that this one upgrades: those that hold any of its CRDs. Where a chart has
-/// renamed its group it has none of them, but has a namesake for most of the old ones.
-fn holders<'i>(
+/// The Helm releases that this one upgrades: those that hold a CRD of its templates, and those of
+/// the same chart. Where a release's chart cannot be seen, a CRD in one of its groups will do.
+async fn holders<'i>(
+    cluster: &Cluster,
     installed: &'i BTreeMap<String, Installed>,
     release: &Release,
-) -> BTreeSet<&'i (String, String)> {
-    let shared = Vec::from_iter(release.crds.keys().filter_map(|name| installed.get(name)));
-    if !shared.is_empty() || !release.is_from_helm {
-        return shared
-            .iter()
-            .filter_map(|crd| crd.holder.as_ref())
-            .collect();
-    }
-    let plurals = BTreeSet::from_iter(release.crds.values().map(|crd| &crd.head.spec.names.plural));
-    let mut balance = BTreeMap::<_, i64>::new();
-    for crd in installed.values() {
+) -> BTreeSet<&'i ObjectName> {
+    let mut held = BTreeMap::<_, Vec<_>>::new();
+    for (name, crd) in installed {
         if let Some(holder) = &crd.holder {
-            *balance.entry(holder).or_default() +=
-                if plurals.contains(&crd.plural) { 1 } else { -1 };
+            held.entry(holder).or_default().push((name, &crd.group));
         }
     }
-    balance.retain(|_, balance| *balance > 0);
-    balance.into_keys().collect()
+    let has_group = |group: &String| release.crds.values().any(|it| it.head.spec.group == *group);
+    let mut holders = BTreeSet::new();
+    for (holder, crds) in held {
+        let is_upgraded = crds.iter().any(|(name, _)| is_in_templates(release, name))
+            || release.is_from_helm
+                && match deployed_chart(cluster, holder).await {
+                    Some(chart) => release.helm_charts.contains(&chart),
+                    None => crds.iter().any(|(_, group)| has_group(group)),
+                };
+        holders.extend(is_upgraded.then_some(holder));
+    }
+    holders
+}
+
+fn is_in_templates(release: &Release, name: &str) -> bool {
+    let upcoming = release.crds.get(name);
+    upcoming.is_some_and(|crd| crd.helm_source != Some(HelmSource::CrdsFolder))
 }
 
 async fn installed(cluster: &Cluster) -> Result<BTreeMap<String, Installed>, Failure> {
@@ -116,7 +124,8 @@ async fn installed(cluster: &Cluster) -> Result<BTreeMap<String, Installed>, Fai
             let crd = Installed {
                 plural: plural.to_owned(),
                 group: group.to_owned(),
-                holder: namespace.zip(annotations.remove("meta.helm.sh/release-name")),
+                holder: (namespace.zip(annotations.remove("meta.helm.sh/release-name")))
+                    .map(|(namespace, name)| ObjectName { namespace, name }),
                 // Helm reads no other spelling on a live object.
                 is_kept: policy.is_some_and(|policy| policy == "keep"),
             };

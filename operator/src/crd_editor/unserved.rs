@@ -1,5 +1,6 @@
 //! Makes unserved versions readable, and unserves them again.
 
+use kube::core::Version;
 use tokio::time::{Instant, sleep};
 
 use super::{CrdEditor, EditError, POLL};
@@ -16,12 +17,23 @@ impl CrdEditor<'_> {
         versions: &[String],
         audience: &dyn Audience,
     ) -> Result<(), EditError> {
-        let news = format!("serving {} for reads alone", versions.join(" and "));
-        audience.tell(self.name, &news);
         let crd = self.edit(|now| Ok(now.with_readable(versions))).await?;
+        let resource = &crd.crd()?.resource;
+        let mut news = format!("serving {} for reads alone", versions.join(" and "));
+        let priority = |name| Version::parse(name).priority();
+        if versions
+            .iter()
+            .any(|it| priority(it) > priority(resource.preferred()))
+        {
+            let (plural, target, group) =
+                (&resource.plural, resource.best_target(), &resource.group);
+            news +=
+                &format!(". kubectl prefers that, so meanwhile write {plural}.{target}.{group}");
+        }
+        audience.tell(self.name, &news);
         let objects = Objects {
             cluster: self.cluster.clone(),
-            resource: &crd.crd()?.resource,
+            resource,
         };
         // A list would wait for a cache, which never fills if the webhook lacks the version.
         let (nobody, started) = (ObjectName::parse("default/restow-probe"), Instant::now());

@@ -38,7 +38,7 @@ pub use finding::{
     RestoreFinding, Severity, UpgradeFinding, ValueFinding, WebhookMessage, Wording, allow_flags,
     shell_quoted,
 };
-pub use manifest::{Destinations, LAST_APPLIED, LiveObject, ManifestConverter};
+pub use manifest::{Destinations, LAST_APPLIED, LiveObject, ManifestConverter, Relation};
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View, WholeObject};
 pub use options::{Mode, Options, parse_duration, parse_version, parse_version_name};
 pub use plain_write::values_without_place;

@@ -25,6 +25,14 @@ impl HelmSources {
         Self(text.lines().zip(1..).filter_map(source).collect())
     }
 
+    /// The names of the top charts.
+    pub fn charts(text: &str) -> impl Iterator<Item = &str> {
+        let paths = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("# Source: "));
+        paths.filter_map(|path| Some(path.split_once('/')?.0))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -7,7 +7,7 @@ mod tree;
 mod upcoming;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -38,6 +38,7 @@ pub struct Release {
     pub crds: BTreeMap<String, Upcoming>,
     /// Some of the input is the output of `helm template`.
     pub is_from_helm: bool,
+    pub helm_charts: BTreeSet<String>,
     /// The user has said that an installer is about to apply it.
     pub is_for_installer: bool,
     /// The other objects, each named with its file and line.
@@ -113,6 +114,8 @@ impl Release {
         let text = encoding_rs::UTF_8.decode(&bytes).0;
         let sources = HelmSources::of(&text);
         self.is_from_helm |= !sources.is_empty();
+        self.helm_charts
+            .extend(HelmSources::charts(&text).take(MAX_KEPT).map(str::to_owned));
         syntax::read_documents(&text, |line, document| {
             self.add_document(document, &format!("{file}:{line}"), sources.at(line))
         })

@@ -9,13 +9,13 @@ use crate::{
     cluster::{Cluster, Detail, Failure, Objects},
     fields::Step,
     plan::{
-        Destinations, Entry, LiveObject, ManifestConverter, ObjectName, PathList, VersionPlan,
-        View, WholeObject, owned_by,
+        Destinations, Entry, LiveObject, ManifestConverter, ObjectName, PathList, Relation,
+        VersionPlan, View, WholeObject, owned_by,
     },
 };
 
-/// How many objects of the kind are read for a manifest whose own does not exist, as a hook's.
-const MAX_SAMPLES: usize = 100;
+/// How much of the kind is read for a manifest whose own object does not exist, as a hook's.
+const MAX_SAMPLE_BYTES: usize = 200_000;
 const CONFLICT_TRIES: usize = 8;
 
 /// The old version of a manifest, and the name of its object.
@@ -33,7 +33,14 @@ pub struct LiveObjects<'a> {
     /// `None` for one that does not exist.
     views: RefCell<BTreeMap<Wanted, Option<Views>>>,
     /// By the old version.
-    known: RefCell<BTreeMap<String, Destinations>>,
+    samples: RefCell<BTreeMap<String, Samples>>,
+}
+
+/// The first objects of the kind, and what they show together.
+#[derive(Default)]
+struct Samples {
+    objects: Vec<Views>,
+    known: Destinations,
 }
 
 impl<'a> LiveObjects<'a> {
@@ -45,7 +52,7 @@ impl<'a> LiveObjects<'a> {
             },
             plan,
             views: RefCell::default(),
-            known: RefCell::default(),
+            samples: RefCell::default(),
         }
     }
 
@@ -54,16 +61,17 @@ impl<'a> LiveObjects<'a> {
         &self,
         manifest: &Value,
         default_namespace: &str,
-        is_last_applied: bool,
+        relation: Relation,
     ) -> Result<Result<Value, PathList>, Wanted> {
         let resource = &self.plan.resource;
         let text = |pointer| manifest.pointer(pointer).and_then(Value::as_str);
         let from = resource.version_in(text("/apiVersion").unwrap_or_default());
-        let (known, nothing) = (self.known.borrow(), Destinations::default());
+        let (all_samples, none) = (self.samples.borrow(), Samples::default());
+        let samples = all_samples.get(from).unwrap_or(&none);
         let converter = ManifestConverter {
             plan: self.plan,
             from,
-            known: known.get(from).unwrap_or(&nothing),
+            known: &samples.known,
         };
         if !converter.needs_live_objects(manifest) {
             return Ok(converter.convert(manifest, None));
@@ -74,26 +82,45 @@ impl<'a> LiveObjects<'a> {
             name: text("/metadata/name").unwrap_or_default().to_owned(),
         };
         let (all, wanted) = (self.views.borrow(), (from.to_owned(), name));
-        let Some(Views { old, new }) = all.get(&wanted).ok_or(wanted)? else {
-            return Ok(converter.convert(manifest, None));
+        let beside = |Views { old, new }: &Views, relation| {
+            let entries = || self.in_target(&new.metadata.entries);
+            let is_own = |entry: &&Entry| relation == Relation::Unrelated || is_of_helm(entry);
+            let live = LiveObject {
+                old: old.as_ref().map(|view| &view.content),
+                new: &new.view.content,
+                owned: &owned_by(entries().filter(is_own)),
+                owned_by_anyone: &owned_by(entries()),
+                relation,
+            };
+            converter.convert(manifest, Some(&live))
         };
-        let of_helm = self
-            .in_target(&new.metadata.entries)
-            .filter(|entry| is_of_helm(entry));
-        let live = LiveObject {
-            old: old.as_ref().map(|view| &view.content),
-            new: &new.view.content,
-            owned: &owned_by(of_helm),
-            is_of_manifest: is_last_applied,
+        let converted = match all.get(&wanted).ok_or(wanted)? {
+            Some(views) => beside(views, relation),
+            None => converter.convert(manifest, None),
         };
-        Ok(converter.convert(manifest, Some(&live)))
+        Ok(converted.or_else(|paths| {
+            let mut others = samples.objects.iter();
+            others
+                .find_map(|other| beside(other, Relation::Unrelated).ok())
+                .ok_or(paths)
+        }))
+    }
+
+    /// Whether an object that was read is still to be migrated from this version.
+    pub fn has_entries_in(&self, version: &str) -> bool {
+        let all = self.views.borrow();
+        let mut entries = all
+            .values()
+            .flatten()
+            .flat_map(|it| &it.new.metadata.entries);
+        entries.any(|entry| self.plan.version_of(entry) == version)
     }
 
     pub async fn read(&self, wanted: Vec<Wanted>) -> Result<(), Failure> {
         for (version, name) in wanted {
-            if !self.known.borrow().contains_key(&version) {
-                let known = self.sample(&version).await?;
-                self.known.borrow_mut().insert(version.clone(), known);
+            if !self.samples.borrow().contains_key(&version) {
+                let samples = self.sample(&version).await?;
+                self.samples.borrow_mut().insert(version.clone(), samples);
             }
             let views = self.views_of(&version, &name).await?;
             self.views.borrow_mut().insert((version, name), views);
@@ -122,19 +149,19 @@ impl<'a> LiveObjects<'a> {
         Ok(None)
     }
 
-    async fn sample(&self, version: &str) -> Result<Destinations, Failure> {
-        let (plan, mut known, mut count) = (self.plan, Destinations::default(), 0);
+    async fn sample(&self, version: &str) -> Result<Samples, Failure> {
+        let (plan, mut samples, mut bytes) = (self.plan, Samples::default(), 0);
         if !plan.resource.can_read(version) {
-            return Ok(known);
+            return Ok(samples);
         }
         let views = vec![plan.target.as_str(), version];
         let mut pager = Pager::new(self.objects.clone(), plan, views, String::new())
             .through_first_version_alone();
-        while count < MAX_SAMPLES
+        while bytes < MAX_SAMPLE_BYTES
             && let Some(page) = pager.next().await?
         {
-            count += page.items.len();
             for (name, json) in &page.items {
+                bytes += json.get().len();
                 let old = page.other_view(&self.objects, version, name).await;
                 let old = old.and_then(|json| View::parse(json.get().as_bytes()).ok());
                 if let (Some(old), Ok(new)) = (old, WholeObject::parse(json.get().as_bytes()))
@@ -142,16 +169,16 @@ impl<'a> LiveObjects<'a> {
                 {
                     let owned = owned_by(self.in_target(&new.metadata.entries));
                     let schema = plan.resource.schema(&plan.target);
-                    known.add(Destinations::of(
-                        &old.content,
-                        &new.view.content,
-                        schema,
-                        &owned,
-                    ));
+                    let shown = Destinations::of(&old.content, &new.view.content, schema, &owned);
+                    samples.known.add(shown);
+                    samples.objects.push(Views {
+                        old: Some(old),
+                        new,
+                    });
                 }
             }
         }
-        Ok(known)
+        Ok(samples)
     }
 
     fn in_target<'e>(&self, entries: &'e [Entry]) -> impl Iterator<Item = &'e Entry> {

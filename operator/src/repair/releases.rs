@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Outcomes, Repair, live_objects::LiveObjects};
 use crate::{
     cluster::Failure,
-    plan::{Finding, HelmFinding, PathList, Severity, VersionPlan},
+    plan::{Finding, HelmFinding, PathList, Relation, Severity, VersionPlan},
     references::{
         Removal,
         helm::{self, HelmRelease, MAX_RECORD_MIB, Revision, Unreadable},
@@ -56,8 +56,11 @@ impl Repair<'_> {
         let is_old = |found: &TypeMeta| removal.named_by(found).is_some();
         let (unread, doubts) = (RefCell::new(Vec::new()), RefCell::new(BTreeSet::new()));
         let convert = |manifest: &Value| {
-            let is_live = release.is_last_applied(revision);
-            match live.convert(manifest, &release.name.namespace, is_live) {
+            let relation = match release.is_last_applied(revision) {
+                true => Relation::LastApplied,
+                false => Relation::Earlier,
+            };
+            match live.convert(manifest, &release.name.namespace, relation) {
                 Ok(Ok(converted)) => return Some(converted),
                 Ok(Err(paths)) => doubts.borrow_mut().extend(paths.listed().to_vec()),
                 Err(object) => unread.borrow_mut().push(object),
@@ -96,6 +99,12 @@ impl Repair<'_> {
             };
             let target = plan.target.clone();
             let finding = HelmFinding::NotConverted {
+                to_migrate: plan
+                    .options
+                    .retire
+                    .iter()
+                    .find(|it| live.has_entries_in(it))
+                    .cloned(),
                 target,
                 paths,
                 severity,

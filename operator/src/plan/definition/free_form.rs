@@ -13,15 +13,7 @@ impl Definition {
         if self.0["spec"]["preserveUnknownFields"] != true {
             return edited;
         }
-        let mut conditions = self.0["status"]["conditions"]
-            .as_array()
-            .into_iter()
-            .flatten();
-        let is_structural = !conditions.any(|condition| {
-            condition["type"] == "NonStructuralSchema"
-                && condition["status"] == "True"
-                && has_other_violation(condition)
-        });
+        let is_structural = self.is_structural();
         edited.0["spec"]["preserveUnknownFields"] = json!(false);
         edited.edit_versions(|versions| {
             for version in versions {
@@ -41,6 +33,19 @@ impl Definition {
             }
         });
         edited
+    }
+
+    /// If not, the server takes its versions only without their schemas once the flag is cleared.
+    pub(super) fn is_structural(&self) -> bool {
+        let mut conditions = self.0["status"]["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        !conditions.any(|condition| {
+            condition["type"] == "NonStructuralSchema"
+                && condition["status"] == "True"
+                && has_other_violation(condition)
+        })
     }
 }
 

@@ -56,7 +56,10 @@ impl Definition {
         (version["served"], version["storage"]) = (json!(true), json!(false));
         let root = &mut version["schema"]["openAPIV3Schema"];
         marks::add_rule(root, "true", marks::ON_TRIAL, "it may be taken back.");
-        bridge = bridge.with_free_form_versions();
+        // A trial can be taken back, so it must not cost a schema.
+        if self.is_structural() {
+            bridge = bridge.with_free_form_versions();
+        }
         bridge.put_version(version);
         if adds_webhook {
             bridge.0["spec"]["conversion"] = release.0["spec"]["conversion"].clone();

@@ -15,6 +15,8 @@ pub enum HelmFinding {
     },
     AtWork,
     NotConverted {
+        /// Helm's managedFields entries are still in this version, and so show nothing.
+        to_migrate: Option<String>,
         target: String,
         paths: PathList,
         severity: Severity,
@@ -55,12 +57,16 @@ impl HelmFinding {
                      pending for good, roll back from it or delete its record.",
                 ),
             Self::NotConverted {
+                to_migrate,
                 target,
                 paths,
                 severity,
             } => {
-                let remedy = match severity {
-                    Notice => "Do not roll back to them: that fails.".to_owned(),
+                let remedy = match (to_migrate, severity) {
+                    (Some(version), _) => {
+                        format!("First {}, and then repair again.", wording.retire(version))
+                    }
+                    (_, Notice) => "Do not roll back to them: that fails.".to_owned(),
                     _ => format!(
                         "While the old version is served, upgrade each to a chart that uses \
                          {target}. Or leave these fields out of the record, and {}.",

@@ -219,7 +219,7 @@ impl UpgradeFinding {
                             shell_quoted(&release.namespace),
                             revision.map_or("NUMBER".to_owned(), |number| number.to_string())
                         ),
-                        "restow upgrade --prepare --repair -f -",
+                        "restow upgrade --prepare --repair --accept UsedInInput -f -",
                     ),
                     None => wording.command("restow upgrade --prepare -f OLD_RELEASE"),
                 };

@@ -5,6 +5,7 @@
 
 mod destinations;
 mod leaves;
+mod reshaped;
 #[cfg(test)]
 mod tests;
 
@@ -14,13 +15,14 @@ use serde_json::{Value, json};
 
 pub use self::destinations::Destinations;
 use self::{
-    destinations::by_pattern,
+    destinations::{Copies, by_pattern},
     leaves::{Leaf, close_gaps, insert, leaves, path_with},
+    reshaped::Reshaping,
 };
 use super::{PathList, VersionPlan};
 use crate::fields::{
-    FieldSet, Path, Schema, Step, ValuePath, extract, holds_default, is_empty, is_in_status,
-    is_metadata, is_respelled, is_zero, locate, mistyped, pruned,
+    FieldSet, Path, Schema, Step, ValuePath, holds_default, is_empty, is_zero, locate, mistyped,
+    pruned,
 };
 
 /// The annotation in which plain `kubectl apply` keeps its manifest.
@@ -34,15 +36,25 @@ pub struct ManifestConverter<'a> {
     pub known: &'a Destinations,
 }
 
-/// The object that a manifest stands for, as the cluster has it.
+/// An object as the cluster has it, which shows how a manifest converts.
 pub struct LiveObject<'a> {
     /// As read through the manifest's version, if that can be read.
     pub old: Option<&'a Value>,
     pub new: &'a Value,
     /// The paths of `new` that the manifest's client owns.
     pub owned: &'a FieldSet,
-    /// The client has applied no other manifest since.
-    pub is_of_manifest: bool,
+    pub owned_by_anyone: &'a FieldSet,
+    pub relation: Relation,
+}
+
+/// What a manifest is to a live object.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Relation {
+    /// Its client has applied no other manifest to the object since.
+    LastApplied,
+    Earlier,
+    /// The manifest is of another object, which does not exist or has other values by now.
+    Unrelated,
 }
 
 /// The leaves of a manifest by their part, each with its new path if that is known.
@@ -58,7 +70,7 @@ impl ManifestConverter<'_> {
 
     /// Fails with the paths that it cannot be sure of.
     pub fn convert(&self, manifest: &Value, live: Option<&LiveObject>) -> Result<Value, PathList> {
-        let own = live.map(|live| self.destinations_in(manifest, live));
+        let own = live.and_then(|live| self.destinations_in(manifest, live));
         let all = leaves(manifest);
         let mut parts = Parts::new();
         let destinations = self.destinations_of(manifest, own.as_ref());
@@ -78,10 +90,26 @@ impl ManifestConverter<'_> {
 
         let (whole, left): (Parts, Parts) = (parts.clone().into_iter())
             .partition(|(_, leaves)| leaves.iter().all(|(_, path)| path.is_some()));
-        let reshaped = live
-            .zip(own.as_ref())
-            .filter(|_| !left.is_empty())
-            .and_then(|(live, own)| self.reshaped(manifest, &left, live, own));
+        let taken = whole.values().flatten().filter_map(|(leaf, path)| {
+            Some(
+                Leaf {
+                    path: path.clone()?,
+                    value: leaf.value,
+                }
+                .pattern(),
+            )
+        });
+        let reshaped = live.filter(|_| !left.is_empty()).and_then(|live| {
+            let reshaping = Reshaping {
+                manifest,
+                parts: left.keys().copied().collect(),
+                taken: taken.collect(),
+                live,
+                old_schema: self.plan.resource.schema(self.from),
+                new_schema: self.target(),
+            };
+            reshaping.values()
+        });
         let copied = match reshaped {
             Some(_) => Vec::from_iter(whole.values().flatten()),
             None => {
@@ -107,14 +135,14 @@ impl ManifestConverter<'_> {
         }
     }
 
-    /// Where the old version cannot be read, the manifest stands in for it. It may be out of date,
-    /// so a value that is not found shows nothing.
-    fn destinations_in(&self, manifest: &Value, live: &LiveObject) -> Destinations {
-        let old = live.old.unwrap_or(manifest);
-        let mut own = Destinations::of(old, live.new, self.target(), live.owned);
-        own.0
-            .retain(|_, found| live.old.is_some() || !found.is_empty());
-        own
+    /// Where the old version cannot be read, the last manifest stands in for it.
+    fn destinations_in(&self, manifest: &Value, live: &LiveObject) -> Option<Destinations> {
+        let of = |old| Destinations::of(old, live.new, self.target(), live.owned);
+        match (live.relation, live.old) {
+            (Relation::Unrelated, _) | (Relation::Earlier, None) => None,
+            (_, Some(old)) => Some(of(old)),
+            (Relation::LastApplied, None) => Some(of(manifest).without_gaps()),
+        }
     }
 
     /// The new pattern for each of the manifest's that any object has shown. `None` if it has no
@@ -124,16 +152,37 @@ impl ManifestConverter<'_> {
         manifest: &Value,
         own: Option<&Destinations>,
     ) -> BTreeMap<Path, Option<Path>> {
-        let values = by_pattern(manifest);
-        let mut sharing = BTreeMap::<BTreeSet<Path>, Vec<&Path>>::new();
-        for pattern in values.keys() {
-            let of_own = own.and_then(|own| own.0.get(pattern));
-            let candidates = match (of_own, self.known.0.get(pattern)) {
-                (Some(own), Some(known)) if !own.is_disjoint(known) => own & known,
-                (Some(found), _) | (None, Some(found)) => found.clone(),
-                (None, None) => continue,
+        let (values, schema) = (by_pattern(manifest), self.plan.resource.schema(self.from));
+        let candidates_of = |pattern: &Path| {
+            let of_own = own.and_then(|own| own.get(pattern, schema));
+            let copies: Copies = match (of_own, self.known.get(pattern, schema)) {
+                (Some(own), Some(known)) if !own.candidates.is_disjoint(&known.candidates) => {
+                    own.and(&known)
+                }
+                (Some(found), _) | (None, Some(found)) => found,
+                (None, None) => return None,
             };
-            sharing.entry(candidates).or_default().push(pattern);
+            let is_covered = values[pattern].values().all(|value| copies.covers(value));
+            let found = copies.candidates.into_iter();
+            Some(BTreeSet::from_iter(
+                found.filter(|it| is_covered || it == pattern),
+            ))
+        };
+        let all = Vec::from_iter(
+            values
+                .keys()
+                .filter_map(|it| Some((it, candidates_of(it)?))),
+        );
+        let settled = all.iter().filter(|(_, found)| found.len() == 1);
+        let settled = BTreeSet::from_iter(settled.flat_map(|(_, found)| found.clone()));
+        let mut sharing = BTreeMap::<BTreeSet<Path>, Vec<&Path>>::new();
+        for (pattern, found) in all {
+            let left = if found.len() == 1 {
+                found
+            } else {
+                &found - &settled
+            };
+            sharing.entry(left).or_default().push(pattern);
         }
         let mut destinations = BTreeMap::new();
         for (candidates, patterns) in sharing {
@@ -181,56 +230,13 @@ impl ManifestConverter<'_> {
     fn says_nothing(&self, manifest: &Value, leaf: &Leaf, live: Option<&LiveObject>) -> bool {
         let schema = self.plan.resource.schema(self.from);
         let is_default = holds_default(manifest, schema, &leaf.path);
-        let old = live.and_then(|live| live.old);
+        let old = live
+            .filter(|live| live.relation != Relation::Unrelated)
+            .and_then(|live| live.old);
         let is_left_out = old.is_some_and(|old| locate(old, schema, &leaf.path).is_none());
         leaf.value.is_null()
             || (is_default && self.plan.resource.webhook.is_none())
             || (is_left_out && (is_default || is_zero(leaf.value) || is_empty(leaf.value)))
-    }
-
-    /// What the webhook has made of the `left` parts: all that the client owns of the live object,
-    /// and that is no copy of another part.
-    fn reshaped(
-        &self,
-        manifest: &Value,
-        left: &Parts,
-        live: &LiveObject,
-        own: &Destinations,
-    ) -> Option<Vec<(Path, Value)>> {
-        let schema = self.plan.resource.schema(self.from);
-        let old = live.old.unwrap_or(manifest);
-        let is_still_live = |part: &&[Step]| {
-            let [wanted, held] = [manifest, old].map(|object| locate(object, schema, part));
-            let values = wanted.zip(held);
-            values.is_some_and(|(wanted, held)| contains(held, wanted, schema.at(part)))
-        };
-        let others = leaves(old).into_iter();
-        let others = others.filter(|leaf| !left.contains_key(leaf.part()));
-        let (mut copies, mut has_other_reshaped) = (BTreeSet::new(), live.old.is_none());
-        for leaf in others {
-            let found = own.0.get(&leaf.pattern()).into_iter().flatten();
-            has_other_reshaped |= found.clone().count() == 0 && !is_in_status(&leaf.path);
-            copies.extend(
-                found
-                    .cloned()
-                    .chain([leaf.pattern()].into_iter().filter(|_| live.old.is_none())),
-            );
-        }
-        // The client may have set those in a later manifest.
-        if !left.keys().all(is_still_live) || (has_other_reshaped && !live.is_of_manifest) {
-            return None;
-        }
-        let owned = owned_values(live, self.target());
-        let is_reshaped = |leaf: &Leaf| {
-            !copies.contains(&leaf.pattern()) && (live.old.is_some() || !is_metadata(&leaf.path))
-        };
-        let reshaped = leaves(&owned).into_iter().filter(is_reshaped);
-        let parts = BTreeSet::from_iter(reshaped.map(|leaf| leaf.part().to_vec()));
-        let with_value = |part: Path| {
-            let value = locate(&owned, self.target(), &part)?.clone();
-            Some((part, value))
-        };
-        (!parts.is_empty()).then(|| parts.into_iter().filter_map(with_value).collect())
     }
 
     fn require_accepted<'l>(
@@ -267,35 +273,4 @@ fn without_values(manifest: Value) -> Value {
         fields.retain(|name, _| name != "labels" && name != "annotations");
     }
     json!({"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata})
-}
-
-/// An entry also names the maps that its manager has created, and others can have filled those.
-fn owned_values(live: &LiveObject, schema: &Schema) -> Value {
-    let is_own_value = |path: &Path| {
-        let below = schema.at(path);
-        let has_parts =
-            |value: &Value| below.is_granular() || (value.is_object() && !below.is_atomic());
-        locate(live.new, schema, path).is_some_and(|value| is_empty(value) || !has_parts(value))
-    };
-    let paths = live.owned.leaves().into_iter().filter(is_own_value);
-    extract(live.new, schema, &paths.collect())
-}
-
-/// Defaults and other clients can have added to what was wanted.
-fn contains(held: &Value, wanted: &Value, schema: &Schema) -> bool {
-    match (held, wanted) {
-        (Value::Object(_), Value::Object(fields)) => fields.iter().all(|(name, field)| {
-            let below = schema.child_or_any(&Step::field(name));
-            match held.get(name) {
-                Some(held) => contains(held, field, below),
-                None => is_empty(field) || is_zero(field),
-            }
-        }),
-        (Value::Array(all), Value::Array(items)) => {
-            let below = schema.child_or_any(&Step::Index(0));
-            let has = |item| all.iter().any(|held| contains(held, item, below));
-            (schema.is_granular() || all.len() == items.len()) && items.iter().all(has)
-        }
-        _ => held == wanted || is_respelled(wanted, held, schema),
-    }
 }

@@ -6,15 +6,21 @@ use crate::{
 
 fn fields(version: &str) -> Value {
     let flag = json!({"type": "boolean"});
+    let (number, map) = (
+        json!({"type": "integer"}),
+        json!({"type": "object", "additionalProperties": text()}),
+    );
     let rules = |name: &str| list(object(json!({"name": text(), name: text()})));
     match version {
         "v1" => json!({
             "size": text(), "colour": text(), "timeout": text(), "rules": rules("operation"),
-            "local": flag, "remote": flag,
+            "local": flag, "remote": flag, "edge": text(), "grace": text(), "port": number,
+            "tags": map, "args": list(text()),
         }),
         _ => json!({
             "size": text(), "color": text(), "seconds": {"type": "integer"}, "rules": rules("verb"),
-            "source": flag, "dest": flag,
+            "source": flag, "dest": flag, "border": text(), "graceSeconds": number,
+            "listen": number, "marks": map, "command": text(),
         }),
     }
 }
@@ -31,7 +37,8 @@ fn plan(has_webhook: bool, allow_loss: &[&str]) -> VersionPlan {
 struct Live {
     specs: [Value; 2],
     owned: &'static [&'static str],
-    is_of_manifest: bool,
+    of_others: &'static [&'static str],
+    relation: Relation,
 }
 
 fn converted(plan: &VersionPlan, spec: Value, live: Option<Live>) -> Result<Value, Vec<String>> {
@@ -49,7 +56,9 @@ fn converted(plan: &VersionPlan, spec: Value, live: Option<Live>) -> Result<Valu
                 old: Some(&old).filter(|old| !old["spec"].is_null()),
                 new: &new,
                 owned: &entry("helm Apply v2", live.owned).fields,
-                is_of_manifest: live.is_of_manifest,
+                owned_by_anyone: &entry("all Apply v2", &[live.owned, live.of_others].concat())
+                    .fields,
+                relation: live.relation,
             };
             converter.convert(&manifest, Some(&live))
         }
@@ -63,7 +72,8 @@ fn live(old: Value, new: Value, owned: &'static [&'static str]) -> Option<Live> 
     Some(Live {
         specs: [old, new],
         owned,
-        is_of_manifest: true,
+        of_others: &[],
+        relation: Relation::LastApplied,
     })
 }
 
@@ -135,11 +145,12 @@ fn a_reshaped_value_comes_from_the_live_object_only_while_that_still_has_it() {
 
 #[test]
 fn where_the_old_version_cannot_be_read_only_the_current_manifest_is_reshaped() {
-    let convert = |is_of_manifest| {
+    let convert = |relation| {
         let now = Live {
             specs: [Value::Null, json!({"seconds": 60, "color": "red"})],
             owned: &["spec.seconds", "spec.color"],
-            is_of_manifest,
+            of_others: &[],
+            relation,
         };
         converted(
             &plan(true, &[]),
@@ -148,8 +159,11 @@ fn where_the_old_version_cannot_be_read_only_the_current_manifest_is_reshaped() 
         )
     };
 
-    assert_eq!(convert(true), Ok(json!({"seconds": 60, "color": "red"})));
-    assert_eq!(convert(false), unsure("spec.timeout"));
+    assert_eq!(
+        convert(Relation::LastApplied),
+        Ok(json!({"seconds": 60, "color": "red"}))
+    );
+    assert!(convert(Relation::Earlier).is_err());
 }
 
 #[test]
@@ -164,4 +178,119 @@ fn with_no_object_to_go_by_only_fields_that_agree_are_converted() {
         converted(&plan, json!({"colour": "red"}), None),
         unsure("spec.colour")
     );
+}
+
+#[test]
+fn a_reshaped_value_hides_no_other_that_is_equal_to_something_by_chance() {
+    let old = json!({"timeout": "1m", "grace": "2m", "colour": "red", "edge": "red"});
+    let new = json!({"seconds": 60, "graceSeconds": 120, "color": "red", "border": "red"});
+    let with_port = |mut spec: Value, name| {
+        spec[name] = json!(120);
+        spec
+    };
+    let now = Live {
+        specs: [
+            with_port(old.clone(), "port"),
+            with_port(new.clone(), "listen"),
+        ],
+        owned: &[
+            "spec.seconds",
+            "spec.graceSeconds",
+            "spec.color",
+            "spec.border",
+        ],
+        of_others: &["spec.listen"],
+        relation: Relation::LastApplied,
+    };
+
+    assert_eq!(converted(&plan(true, &[]), old, Some(now)), Ok(new));
+}
+
+#[test]
+fn a_reshaped_value_that_someone_else_has_taken_over_is_not_left_out() {
+    let old = json!({"timeout": "1m", "grace": "2m"});
+    for view in [old.clone(), Value::Null] {
+        let now = Live {
+            specs: [view, json!({"seconds": 60, "graceSeconds": 120})],
+            owned: &["spec.seconds"],
+            of_others: &["spec.graceSeconds"],
+            relation: Relation::LastApplied,
+        };
+
+        assert!(converted(&plan(true, &[]), old.clone(), Some(now)).is_err());
+    }
+}
+
+#[test]
+fn an_earlier_manifest_gets_no_value_that_the_live_object_only_suggests() {
+    for (manifest, old, new) in [
+        (
+            json!({"args": ["aa", "bb"]}),
+            json!({"args": ["bb", "aa"]}),
+            json!({"command": "bb aa"}),
+        ),
+        (
+            json!({"colour": "nginx:1.2"}),
+            json!({"colour": "nginx"}),
+            json!({"color": "nginx"}),
+        ),
+        (json!({"port": 5}), json!({"port": 0}), json!({"listen": 0})),
+        (
+            json!({"colour": "red"}),
+            Value::Null,
+            json!({"color": "blue", "border": "red"}),
+        ),
+        (
+            json!({"timeout": "1m", "colour": "red"}),
+            json!({"timeout": "1m", "colour": "red", "edge": "red"}),
+            json!({"seconds": 60, "color": "red", "border": "red"}),
+        ),
+    ] {
+        let now = Live {
+            specs: [old, new],
+            owned: &[
+                "spec.command",
+                "spec.color",
+                "spec.border",
+                "spec.listen",
+                "spec.seconds",
+            ],
+            of_others: &[],
+            relation: Relation::Earlier,
+        };
+
+        let result = converted(&plan(true, &[]), manifest, Some(now));
+
+        assert!(result.is_err(), "{result:?}");
+    }
+}
+
+#[test]
+fn a_key_that_no_object_has_goes_where_the_others_of_its_map_go() {
+    let now = live(
+        json!({"tags": {"bb": "yy"}}),
+        json!({"marks": {"bb": "yy"}}),
+        &[],
+    );
+
+    let result = converted(&plan(true, &[]), json!({"tags": {"aa": "xx"}}), now);
+
+    assert_eq!(result, Ok(json!({"marks": {"aa": "xx"}})));
+}
+
+#[test]
+fn another_object_with_the_same_reshaped_value_shows_what_becomes_of_it() {
+    let other = Live {
+        specs: [
+            json!({"timeout": "1m", "size": "S"}),
+            json!({"seconds": 60, "size": "S"}),
+        ],
+        owned: &["spec.seconds", "spec.size"],
+        of_others: &[],
+        relation: Relation::Unrelated,
+    };
+
+    let result = converted(&plan(true, &[]), json!({"timeout": "1m"}), Some(other));
+
+    assert_eq!(result, Ok(json!({"seconds": 60})));
 }

@@ -9,7 +9,7 @@ use crate::{
     fields::{Path, Step},
     plan::{
         Destinations, EntryFinding, Evidence, LAST_APPLIED, LiveObject, ManifestConverter,
-        ObjectMetadata, Question, VersionPlan, owned_by,
+        ObjectMetadata, Question, Relation, VersionPlan, owned_by,
     },
 };
 
@@ -40,15 +40,17 @@ pub fn converted(
         return Ok(None);
     }
     let old = resource.can_read(from).then(|| evidence.view(from));
-    let of_kubectl = rewrite
-        .entries
-        .iter()
-        .filter(|entry| entry.fields.contains(&path()) && plan.version_of(entry) == plan.target);
+    let entries = rewrite.entries.iter();
+    let in_target = entries.filter(|entry| plan.version_of(entry) == plan.target);
+    let of_kubectl = in_target
+        .clone()
+        .filter(|entry| entry.fields.contains(&path()));
     let live = LiveObject {
         old: old.transpose()?.map(|view| &view.content),
         new: &evidence.view(&plan.target)?.content,
         owned: &owned_by(of_kubectl),
-        is_of_manifest: true,
+        owned_by_anyone: &owned_by(in_target),
+        relation: Relation::LastApplied,
     };
     let converter = ManifestConverter {
         plan,

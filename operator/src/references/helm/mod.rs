@@ -343,6 +343,20 @@ pub async fn deployed_revision(cluster: &Cluster, release: &ObjectName) -> Optio
     deployed.map(|(number, _)| number)
 }
 
+/// The name of the chart of the deployed revision. `None` also if this user may not see it.
+pub async fn deployed_chart(cluster: &Cluster, release: &ObjectName) -> Option<String> {
+    let labels = format!("owner=helm,status=deployed,name={}", release.name);
+    for driver in [Driver::Secret, Driver::ConfigMap] {
+        let (kind, selectors) = (driver.kind(), ListParams::default().labels(&labels));
+        let mut lister = cluster.lister(&kind, &release.namespace, selectors, Detail::Content);
+        if let Some(item) = lister.next().await.ok()??.first() {
+            let Stored { data, .. } = serde_json::from_str(item.get()).ok()?;
+            return record::chart_name(&data.release, driver).ok();
+        }
+    }
+    None
+}
+
 /// The types of all objects in a record. Empty for any other object.
 pub fn types_in_record(object: &Value) -> Vec<TypeMeta> {
     let driver = if object["kind"] == "Secret" {

@@ -10,6 +10,8 @@ use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::plan::ObjectName;
+
 /// A record is at most a megabyte, which real ones inflate to about ten times.
 pub const MAX_RECORD_MIB: u64 = 16;
 
@@ -66,6 +68,18 @@ pub fn manifests(encoded: &str, driver: Driver) -> Result<Vec<String>, Unreadabl
         .into_iter()
         .chain(hooks.map(|hook| hook.manifest))
         .collect())
+}
+
+pub fn chart_name(encoded: &str, driver: Driver) -> Result<String, Unreadable> {
+    #[derive(Deserialize)]
+    struct WithChart {
+        chart: Chart,
+    }
+    #[derive(Deserialize)]
+    struct Chart {
+        metadata: ObjectName,
+    }
+    Ok(decode::<WithChart>(encoded, driver)?.chart.metadata.name)
 }
 
 /// `None` if `edit` changes nothing.

@@ -142,9 +142,13 @@ fn the_report_of_a_pipeline_names_a_way_back_that_works() {
         chart.deploy();
         let widgets = Kind::existing(&plane, &all);
         widgets.make_usual("v1", "a");
+        let put = |version| chart.put("lamp", widgets.manifest(version, "lamp", json!({})));
+        put("v1");
+        chart.deploy();
         let before = widgets.essence();
         chart.put("crd", release_of(&all, &["v2"]));
-        let report = chart.prepare("").exits(0).json();
+        put("v2");
+        let report = chart.prepare("--repair").exits(0).json();
         chart.deploy_and_fail(&widgets, "");
 
         assert_eq!(reasons(&report["notices"]), ["Rollback"]);
@@ -154,9 +158,9 @@ fn the_report_of_a_pipeline_names_a_way_back_that_works() {
         )
         .ok();
 
-        chart.helm("rollback shop 1").ok();
-        widgets.assert_migrated_to("v1");
-        assert_eq!(widgets.essence(), before);
+        chart.helm("rollback shop 2").ok();
+        assert_eq!(widgets.stored_in("v1"), ["a", "lamp"]);
+        assert_eq!(widgets.essence()["a"], before["a"]);
     }
 }
 

@@ -19,6 +19,10 @@ fn a_crd_that_leaves_a_charts_templates_blocks_until_helm_is_told_to_keep_it() {
     for (program, change) in [
         ("helm", "rm chart/templates/gadgets.yaml"),
         (
+            "helm",
+            "rm chart/templates/*; echo '{apiVersion: v1, kind: ConfigMap, metadata: {name: left}}' > chart/templates/a.yaml",
+        ),
+        (
             "helm3",
             "mkdir chart/crds; mv chart/templates/gadgets.yaml chart/crds",
         ),
@@ -55,18 +59,23 @@ fn a_crd_that_leaves_a_charts_templates_blocks_until_helm_is_told_to_keep_it() {
         };
 
         assert_mentions(
-            piped(&checking("-f -")).exits(1).json(),
+            piped(&checking("-f - --allow-empty")).exits(1).json(),
             &["Helm would delete", &gadgets.name],
         );
-        let report = piped(&upgrading("-f - --prepare --accept GroupRenamed"))
-            .exits(1)
-            .json();
+        let report = piped(&upgrading(
+            "-f - --prepare --allow-empty --accept GroupRenamed",
+        ))
+        .exits(1)
+        .json();
 
         assert_eq!(reasons(&report["blockers"]), ["CrdDropped"], "{change}");
         restow
             .script(commands_in(&report["blockers"][0]["remedy"])[0])
             .ok();
-        piped(&upgrading("-f - --prepare --accept GroupRenamed")).ok();
+        piped(&upgrading(
+            "-f - --prepare --allow-empty --accept GroupRenamed",
+        ))
+        .ok();
         restow.script(&deploy).ok();
         assert!(gadgets.crd()["metadata"]["deletionTimestamp"].is_null());
         gadgets.get("v1", "a");
