@@ -4,7 +4,9 @@ use crate::{prelude::*, upgrade::Project};
 
 #[test]
 fn the_commands_of_both_guides_remove_a_version() {
-    for guide in ["remove-a-version.md", "step-by-step.md"] {
+    let blocks = documented("remove-a-version.md", "sh");
+    let (in_one_command, step_by_step) = blocks.split_at(4);
+    for guide in [in_one_command, step_by_step] {
         let plane = ControlPlane::exclusive();
         let all = Definition::between(json!({"legacy": text()}), json!({}))
             .edited(|crd| crd["spec"]["group"] = json!("example.com"))
@@ -16,10 +18,7 @@ fn the_commands_of_both_guides_remove_a_version() {
         restow.write("both.yaml", project.release(&["v1", "v2"]));
         restow.write("release.yaml", project.release(&["v2"]));
 
-        for command in documented(guide, "sh")
-            .iter()
-            .flat_map(|block| block.lines())
-        {
+        for command in guide.iter().flat_map(|block| block.lines()) {
             let code = i32::from(command.ends_with("# exit 1"));
             let command = command.replace("restow migrate ", "restow migrate --settle 2s ");
             let _ = carry_out(restow, &command).exits(code);
@@ -69,18 +68,15 @@ fn every_reason_is_in_the_table_of_blockers() {
 fn every_flag_is_in_the_docs() {
     let plane = ControlPlane::shared();
     let restow = restow_as(&plane, plane.guest());
-    for (command, pages) in [
-        ("check", "check.md"),
-        ("migrate", "migrate.md"),
-        ("repair", "repair.md"),
-        ("upgrade", "upgrade.md"),
-        ("restore", "backups.md"),
-        ("run", "operator.md"),
-    ] {
-        let (help, docs) = (
-            restow.run(&format!("{command} -h")).ok(),
-            page(pages) + &page("migrate.md") + &page("connect.md"),
-        );
+    let reference = page("reference.md");
+    for command in ["check", "migrate", "repair", "upgrade", "restore", "run"] {
+        let help = restow.run(&format!("{command} -h")).ok();
+        // The second column of a flag's row lists the commands that take it.
+        let rows = reference.lines().filter(|row| {
+            let mut commands = row.split('|').nth(2).unwrap_or_default().split(',');
+            commands.any(|name| [command, "all"].contains(&name.trim()))
+        });
+        let docs = Vec::from_iter(rows).join("\n");
         let flags = help
             .split_whitespace()
             .filter(|word| word.starts_with("--") && *word != "--help");

@@ -221,7 +221,7 @@ fn the_default_install_reports_what_is_due_says_how_to_grant_it_and_leaves_nothi
         await_right(&administrator, &format!("{verb} {}", widgets.name), false);
     }
     administrator
-        .script(&documented("install.md", "sh")[1])
+        .script(&documented("operator.md", "sh")[1])
         .ok();
     // No controller runs here to finish a namespace.
     administrator
@@ -313,9 +313,9 @@ fn an_upgrade_takes_the_wildcard_away_and_groups_are_named_as_the_docs_say() {
     only_the_group_is_left();
     administrator.write(
         "overlay/kustomization.yaml",
-        &documented("install.md", "yaml")[0],
+        &documented("operator.md", "yaml")[0],
     );
-    run(&documented("install.md", "sh")[0]);
+    run(&documented("operator.md", "sh")[0]);
     only_the_group_is_left();
     assert_mentions(
         reachable_kinds(&administrator).join(" "),

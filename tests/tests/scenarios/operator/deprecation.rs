@@ -47,7 +47,7 @@ fn one_policy_takes_a_version_from_its_deprecation_to_its_removal_from_1_30() {
     alice_applies(&widgets, "v1");
     bob_sets(&widgets, "v1", json!({"size": 1}));
     let owners = widgets.owners("v1", "a");
-    let policy = documented("operator.md", "yaml").remove(0);
+    let policy = documented("operator.md", "yaml").remove(1);
     administrator.write("policy.yaml", policy.replace("14d", "2s"));
     administrator.script("kubectl apply -f policy.yaml").ok();
     let _operator = operate(&administrator, "");

@@ -62,7 +62,7 @@ fn metrics_show_a_good_and_a_blocked_migration_and_go_with_the_crd() {
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
         .collect();
-    let page = page("metrics.md");
+    let page = page("runbook.md");
     let listed: BTreeSet<_> = page
         .lines()
         .filter_map(|line| line.strip_prefix("| `")?.split('`').next())
