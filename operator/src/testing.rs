@@ -8,8 +8,8 @@ use crate::{
     fields::{FieldSet, Schema, Step},
     migration::{Job, PinnedCrd, Snapshot},
     plan::{
-        Crd, Entry, Event, Finding, FrontEnd, ListKind, Mode, ObjectName, Options, Outcome,
-        SweepState, VersionPlan, Wording,
+        Crd, Entry, Event, Finding, ListKind, Mode, ObjectName, Options, Outcome, SweepState,
+        VersionPlan, Wording,
     },
     sweep::SweepSettings,
 };
@@ -116,10 +116,7 @@ pub fn version_plan(versions: &[&str], spec_properties: impl Fn(&str) -> Value) 
     })
 }
 
-pub const OPERATOR: Wording = Wording {
-    front_end: FrontEnd::Operator,
-    resource: "things.g",
-};
+pub const OPERATOR: Wording = Wording::of_operator("things.g");
 
 pub fn paths_of(finding: &Finding) -> Vec<String> {
     finding.explain(&OPERATOR).paths

@@ -4,7 +4,7 @@ use restow_crds::{ManagerEntries, VersionReport};
 use serde::Serialize;
 
 use super::Step;
-use crate::plan::{Finding, FindingGroup, Reason, Writer};
+use crate::plan::{Acceptance, Finding, FindingGroup, Reason, Writer};
 
 /// The greatest of several is their sum: one certain problem outweighs any doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -47,11 +47,11 @@ impl Answer {
         }
     }
 
-    pub fn accept(&mut self, reasons: &[Reason]) {
+    pub fn accept(&mut self, accepted: &[Acceptance]) {
         self.notices
-            .extend(take_accepted(&mut self.problems, reasons));
+            .extend(take_accepted(&mut self.problems, accepted, &self.name));
         self.notices
-            .extend(take_accepted(&mut self.not_checked, reasons));
+            .extend(take_accepted(&mut self.not_checked, accepted, &self.name));
         if self.verdict() == Verdict::Safe {
             self.steps.clear();
         }
@@ -73,10 +73,17 @@ impl Answer {
     }
 }
 
-/// Takes out the findings that the user accepts, and gives them as notices.
-pub fn take_accepted(groups: &mut Vec<FindingGroup>, reasons: &[Reason]) -> Vec<FindingGroup> {
+/// Takes out the findings that the user accepts, and gives them as notices. `crd` is empty for
+/// those that concern all CRDs.
+pub fn take_accepted(
+    groups: &mut Vec<FindingGroup>,
+    accepted: &[Acceptance],
+    crd: &str,
+) -> Vec<FindingGroup> {
     let is_accepted = |group: &mut FindingGroup| {
-        group.finding.can_be_accepted() && reasons.contains(&group.finding.reason())
+        let (finding, mut accepted) = (&group.finding, accepted.iter());
+        finding.can_be_accepted()
+            && accepted.any(|given| given.covers(finding.reason(), finding.crd().unwrap_or(crd)))
     };
     let as_notice = |group: FindingGroup| FindingGroup {
         finding: Finding::Accepted(Box::new(group.finding)),

@@ -37,7 +37,7 @@ pub async fn judge(
         Some(_) if upgrade.needs_bridge() => Way::OverBridge,
         _ => Way::Direct,
     };
-    let comparisons = upgrade.comparisons(way);
+    let (comparisons, allow_loss) = (upgrade.comparisons(way), &checked.plan.options.allow_loss);
     let mut findings = Findings::default();
     let specs = async {
         Ok::<_, Failure>((
@@ -65,12 +65,11 @@ pub async fn judge(
         if !upgrade.now.resource.can_read(&version.name) {
             findings
                 .not_checked
-                .add(None, &unreadable(version, &from_here, &check.allow_loss));
+                .add(None, &unreadable(version, &from_here, allow_loss));
         } else if !(from_here.is_empty() && rules.is_empty()) {
             let judge = |object: &WholeObject, not_checked: &mut FindingGroups| {
                 let (name, view) = (object.metadata.name(), &object.view);
-                let about_view =
-                    |comparison: &&Comparison| about(comparison, view, &check.allow_loss);
+                let about_view = |comparison: &&Comparison| about(comparison, view, allow_loss);
                 let mut found = Vec::from_iter(from_here.iter().flat_map(about_view));
                 for rules in &rules {
                     let [broken, not_evaluated] = rules.judge(&view.content);

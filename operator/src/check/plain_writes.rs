@@ -13,7 +13,7 @@ use crate::{
 };
 
 struct PlainWrites<'a> {
-    check: &'a Check<'a>,
+    allow_loss: &'a BTreeSet<String>,
     today: &'a Resource,
     /// The release's, if the question is about one.
     then: &'a Resource,
@@ -37,7 +37,7 @@ pub async fn judge(check: &Check<'_>, checked: &CheckedCrd<'_>, answer: &mut Ans
     let leaves = |version: &&str| checked.plan.options.retire.contains(*version);
     let named = BTreeSet::from_iter(named.filter(|version| !leaves(version)));
     let writes = PlainWrites {
-        check,
+        allow_loss: &checked.plan.options.allow_loss,
         today,
         then,
         is_release: checked.next.is_some(),
@@ -97,7 +97,7 @@ impl<'a> PlainWrites<'a> {
     ) -> Vec<Finding> {
         let finding = |other: &&Version| {
             let paths = values_without_place(&object.view.content, &version.schema, &other.schema);
-            let (_, lost) = ValuePath::partition(paths, &self.check.allow_loss);
+            let (_, lost) = ValuePath::partition(paths, self.allow_loss);
             let through = if other.storage { version } else { other };
             let is_at_risk = self.is_release || named.contains(&*through.name);
             let finding = PlainWriteFinding::DropsValues {

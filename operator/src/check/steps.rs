@@ -18,6 +18,8 @@ pub struct Step {
     pub text: String,
     /// `None` where only the user knows it.
     pub command: Option<String>,
+    /// It only asks the user to move clients, which a report says once for all CRDs.
+    pub moves_clients: bool,
 }
 
 impl Step {
@@ -25,6 +27,7 @@ impl Step {
         Self {
             text: text.into(),
             command,
+            moves_clients: false,
         }
     }
 
@@ -74,7 +77,10 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
             "Move every client of {name} off {}. One that writes a retired version can fail.",
             retire.join(" and ")
         );
-        steps.push(Step::new(text, None));
+        steps.push(Step {
+            moves_clients: true,
+            ..Step::new(text, None)
+        });
     }
     if let (CheckQuestion::Release(release), Some(upgrade)) = (checked.question, checked.upgrade())
     {

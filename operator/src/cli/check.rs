@@ -9,13 +9,14 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{CONCURRENCY, CheckArgs, loss_flags},
+    check_report::Verdicts,
     invocation,
     output::say,
+    progress::heartbeat,
     resolve::{connect, installed, resolve},
     stop_on_signal,
-    verdicts::Verdicts,
 };
 use crate::{
     check::{
@@ -31,9 +32,9 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const MAX_PAUSE: Duration = Duration::from_secs(15);
 
-pub async fn check(program: &'static str, arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
+pub async fn check(typed: &Typed, arguments: CheckArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
-    let cluster = connect(&arguments.connection, Box::new(|_, _, _| ()))
+    let cluster = connect(&arguments.connection, heartbeat())
         .await?
         .until(stop_on_signal(|_| ())?);
     let remove = BTreeSet::from_iter(arguments.remove.iter().cloned());
@@ -46,7 +47,7 @@ pub async fn check(program: &'static str, arguments: CheckArgs) -> Result<Exit, 
     let invocation = Invocation {
         check_flags: arguments.flags(),
         ..invocation(
-            program,
+            typed,
             &arguments.connection,
             loss_flags(&arguments.allow_loss),
         )
@@ -54,7 +55,7 @@ pub async fn check(program: &'static str, arguments: CheckArgs) -> Result<Exit, 
     let verdicts = cluster
         .unless_stopped(poll(&cluster, &arguments, question, names, &invocation))
         .await?;
-    verdicts.print(question, arguments.output)?;
+    verdicts.print(question, &arguments)?;
     Ok(match verdicts.verdict() {
         Verdict::Safe => Exit::Done,
         Verdict::NotSafe => Exit::Blocked,
@@ -156,9 +157,11 @@ async fn poll<'i>(
                 Err(failure) => verdicts.not_checked.push(failure.finding().into()),
             }
         }
-        verdicts
-            .notices
-            .extend(take_accepted(&mut verdicts.not_checked, &arguments.accept));
+        verdicts.notices.extend(take_accepted(
+            &mut verdicts.not_checked,
+            &arguments.accept,
+            "",
+        ));
         verdicts.crds.retain(|name, _| all.contains(name));
         for mut answer in answers {
             answer.accept(&arguments.accept);

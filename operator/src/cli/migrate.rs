@@ -6,12 +6,12 @@ use futures::future::join_all;
 use restow_crds::State;
 
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{CONCURRENCY, MigrateArgs, mode},
     connect_to_write, invocation,
+    migration_report::Printer,
     output::say,
     progress::Progress,
-    reports::Printer,
     resolve::{explain, installed, resolve},
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     sweep::SweepSettings,
 };
 
-pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
+pub async fn migrate(typed: &Typed, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
     let cluster = connect_to_write(&arguments.common).await?;
     let jobs = match prepare(&cluster, &arguments, release.as_ref()).await {
@@ -31,7 +31,7 @@ pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Ex
         jobs => jobs?,
     };
 
-    let (progress, limiter) = (Progress::new(), StartLimiter::new());
+    let (progress, limiter) = (Progress::new(arguments.common.verbose), StartLimiter::new());
     let sweeps = jobs.into_iter().map(async |job| {
         let crd = job.crd.clone();
         let migration = async || complete(&cluster, job, &*progress.follow(&crd)).await;
@@ -62,10 +62,10 @@ pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Ex
         ""
     };
     let printer = Printer {
-        invocation: &invocation(program, &arguments.common.connection, flags),
+        invocation: &invocation(typed, &arguments.common.connection, flags),
         mode: mode(arguments.dry_run),
     };
-    printer.print(exit, &snapshots, arguments.common.output)?;
+    printer.print(exit, &snapshots, &arguments)?;
     Ok(exit)
 }
 

@@ -2,23 +2,23 @@
 
 mod args;
 mod check;
+mod check_report;
 mod completions;
 mod migrate;
+mod migration_report;
 mod output;
 mod progress;
 mod rbac;
 mod rbac_for_resources;
 mod reopen;
 mod repair;
-mod reports;
+mod report;
 mod resolve;
 mod resources;
 mod restore;
 mod run;
 mod signals;
-mod text;
 mod upgrade;
-mod verdicts;
 
 use std::{
     error::Error, ffi::OsString, iter::successors, path::Path, process::ExitCode, time::Duration,
@@ -33,11 +33,18 @@ use self::{
 };
 use crate::{
     cluster::Cluster,
-    plan::{FindingGroup, Invocation, Reason},
+    plan::{FindingGroup, Invocation, Reason, shell_quoted},
 };
 
 /// The cause is printed in one line, and the exit code is 2.
 type CouldNotRun = Box<dyn Error>;
+
+/// The command as the user gave it.
+struct Typed {
+    /// `restow`, or `kubectl restow`.
+    program: &'static str,
+    arguments: Vec<String>,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
@@ -87,6 +94,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         }
         _ => {}
     }
+    let typed = Typed {
+        program,
+        arguments: Vec::from_iter(
+            arguments
+                .iter()
+                .skip(1)
+                .map(|it| it.to_string_lossy().into()),
+        ),
+    };
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error)
@@ -108,7 +124,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
             } as u8);
         }
     };
-    let exit = execute(program, cli.command).unwrap_or_else(|error| {
+    let exit = execute(&typed, cli.command).unwrap_or_else(|error| {
         let mut line = String::new();
         for cause in successors(Some(&*error), |&error| error.source()).map(ToString::to_string) {
             if !line.contains(&cause) {
@@ -124,21 +140,21 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
 
 /// restow waits on the server nearly all the time, so one thread is enough, and state needs no
 /// locks.
-fn execute(program: &'static str, command: Command) -> Result<Exit, CouldNotRun> {
+fn execute(typed: &Typed, command: Command) -> Result<Exit, CouldNotRun> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     tokio::task::LocalSet::new().block_on(&runtime, async {
         match command {
-            Command::Check(arguments) => check::check(program, arguments).await,
+            Command::Check(arguments) => check::check(typed, arguments).await,
             Command::Migrate(arguments) if arguments.resources.are_given() => {
-                resources::migrate(program, arguments).await
+                resources::migrate(typed, arguments).await
             }
-            Command::Migrate(arguments) => migrate::migrate(program, arguments).await,
-            Command::Repair(arguments) => repair::repair(program, arguments).await,
-            Command::Upgrade(arguments) => upgrade::upgrade(program, arguments).await,
-            Command::Reopen(arguments) => reopen::reopen(program, arguments).await,
-            Command::Restore(arguments) => restore::restore(program, arguments).await,
+            Command::Migrate(arguments) => migrate::migrate(typed, arguments).await,
+            Command::Repair(arguments) => repair::repair(typed, arguments).await,
+            Command::Upgrade(arguments) => upgrade::upgrade(typed, arguments).await,
+            Command::Reopen(arguments) => reopen::reopen(typed, arguments).await,
+            Command::Restore(arguments) => restore::restore(typed, arguments).await,
             Command::Run(arguments) => run::run(arguments).await,
             Command::Rbac(arguments) if arguments.resources.are_given() => Ok(output::write_out(
                 &rbac_for_resources::role(&arguments).await?,
@@ -154,13 +170,18 @@ fn execute(program: &'static str, command: Command) -> Result<Exit, CouldNotRun>
     })
 }
 
-fn invocation(
-    program: &'static str,
-    connection: &ConnectionArgs,
-    sweep_flags: String,
-) -> Invocation {
+fn invocation(typed: &Typed, connection: &ConnectionArgs, sweep_flags: String) -> Invocation {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_=.,/:@".contains(c);
+    let word = |text: &String| match !text.is_empty() && text.chars().all(is_plain) {
+        true => format!(" {text}"),
+        false => format!(" {}", shell_quoted(text)),
+    };
+    let is_stdin = |text: &String| ["-", "-f-", "--filename=-"].contains(&text.as_str());
     Invocation {
-        program,
+        program: typed.program,
+        command_line: typed.program.to_owned()
+            + &String::from_iter(typed.arguments.iter().map(word)),
+        reads_stdin: typed.arguments.iter().any(is_stdin),
         connection_flags: connection.flags(),
         sweep_flags,
         check_flags: String::new(),
@@ -170,7 +191,7 @@ fn invocation(
 /// The cluster stops at a signal, or after the timeout.
 async fn connect_to_write(arguments: &CommonArgs) -> Result<Cluster, CouldNotRun> {
     let stop = stop_on_signal(output::say)?;
-    let cluster = resolve::connect(&arguments.connection, Box::new(|_, _, _| ())).await?;
+    let cluster = resolve::connect(&arguments.connection, progress::heartbeat()).await?;
     stop_after(arguments.timeout, &stop);
     Ok(cluster.until(stop))
 }

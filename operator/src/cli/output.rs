@@ -5,10 +5,11 @@ use std::io::{self, ErrorKind, Write};
 use restow_crds::{Cause, ManagerEntries};
 use serde_json::Value;
 
-use super::text::{Line, Tone, printable, render, table};
-use crate::plan::{FindingGroup, Wording, Writer};
-
-const NAMES_SHOWN: usize = 10;
+use super::report::text::{Line, table};
+use crate::{
+    fields::printable,
+    plan::{FindingGroup, Wording, Writer},
+};
 
 /// One line on standard error.
 pub fn say(line: &str) {
@@ -28,10 +29,6 @@ pub fn write_out(text: &str) -> io::Result<()> {
 
 pub fn write_json(report: &Value) -> io::Result<()> {
     write_out(&format!("{report:#}"))
-}
-
-pub fn write_paragraphs(paragraphs: &[Vec<Line>]) -> io::Result<()> {
-    write_out(&render(paragraphs))
 }
 
 /// Empty if there are no lines.
@@ -88,7 +85,7 @@ pub fn writers(rows: &[Writer]) -> Vec<Line> {
     table(&header, rows.iter().map(row))
 }
 
-/// Findings as a report has them.
+/// Findings as the JSON of a report has them.
 pub struct Causes {
     pub blockers: Vec<Cause>,
     pub notices: Vec<Cause>,
@@ -105,41 +102,10 @@ impl Causes {
         Self { blockers, notices }
     }
 
-    pub fn lines(&self) -> Vec<Line> {
-        [
-            described(Tone::Bad, "Blocker", &self.blockers),
-            described(Tone::Doubtful, "Note", &self.notices),
-        ]
-        .concat()
-    }
-
     /// Adds them to the JSON object that they are about.
     pub fn added_to(&self, mut report: Value) -> Value {
         report["blockers"] = serde_json::json!(self.blockers);
         report["notices"] = serde_json::json!(self.notices);
         report
     }
-}
-
-pub fn described(tone: Tone, label: &str, causes: &[Cause]) -> Vec<Line> {
-    let describe = |cause: &Cause| {
-        let shown = &cause.objects[..cause.objects.len().min(NAMES_SHOWN)];
-        let more = Some(cause.count - shown.len() as i64)
-            .filter(|more| *more > 0)
-            .map(|more| format!("and {more} more"));
-        let objects = Vec::from_iter(shown.iter().cloned().chain(more));
-        let facts = [
-            ("Objects", objects.join(", ")),
-            ("Paths", cause.paths.join(", ")),
-            ("Managers", cause.managers.join(", ")),
-            ("Remedy", cause.remedy.clone()),
-        ];
-        let facts = facts
-            .into_iter()
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(name, text)| Line::prose(format!("{name}: {text}")).indented());
-        let head = Line::labelled(tone, format!("{label} {}:", cause.reason), &cause.message);
-        [head].into_iter().chain(facts)
-    };
-    causes.iter().flat_map(describe).collect()
 }

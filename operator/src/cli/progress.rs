@@ -1,8 +1,9 @@
 //! Progress on standard error: bars on a terminal, plain lines elsewhere.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::BTreeSet,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -10,6 +11,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output::say;
 use crate::{
+    cluster::Observer,
     completion::Audience,
     migration::Snapshot,
     plan::{EntryFinding, Finding, FindingGroup, Restoration},
@@ -17,20 +19,64 @@ use crate::{
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
-pub struct Progress(MultiProgress);
+/// A few requests that take long are a server in trouble, which the report tells.
+const REQUESTS_FOR_A_LINE: u64 = 20;
+
+thread_local! {
+    /// When the user last saw any progress.
+    static LAST_SHOWN: Cell<Instant> = Cell::new(Instant::now());
+}
+
+/// Shows the commands' progress. Unless it is verbose, CRDs that have the same news share a line.
+pub struct Progress {
+    bars: MultiProgress,
+    told: Rc<Told>,
+}
+
+/// The news so far. `None` if each CRD tells its own.
+struct Told(Option<RefCell<BTreeSet<String>>>);
+
+/// Counts requests aloud in any stage that has shown nothing for a while.
+pub fn heartbeat() -> Observer {
+    let (answered, told) = (Cell::new(0), Cell::new(0));
+    LAST_SHOWN.set(Instant::now());
+    Box::new(move |_, result, _| {
+        answered.set(answered.get() + u64::from(result == "ok"));
+        if is_line_due() && answered.get() >= told.get() + REQUESTS_FOR_A_LINE {
+            told.set(answered.get());
+            LAST_SHOWN.set(Instant::now());
+            say(&format!("still at work, after {} requests", answered.get()));
+        }
+    })
+}
+
+fn is_line_due() -> bool {
+    LAST_SHOWN.get().elapsed() > LINE_EVERY
+}
+
+impl Told {
+    fn tell(&self, crd: &str, news: &str) {
+        let is_new = |told: &RefCell<BTreeSet<_>>| told.borrow_mut().insert(news.to_owned());
+        if self.0.as_ref().is_none_or(is_new) {
+            LAST_SHOWN.set(Instant::now());
+            say(&format!("{crd}: {news}"));
+        }
+    }
+}
 
 struct Line {
     crd: String,
     bar: ProgressBar,
-    /// The last plain line, and when it was printed.
-    printed: Option<(String, Instant)>,
+    told: Rc<Told>,
+    /// The last plain line.
+    printed: String,
     /// The objects whose damage has been told.
     damaged: BTreeSet<String>,
 }
 
 impl Audience for Progress {
     fn tell(&self, crd: &str, news: &str) {
-        self.0.suspend(|| say(&format!("{crd}: {news}")));
+        self.bars.suspend(|| self.told.tell(crd, news));
     }
 
     fn follow(&self, crd: &str) -> Box<dyn Fn(Snapshot)> {
@@ -40,8 +86,11 @@ impl Audience for Progress {
 }
 
 impl Progress {
-    pub fn new() -> Self {
-        Self(MultiProgress::new())
+    pub fn new(is_verbose: bool) -> Self {
+        Self {
+            bars: MultiProgress::new(),
+            told: Rc::new(Told((!is_verbose).then(RefCell::default))),
+        }
     }
 
     fn line(&self, crd: &str) -> Line {
@@ -53,8 +102,9 @@ impl Progress {
             .with_finish(ProgressFinish::AndClear);
         Line {
             crd: crd.to_owned(),
-            bar: self.0.add(bar),
-            printed: None,
+            bar: self.bars.add(bar),
+            told: self.told.clone(),
+            printed: String::new(),
             damaged: BTreeSet::new(),
         }
     }
@@ -104,13 +154,14 @@ impl Line {
             self.bar.set_length(objects.total.max(1).unsigned_abs());
             self.bar.set_position(done.max(0).unsigned_abs());
             self.bar.set_message(text);
-        } else if self
-            .printed
-            .as_ref()
-            .is_none_or(|(last, at)| *last != text && at.elapsed() > LINE_EVERY)
-        {
-            say(&format!("{}: {text}", self.crd));
-            self.printed = Some((text, Instant::now()));
+            LAST_SHOWN.set(Instant::now());
+        } else if self.printed != text {
+            // A wait is told at once, and a count just before the heartbeat would be.
+            let is_due = LAST_SHOWN.get().elapsed() > LINE_EVERY - Duration::from_secs(1);
+            if is_due || (self.printed.is_empty() && !snapshot.waiting_for.is_empty()) {
+                self.told.tell(&self.crd, &text);
+                self.printed = text;
+            }
         }
     }
 }

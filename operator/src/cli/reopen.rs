@@ -3,20 +3,19 @@
 use serde_json::json;
 
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{Format, ReopenArgs},
     connect_to_write, invocation,
-    output::{Causes, section, write_json, write_paragraphs},
-    reports::verdict,
+    output::{Causes, section, write_json},
+    report::{Ending, Found, TextReport, text::Line, verdict},
     resolve::resolve,
-    text::Line,
 };
 use crate::{
     crd_editor::{CrdEditor, EditError},
     plan::{Definition, Finding, FindingGroup, Mode, UpgradeFinding},
 };
 
-pub async fn reopen(program: &'static str, arguments: ReopenArgs) -> Result<Exit, CouldNotRun> {
+pub async fn reopen(typed: &Typed, arguments: ReopenArgs) -> Result<Exit, CouldNotRun> {
     let cluster = connect_to_write(&arguments.common).await?;
     let selection = arguments.select.selection().ok_or("no CRD was selected")?;
     let mut crds = Vec::new();
@@ -32,7 +31,7 @@ pub async fn reopen(program: &'static str, arguments: ReopenArgs) -> Result<Exit
     }
 
     let exit = Exit::after(&cluster, crds.iter().flat_map(|(_, found)| found));
-    let invocation = invocation(program, &arguments.common.connection, String::new());
+    let invocation = invocation(typed, &arguments.common.connection, String::new());
     let causes = crds
         .iter()
         .map(|(name, found)| (name, Causes::of(found, &invocation.wording(name))));
@@ -49,11 +48,26 @@ pub async fn reopen(program: &'static str, arguments: ReopenArgs) -> Result<Exit
                 Exit::Done => {
                     "Clients can write again. To go on, run the upgrade or the repair again."
                 }
-                _ => "Follow the remedies below, then run the same command again.",
+                _ => "",
             };
-            let details = causes.map(|(name, causes)| section(Line::heading(name), causes.lines()));
-            let head = [verdict(exit, Mode::Write, so_far)];
-            write_paragraphs(&Vec::from_iter(head.into_iter().chain(details)))?;
+            let details = crds.iter().map(|(name, found)| {
+                section(
+                    Line::heading(name),
+                    Found::lines(&invocation, Found::all(name, found)),
+                )
+            });
+            let report = TextReport {
+                invocation: &invocation,
+                in_full: details.collect(),
+                summary: Vec::new(),
+                findings: crds
+                    .iter()
+                    .flat_map(|(name, found)| Found::all(name, found))
+                    .collect(),
+                verdict: verdict(exit, Mode::Write, so_far, ""),
+                ending: Ending::SameCommand(&|_| false),
+            };
+            report.print(arguments.common.verbose)?;
         }
     }
     Ok(exit)

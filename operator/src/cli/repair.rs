@@ -6,26 +6,29 @@ use futures::future::join_all;
 use serde_json::json;
 
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{Format, RepairArgs, mode},
     connect_to_write, invocation,
-    output::{Causes, counted, listed, say, section, write_json, write_paragraphs},
+    output::{Causes, counted, listed, say, section, write_json},
     progress::Progress,
-    reports::{unseen, verdict_despite},
+    report::{
+        Cell, Ending, Found, TextReport, summary,
+        text::{Line, table},
+        unseen, verdict,
+    },
     resolve::{explain, installed, resolve},
-    text::{Line, table},
 };
 use crate::{
     cluster::{Cluster, Failure},
     migration::StartLimiter,
-    plan::{Crd, FindingGroup, Invocation, Mode, Options, Upgrade},
+    plan::{Crd, FindingGroup, Flag, Invocation, Mode, Options, Upgrade},
     references::Search,
     release::Release,
     repair::{Recovered, Recovery, Repair, Repaired, check_rights},
     sweep::SweepSettings,
 };
 
-pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
+pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
     let cluster = connect_to_write(&arguments.common).await?;
     let crds = match select(&cluster, &arguments, release.as_ref()).await {
@@ -41,7 +44,7 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         cluster: &cluster,
         options: &arguments.rewrite.options(),
         sweep: &sweep,
-        audience: &Progress::new(),
+        audience: &Progress::new(arguments.common.verbose),
     };
     let options_with = |retire: &BTreeSet<String>| Options {
         retire: retire.clone(),
@@ -106,7 +109,7 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
     let mut report = Report {
         crds: BTreeMap::new(),
         shared: [references.unsearched(), references.helm.unreadable()].concat(),
-        invocation: invocation(program, &arguments.common.connection, flags),
+        invocation: invocation(typed, &arguments.common.connection, flags),
         mode: sweep.mode,
     };
     let goes_on = has_rights && cluster.check_running().is_ok();
@@ -136,7 +139,7 @@ pub async fn repair(program: &'static str, arguments: RepairArgs) -> Result<Exit
         exit = Exit::CouldNotRun;
     }
     match arguments.common.output {
-        Format::Text => write_paragraphs(&report.text(exit))?,
+        Format::Text => report.text(exit).print(arguments.common.verbose)?,
         Format::Json => write_json(&report.json())?,
     }
     Ok(exit)
@@ -203,15 +206,17 @@ impl Report {
         }))
     }
 
-    fn text(&self, exit: Exit) -> Vec<Vec<Line>> {
-        let row = |(name, (recovered, repaired)): (&String, &(Recovered, Repaired))| {
-            vec![
-                name.clone(),
-                repaired.target_version.clone(),
-                listed(&recovered.versions),
-                repaired.dependents.len().to_string(),
-                repaired.helm_revisions.len().to_string(),
-            ]
+    fn text(&self, exit: Exit) -> TextReport<'_> {
+        let rows = || {
+            self.crds.iter().map(|(name, (recovered, repaired))| {
+                let cells = vec![
+                    Cell::Text(repaired.target_version.clone()),
+                    Cell::Text(listed(&recovered.versions)),
+                    Cell::Count(repaired.dependents.len() as i64),
+                    Cell::Count(repaired.helm_revisions.len() as i64),
+                ];
+                (name.as_str(), cells)
+            })
         };
         let rewritten: i64 = self
             .crds
@@ -234,19 +239,30 @@ impl Report {
             "DEPENDENTS",
             "HELM REVISIONS",
         ];
-        let head = [
-            verdict_despite(exit, self.mode, &so_far, &unseen(&self.shared)),
-            table(&header, self.crds.iter().map(row)),
-        ];
-        let per_crd = self
-            .crds
-            .iter()
-            .map(|(name, (_, repaired))| (name.as_str(), &repaired.findings));
-        let details = per_crd
-            .chain([("All CRDs", &self.shared)])
-            .map(|(name, findings)| {
-                section(Line::heading(name), self.causes(name, findings).lines())
-            });
-        head.into_iter().chain(details).collect()
+        let per_crd = self.crds.iter();
+        let per_crd = per_crd.map(|(name, (_, repaired))| (name.as_str(), &repaired.findings));
+        let all = per_crd.chain([("", &self.shared)]);
+        let details = all.clone().map(|(name, findings)| {
+            let heading = Line::heading(if name.is_empty() { "All CRDs" } else { name });
+            section(
+                heading,
+                Found::lines(&self.invocation, Found::all(name, findings)),
+            )
+        });
+        TextReport {
+            invocation: &self.invocation,
+            in_full: [table(&header, rows().map(Cell::row))]
+                .into_iter()
+                .chain(details)
+                .collect(),
+            summary: summary(&header, rows()),
+            findings: all
+                .flat_map(|(name, findings)| Found::all(name, findings))
+                .collect(),
+            verdict: verdict(exit, self.mode, &so_far, &unseen(&self.shared)),
+            ending: Ending::SameCommand(&|flag| {
+                matches!(flag, Flag::AllowLoss(_) | Flag::Retire(_))
+            }),
+        }
     }
 }

@@ -5,21 +5,24 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{Format, RestoreArgs, mode},
     connect_to_write, invocation,
-    output::{Causes, counted, say, section, write_json, write_paragraphs},
-    reports::verdict,
+    output::{Causes, counted, say, section, write_json},
+    report::{
+        Cell, Ending, Found, TextReport, summary,
+        text::{Line, table},
+        verdict,
+    },
     resolve::explain,
-    text::{Line, table},
 };
 use crate::{
-    plan::{CrdHead, Invocation, ObjectName},
+    plan::{CrdHead, Flag, Invocation, ObjectName},
     restore::{Index, Restore, Restored, index},
     selection::{NamePattern, Selection},
 };
 
-pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {
+pub async fn restore(typed: &Typed, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {
     let backup = index(&arguments.directory)?;
     let selected = select(&arguments, backup.clone())?;
     let cluster = connect_to_write(&arguments.common).await?;
@@ -47,9 +50,11 @@ pub async fn restore(program: &'static str, arguments: RestoreArgs) -> Result<Ex
     if exit == Exit::CouldNotRun {
         say("error: no rights to restore every kind");
     }
-    let invocation = invocation(program, &arguments.common.connection, String::new());
+    let invocation = invocation(typed, &arguments.common.connection, String::new());
     match arguments.common.output {
-        Format::Text => write_paragraphs(&text(&kinds, &invocation, exit, &arguments))?,
+        Format::Text => {
+            text(&kinds, &invocation, exit, &arguments).print(arguments.common.verbose)?
+        }
         Format::Json => {
             let kind = |(name, restored): (&String, &Restored)| {
                 Causes::of(&restored.findings, &invocation.wording(name)).added_to(json!({
@@ -128,24 +133,26 @@ fn select(arguments: &RestoreArgs, mut saved: Index) -> Result<Index, CouldNotRu
     Ok(saved)
 }
 
-fn text(
-    kinds: &BTreeMap<String, Restored>,
-    invocation: &Invocation,
+fn text<'a>(
+    kinds: &'a BTreeMap<String, Restored>,
+    invocation: &'a Invocation,
     exit: Exit,
     arguments: &RestoreArgs,
-) -> Vec<Vec<Line>> {
-    let row = |(name, kind): (&String, &Restored)| {
-        let (restored, unchanged) = (kind.restored.len(), kind.unchanged);
-        let counts = [
-            kind.saved,
-            restored,
-            unchanged,
-            kind.saved - restored - unchanged,
-        ];
-        [name.clone()]
-            .into_iter()
-            .chain(counts.map(|count| count.to_string()))
-            .collect()
+) -> TextReport<'a> {
+    let rows = || {
+        kinds.iter().map(|(name, kind)| {
+            let (restored, unchanged) = (kind.restored.len(), kind.unchanged);
+            let counts = [
+                kind.saved,
+                restored,
+                unchanged,
+                kind.saved - restored - unchanged,
+            ];
+            (
+                name.as_str(),
+                counts.map(|count| Cell::Count(count as i64)).into(),
+            )
+        })
     };
     let restored = kinds.values().map(|kind| kind.restored.len()).sum();
     let so_far = format!("{} restored.", counted(restored, "object"));
@@ -156,15 +163,19 @@ fn text(
         "AS SAVED",
         "LEFT",
     ];
-    let head = [
-        verdict(exit, mode(arguments.dry_run), &so_far),
-        table(&header, kinds.iter().map(row)),
-    ];
-    let details = kinds.iter().map(|(name, kind)| {
-        section(
-            Line::heading(name),
-            Causes::of(&kind.findings, &invocation.wording(name)).lines(),
-        )
-    });
-    head.into_iter().chain(details).collect()
+    let found = |(name, kind): (&'a String, &'a Restored)| Found::all(name, &kind.findings);
+    let details = kinds
+        .iter()
+        .map(|kind| section(Line::heading(kind.0), Found::lines(invocation, found(kind))));
+    TextReport {
+        invocation,
+        in_full: [table(&header, rows().map(Cell::row))]
+            .into_iter()
+            .chain(details)
+            .collect(),
+        summary: summary(&header, rows()),
+        findings: kinds.iter().flat_map(found).collect(),
+        verdict: verdict(exit, mode(arguments.dry_run), &so_far, ""),
+        ending: Ending::SameCommand(&|flag| matches!(flag, Flag::Overwrite | Flag::Recreate)),
+    }
 }

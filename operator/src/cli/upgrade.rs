@@ -3,14 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{Format, UpgradeArgs, mode},
     connect_to_write, invocation,
-    output::{Causes, counted, described, listed, say, section, write_json, write_paragraphs},
+    migration_report::{Printer, not_moved},
+    output::{Causes, counted, listed, say, section, write_json},
     progress::Progress,
-    reports::{Printer, unseen, verdict_despite},
+    report::{Cell, Ending, Found, TextReport, summary, text::Line, unseen, verdict},
     resolve::installed,
-    text::{Line, Tone},
 };
 use crate::{
     check::Depth,
@@ -21,7 +21,7 @@ use crate::{
     write::backup,
 };
 
-pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
+pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
     let mut release = arguments.release.read_whole()?;
     release.is_for_installer = arguments.prepare;
     let cluster = connect_to_write(&arguments.common).await?;
@@ -60,7 +60,7 @@ pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Ex
             _ => Depth::AsRightsAllow,
         },
         accepted: &arguments.accept,
-        audience: &Progress::new(),
+        audience: &Progress::new(arguments.common.verbose),
     };
     let outcome = job.run().await;
 
@@ -82,10 +82,10 @@ pub async fn upgrade(program: &'static str, arguments: UpgradeArgs) -> Result<Ex
         mode: job.sweep.mode,
         prepares_only: arguments.prepare,
         is_shallow: arguments.shallow,
-        invocation: &invocation(program, &arguments.common.connection, sweep_flags),
+        invocation: &invocation(typed, &arguments.common.connection, sweep_flags),
     };
     match arguments.common.output {
-        Format::Text => write_paragraphs(&report.text())?,
+        Format::Text => report.text().print(arguments.common.verbose)?,
         Format::Json => write_json(&report.json())?,
     }
     Ok(exit)
@@ -130,32 +130,53 @@ impl Report<'_> {
         }))
     }
 
-    fn text(&self) -> Vec<Vec<Line>> {
-        let (shown, quiet): (Vec<_>, Vec<_>) = self
-            .outcome
-            .crds
+    fn text(&self) -> TextReport<'_> {
+        let Outcome { crds, findings, .. } = &self.outcome;
+        let (mut shown, quiet): (Vec<_>, Vec<_>) = crds
             .iter()
             .partition(|crd| !crd.steps.is_empty() || crd.all_findings().next().is_some());
-        let mut paragraphs = vec![verdict_despite(
-            self.exit,
-            self.mode,
-            self.so_far(),
-            &self.caveats(),
-        )];
-        let (blocked, others): (Vec<_>, Vec<_>) =
-            shown.into_iter().partition(|crd| crd.is_blocked());
-        paragraphs.extend(blocked.into_iter().chain(others).map(|crd| self.about(crd)));
-        paragraphs.push(section(
-            Line::heading("All CRDs"),
-            self.shared_causes().lines(),
-        ));
+        shown.sort_by_key(|crd| !crd.is_blocked());
+        let mut in_full = Vec::from_iter(shown.iter().map(|crd| self.about(crd)));
+        let shared = Found::lines(self.invocation, Found::all("", findings));
+        in_full.push(section(Line::heading("All CRDs"), shared));
         if !quiet.is_empty() {
-            paragraphs.push(vec![Line::prose(format!(
-                "Nothing is due for {}.",
-                counted(quiet.len(), "CRD")
-            ))]);
+            let quiet = counted(quiet.len(), "CRD");
+            in_full.push(vec![Line::prose(format!("Nothing is due for {quiet}."))]);
         }
-        paragraphs
+        let steps = if self.mode == Mode::Write {
+            "DONE"
+        } else {
+            "TO DO"
+        };
+        let header = ["CRD", "STORES", "SERVES", "REWRITTEN", steps];
+        let rows = crds.iter().map(|crd| (crd.name.as_str(), self.row(crd)));
+        let migrations = crds.iter().filter_map(|crd| crd.migration.as_ref());
+        let of_crds = crds
+            .iter()
+            .flat_map(|crd| Found::all(&crd.name, crd.all_findings()));
+        TextReport {
+            invocation: self.invocation,
+            in_full,
+            summary: [summary(&header, rows), not_moved(migrations)].concat(),
+            findings: of_crds.chain(Found::all("", findings)).collect(),
+            verdict: verdict(self.exit, self.mode, self.so_far(), &self.caveats()),
+            ending: Ending::SameCommand(&|_| true),
+        }
+    }
+
+    fn row(&self, crd: &CrdUpgrade) -> Vec<Cell> {
+        let standing = crd.standing.iter();
+        let shown = if self.mode == Mode::Write {
+            crd.done
+        } else {
+            crd.steps.len()
+        };
+        vec![
+            Cell::Text(listed(standing.clone().map(|it| &it.storage_version))),
+            Cell::Text(listed(standing.flat_map(|it| &it.served_versions))),
+            Cell::Count(crd.migration.iter().map(|it| it.objects.rewritten).sum()),
+            Cell::Text(listed(crd.steps.iter().take(shown).map(Step::name))),
+        ]
     }
 
     /// What the search for references has not seen, and what is left closed.
@@ -186,13 +207,8 @@ impl Report<'_> {
             _ if !self.outcome.is_blocked() => {
                 "It was stopped. Run the same command again to go on."
             }
-            _ if has_changed => {
-                "Follow the remedies below, then run the same command again to go on."
-            }
-            _ => {
-                "Everything is as it was. Follow the remedies below, then run the same command \
-                 again."
-            }
+            _ if has_changed => "The steps that are done stay done.",
+            _ => "Everything is as it was.",
         }
     }
 
@@ -225,13 +241,8 @@ impl Report<'_> {
                 };
                 [vec![Line::prose(counts)], printer.entries(snapshot)].concat()
             });
-        let Causes { blockers, notices } = self.causes(crd);
-        let lines = described(Tone::Bad, "Blocker", &blockers)
-            .into_iter()
-            .chain(steps)
-            .chain(standing)
-            .chain(migration)
-            .chain(described(Tone::Doubtful, "Note", &notices));
+        let causes = Found::lines(self.invocation, Found::all(&crd.name, crd.all_findings()));
+        let lines = steps.chain(standing).chain(migration).chain(causes);
         section(Line::heading(&crd.name), lines.collect())
     }
 }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     migration::Snapshot,
-    plan::{FrontEnd, Reason, Wording},
+    plan::{Reason, Wording},
 };
 
 const OBJECTS_IN_LOG: usize = 10;
@@ -166,10 +166,7 @@ impl Publisher {
             self.series = CrdSeries::default();
             return;
         }
-        let wording = Wording {
-            front_end: FrontEnd::Operator,
-            resource: &self.crd,
-        };
+        let wording = Wording::of_operator(&self.crd);
         let summary = Summary::of(&observed, &assignment.instruction, &wording);
         let report = snapshot.report(&wording);
         let references = observed.references.iter();

@@ -57,12 +57,23 @@ impl ValuePath {
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '['])),
             None => path == given,
         };
-        names(&self.shown) || names(&self.with_keys)
+        names(&self.shown) || names(&self.with_keys) || names(&printable(&self.shown))
     }
 
     pub fn into_shown(self) -> String {
         self.shown
     }
+}
+
+/// Text from a cluster must not move the cursor, start a line or reorder what is around it.
+pub fn printable(text: &str) -> String {
+    // Quotes need no escape here, and a combining mark gets one only at the start of a part.
+    let parts = text.split_inclusive(['"', '\'', '\\']);
+    let escaped = parts.map(|part| {
+        let plain = part.trim_end_matches(['"', '\'', '\\']);
+        format!("{}{}", plain.escape_debug(), &part[plain.len()..])
+    });
+    escaped.collect()
 }
 
 pub fn display_path(path: &[Step], schema: &Schema) -> String {
@@ -123,6 +134,15 @@ mod tests {
             &from,
             &to,
         )
+    }
+
+    #[test]
+    fn text_from_a_cluster_stays_text_and_a_path_is_accepted_as_it_is_printed() {
+        let text = "a\x1b[2J\n\u{202e}\"e\u{301}→\\";
+        let path = ValuePath::from_pattern(text.to_owned());
+
+        assert_eq!(printable(text), "a\\u{1b}[2J\\n\\u{202e}\"e\u{301}→\\");
+        assert!(path.is_named_by(&printable(text)));
     }
 
     #[test]

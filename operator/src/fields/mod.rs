@@ -24,7 +24,7 @@ mod variation;
 pub use carry::{Carry, NeedsContent, collapse};
 pub use changes::{Change, ChangeKind, changes};
 pub use difference::Difference;
-pub use display::{ValuePath, display_path, display_path_between};
+pub use display::{ValuePath, display_path, display_path_between, printable};
 pub use extract::extract;
 pub use indexed::Indexed;
 pub use leaf::{Leaf, LeafKind, is_in_status, is_metadata, leaves_not_in};

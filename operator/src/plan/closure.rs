@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Upgrade, Version};
+use super::{Upgrade, Version, options::losses_allowed_in};
 use crate::fields::{Difference, Path, Schema, ValuePath};
 
 #[derive(Debug, Default, PartialEq)]
@@ -16,6 +16,7 @@ pub struct Closure {
 impl Closure {
     /// A field stays open if the user accepts its loss.
     pub fn before(upgrade: Upgrade, allow_loss: &BTreeSet<String>) -> Self {
+        let allow_loss = &losses_allowed_in(&upgrade.now.name, allow_loss);
         let versions = upgrade.leaving();
         let all = upgrade.now.resource.versions.iter();
         let staying = all.filter(|version| version.served && !versions.contains(&version.name));

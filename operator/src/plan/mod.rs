@@ -32,11 +32,11 @@ pub use definition::{Definition, Held, Outline, REHEARSAL_NAME, SpecRevision, dr
 pub use edit::{AfterLostEdit, Edit};
 pub use entry::{Entry, OWN_MANAGER, owned_by};
 pub use finding::{
-    ALL_SERVERS, Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups, FrontEnd,
-    HelmFinding, Invocation, Managers, PathList, PlainWriteFinding, PolicyFinding, Reason,
-    ReferenceFinding, Refusal, ReleaseFinding, RemovalFinding, ResourceFinding, Restoration,
-    RestoreFinding, Severity, UpgradeFinding, ValueFinding, WebhookMessage, Wording, allow_flags,
-    shell_quoted,
+    ALL_SERVERS, Acceptance, Actor, ClientRisk, EntryFinding, Finding, FindingGroup, FindingGroups,
+    FindingKind, Flag, HelmFinding, Invocation, Managers, PathList, PlainWriteFinding,
+    PolicyFinding, Reason, ReferenceFinding, Refusal, ReleaseFinding, RemovalFinding,
+    ResourceFinding, Restoration, RestoreFinding, Severity, UpgradeFinding, ValueFinding,
+    WebhookMessage, Wording, allow_flags, shell_quoted,
 };
 pub use manifest::{Destinations, LAST_APPLIED, LiveObject, ManifestConverter};
 pub use object::{Evidence, ObjectMetadata, ObjectName, Question, VersionPair, View, WholeObject};

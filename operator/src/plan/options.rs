@@ -20,6 +20,13 @@ pub struct Options {
     pub settle: Duration,
 }
 
+/// The paths whose loss is accepted in one resource. `RESOURCE:PATH` holds for that one alone.
+pub fn losses_allowed_in(resource: &str, given: &BTreeSet<String>) -> BTreeSet<String> {
+    let scope = format!("{resource}:");
+    let own = |path: &String| path.strip_prefix(&scope).unwrap_or(path).to_owned();
+    given.iter().map(own).collect()
+}
+
 /// Reports, dry runs and real runs share one path, and differ only in this.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {

@@ -6,7 +6,10 @@ use kube::core::Version as KubeVersion;
 
 use restow_crds::ManagerEntries;
 
-use super::{ClientRisk, Entry, Finding, Options, Origin, Resource, StoredVersions};
+use super::{
+    ClientRisk, Entry, Finding, Options, Origin, Resource, StoredVersions,
+    options::losses_allowed_in,
+};
 use crate::fields::{Difference, ValuePath};
 
 #[derive(Clone, Debug)]
@@ -39,6 +42,7 @@ impl VersionPlan {
             .iter()
             .map(|given| resource.version_in(given).to_owned());
         options.retire = retire.collect();
+        options.allow_loss = losses_allowed_in(&resource.name(), &options.allow_loss);
         let mut differences = BTreeMap::new();
         for (from, old) in resource.versions.iter().enumerate() {
             for (to, new) in resource

@@ -72,7 +72,7 @@ impl UpgradeJob<'_> {
             Err(Failure::Stopped) => Err(Failure::Stopped),
             Err(failure) => Ok(vec![list_finding(&plan, &failure, None).into()]),
             Ok(mut found) => {
-                let accepted = take_accepted(&mut found, self.accepted);
+                let accepted = take_accepted(&mut found, self.accepted, &now.name);
                 Ok([found, accepted].concat())
             }
         }

@@ -60,7 +60,7 @@ impl UpgradeJob<'_> {
     }
 
     pub(super) fn unless_accepted(&self, mut found: Vec<FindingGroup>) -> Vec<FindingGroup> {
-        let accepted = take_accepted(&mut found, self.accepted);
+        let accepted = take_accepted(&mut found, self.accepted, "");
         [accepted, Self::as_blockers(found)].concat()
     }
 

@@ -39,7 +39,9 @@ impl UpgradeJob<'_> {
         .leaving();
         closing.retain(|_| crd.closed.is_none());
         // The installer that follows `--prepare` is what replaces the old controller.
-        let goes_on = self.prepares_only || self.accepted.contains(&Reason::StillWritten);
+        let mut accepted = self.accepted.iter();
+        let goes_on = self.prepares_only
+            || accepted.any(|given| given.covers(Reason::StillWritten, &crd.name));
         let options = Options {
             retire: self.retired(&now, &next),
             closing: if goes_on {

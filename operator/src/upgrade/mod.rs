@@ -28,7 +28,7 @@ use crate::{
     completion::Audience,
     crd_editor::{CrdEditor, EditError, Wait},
     migration::StartLimiter,
-    plan::{Definition, Finding, Mode, Options, Reason, UpgradeFinding},
+    plan::{Acceptance, Definition, Finding, Mode, Options, UpgradeFinding},
     release::Release,
     sweep::SweepSettings,
 };
@@ -43,7 +43,7 @@ pub struct UpgradeJob<'a> {
     pub prepares_only: bool,
     pub repairs: bool,
     pub depth: Depth,
-    pub accepted: &'a [Reason],
+    pub accepted: &'a [Acceptance],
     pub audience: &'a dyn Audience,
 }
 

@@ -63,7 +63,7 @@ impl UpgradeJob<'_> {
         };
         outcome
             .findings
-            .extend(take_accepted(&mut left, self.accepted));
+            .extend(take_accepted(&mut left, self.accepted, ""));
         outcome.findings.extend(left);
         outcome
     }

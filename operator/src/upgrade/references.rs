@@ -34,7 +34,7 @@ impl UpgradeJob<'_> {
                 asked: &[].into(),
                 severity: &|version| crd.retires(version).then_some(Severity::Blocker),
             });
-            take_accepted(&mut found, self.accepted);
+            take_accepted(&mut found, self.accepted, &crd.name);
             found.retain(|group| group.finding.blocks());
             outcome.findings.extend(found);
         }
@@ -119,7 +119,8 @@ impl UpgradeJob<'_> {
                         && crd.findings.iter().all(|told| told.finding != *finding)
                 }
             });
-            crd.findings.extend(take_accepted(&mut left, self.accepted));
+            crd.findings
+                .extend(take_accepted(&mut left, self.accepted, &crd.name));
             crd.findings.extend(left);
             let is_step = crd.next_step() == Some(&Step::Repair);
             let is_done = !crd.is_blocked() && self.cluster.check_running().is_ok();

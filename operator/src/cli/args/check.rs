@@ -7,7 +7,7 @@ use clap::Args;
 use super::{ConnectionArgs, Format, ReleaseArgs, SelectArgs, parse_acceptable};
 use crate::{
     check::Depth,
-    plan::{Reason, parse_duration, parse_version},
+    plan::{Acceptance, Flag, parse_duration, parse_version},
 };
 
 #[derive(Args)]
@@ -35,13 +35,14 @@ pub struct CheckArgs {
     /// problem
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub observe: Option<Duration>,
-    /// Make problems and unchecked items of this reason notices
+    /// Make problems and unchecked items of this reason notices. CRD:REASON holds for one CRD
     #[arg(long, value_name = "REASON", value_delimiter = ',', value_parser = parse_acceptable)]
-    pub accept: Vec<Reason>,
+    pub accept: Vec<Acceptance>,
     /// Ask again until the answer is safe, for this long at most
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub wait: Option<Duration>,
-    /// Accept the loss of values at this path, spelled as reported. PATH.** takes all below it
+    /// Accept the loss of values at this path, spelled as reported. PATH.** takes all below it,
+    /// and CRD:PATH holds for one CRD
     #[arg(long, value_name = "PATH")]
     pub allow_loss: Vec<String>,
     /// Succeed where a name, glob or selector matches no CRD
@@ -50,6 +51,9 @@ pub struct CheckArgs {
     /// How to print the report
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
     pub output: Format,
+    /// Print every detail of every CRD
+    #[arg(short, long)]
+    pub verbose: bool,
     #[command(flatten)]
     pub connection: ConnectionArgs,
 }
@@ -57,10 +61,10 @@ pub struct CheckArgs {
 impl CheckArgs {
     /// Those that a printed upgrade must repeat, each after a space.
     pub fn flags(&self) -> String {
-        let accepted = self
-            .accept
-            .iter()
-            .map(|reason| format!(" --accept {reason}"));
+        let accepted = self.accept.iter().map(|given| {
+            let crd = given.crd.as_deref().unwrap_or_default();
+            format!(" {}", Flag::Accept(given.reason).limited_to(crd))
+        });
         accepted
             .chain(self.shallow.then(|| " --shallow".to_owned()))
             .collect()

@@ -25,7 +25,7 @@ pub use self::{
     upgrade::UpgradeArgs,
 };
 use crate::{
-    plan::{Mode, Reason, parse_duration, parse_version},
+    plan::{Acceptance, Mode, Reason, parse_duration, parse_version},
     release::Release,
     selection::{NamePattern, Selection, parse_selector},
 };
@@ -202,6 +202,9 @@ pub struct CommonArgs {
     /// How to print the report
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
     pub output: Format,
+    /// Print every detail of every CRD
+    #[arg(short, long)]
+    pub verbose: bool,
     #[command(flatten)]
     pub connection: ConnectionArgs,
 }
@@ -256,19 +259,25 @@ fn concurrency_parser() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=256)
 }
 
-fn parse_acceptable(text: &str) -> Result<Reason, String> {
-    let known = Reason::ACCEPTABLE
-        .into_iter()
-        .find(|reason| reason.to_string().eq_ignore_ascii_case(text));
-    known.ok_or_else(|| {
-        format!(
-            "must be one of {}. Nothing about stored objects, entries or lost values can be \
-             accepted this way",
-            Reason::ACCEPTABLE
-                .map(|reason| reason.to_string())
-                .join(", ")
-        )
-    })
+fn parse_acceptable(text: &str) -> Result<Acceptance, String> {
+    let (crd, name) = match text.split_once(':') {
+        Some((crd, name)) => (Some(crd.to_owned()), name),
+        None => (None, text),
+    };
+    let names = Reason::ACCEPTABLE.map(|reason| reason.to_string());
+    match names
+        .iter()
+        .position(|known| known.eq_ignore_ascii_case(name))
+    {
+        Some(index) => Ok(Acceptance {
+            crd,
+            reason: Reason::ACCEPTABLE[index],
+        }),
+        None => Err(format!(
+            "must be one of {}. Nothing that restow itself would lose can be accepted this way",
+            names.join(", ")
+        )),
+    }
 }
 
 #[cfg(test)]

@@ -42,7 +42,8 @@ pub struct RewriteArgs {
         value_parser = managed_fields_parser()
     )]
     pub managed_fields: ManagedFields,
-    /// Accept the loss of values at this path, spelled as reported. PATH.** takes all below it
+    /// Accept the loss of values at this path, spelled as reported. PATH.** takes all below it,
+    /// and CRD:PATH holds for one CRD
     #[arg(long, value_name = "PATH")]
     pub allow_loss: Vec<String>,
     /// How old the CRD's last spec change must be before the first write

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{CommonArgs, ReleaseArgs, RewriteArgs, parse_acceptable};
-use crate::plan::{Reason, parse_version};
+use crate::plan::{Acceptance, parse_version};
 
 #[derive(Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
@@ -32,9 +32,9 @@ pub struct UpgradeArgs {
     /// Save each object in this directory before it is written
     #[arg(long, value_name = "DIR")]
     pub backup: Option<PathBuf>,
-    /// Make the blockers of this reason notices
+    /// Make the blockers of this reason notices. CRD:REASON holds for one CRD
     #[arg(long, value_name = "REASON", value_delimiter = ',', value_parser = parse_acceptable)]
-    pub accept: Vec<Reason>,
+    pub accept: Vec<Acceptance>,
     /// Do not search other kinds for references to the versions
     #[arg(long, conflicts_with = "repair")]
     pub shallow: bool,

@@ -9,10 +9,10 @@ use restow_crds::ManagedFields;
 
 use self::report::{Keys, Report, Swept};
 use super::{
-    CouldNotRun, Exit,
+    CouldNotRun, Exit, Typed,
     args::{Format, MigrateArgs, mode},
     connect_to_write, invocation,
-    output::{say, write_json, write_paragraphs},
+    output::{say, write_json},
     progress::Progress,
     resolve::explain,
 };
@@ -41,7 +41,7 @@ struct Run<'a> {
     selected: &'a Selected,
 }
 
-pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
+pub async fn migrate(typed: &Typed, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {
     if arguments.sweep.rewrite.managed_fields == ManagedFields::Keep {
         return Err(
             "--managed-fields keep does not go with --resource: entries in served versions are \
@@ -95,11 +95,13 @@ pub async fn migrate(program: &'static str, arguments: MigrateArgs) -> Result<Ex
         swept,
         keys,
         skipped,
-        invocation: invocation(program, &arguments.common.connection, flags),
+        invocation: invocation(typed, &arguments.common.connection, flags),
         mode: mode(arguments.dry_run),
     };
     match arguments.common.output {
-        Format::Text => write_paragraphs(&report.text(exit))?,
+        Format::Text => report
+            .text(exit, &report.blocker_of_keys())
+            .print(arguments.common.verbose)?,
         Format::Json => write_json(&report.json())?,
     }
     Ok(exit)
@@ -174,7 +176,7 @@ impl Run<'_> {
 
     async fn sweep(&self, (jobs, built_in): Migrations) -> BTreeMap<String, Swept> {
         let (cluster, mode) = (self.cluster, mode(self.arguments.dry_run));
-        let (progress, limiter) = (Progress::new(), StartLimiter::new());
+        let (progress, limiter) = (Progress::new(self.arguments.common.verbose), StartLimiter::new());
         let of_crds = jobs.into_iter().map(async |job| {
             let name = job.crd.clone();
             let result = limiter

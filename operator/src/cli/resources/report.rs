@@ -8,18 +8,21 @@ use serde_json::json;
 use crate::{
     cli::{
         Exit,
-        output::{Causes, counted, listed, section},
-        reports::{Printer, verdict},
-        text::{Line, table},
+        migration_report::Printer,
+        output::{counted, listed, section},
+        report::{
+            Cell, Ending, Found, TextReport, summary,
+            text::{Line, table},
+            verdict,
+        },
     },
     cluster::Failure,
     migration::Snapshot,
-    plan::{ALL_SERVERS, Finding, FindingGroup, Invocation, Mode, Reason},
+    plan::{ALL_SERVERS, Finding, FindingGroup, Flag, Invocation, Mode, Reason},
     resources::SkipReason,
 };
 
-const NOT_DONE: &str =
-    "Keep any old key. Follow the remedies below, then run the same command again.";
+const NOT_DONE: &str = "Keep any old key.";
 
 /// What is known of the keys that the swept objects are under.
 pub enum Keys {
@@ -111,7 +114,7 @@ impl Report {
     }
 
     /// It holds for every resource.
-    fn blocker_of_keys(&self) -> Vec<FindingGroup> {
+    pub fn blocker_of_keys(&self) -> Vec<FindingGroup> {
         match &self.keys {
             Keys::Unconfirmed(Some(blocker)) => vec![blocker.clone().into()],
             _ => Vec::new(),
@@ -177,52 +180,59 @@ impl Report {
         })
     }
 
-    pub fn text(&self, exit: Exit) -> Vec<Vec<Line>> {
-        let verdict = verdict(exit, self.mode, &self.claim(exit));
-        let of_keys = Causes::of(&self.blocker_of_keys(), &self.invocation.wording("")).lines();
+    pub fn text<'t>(&'t self, exit: Exit, of_keys: &'t [FindingGroup]) -> TextReport<'t> {
         let is_unswept = |each: &Swept| each.snapshot.state == State::Settling;
-        if self.swept.values().all(is_unswept) {
-            return vec![verdict, of_keys, self.skipped_lines()];
-        }
-        let (shown, empty): (Vec<_>, Vec<_>) = (self.swept.iter())
+        let has_begun = !self.swept.values().all(is_unswept);
+        let (shown, empty): (Vec<_>, Vec<_>) = (self.swept.iter().filter(|_| has_begun))
             .partition(|(_, each)| each.snapshot.objects.total > 0 || !each.is_clear());
-        let row = |(name, swept @ Swept { snapshot, current }): &(&String, &Swept)| {
-            let objects = snapshot.objects;
-            let counts = [
-                objects.total,
-                objects.rewritten,
-                *current,
-                objects.remaining,
-            ];
-            let counts = counts.map(|count| count.to_string());
-            [
-                vec![name.to_string(), format!("{:?}", self.state_of(swept))],
-                counts.into(),
-            ]
-            .concat()
+        let rows = || {
+            shown
+                .iter()
+                .map(|(name, swept @ Swept { snapshot, current })| {
+                    let objects = snapshot.objects;
+                    let counts = [
+                        objects.total,
+                        objects.rewritten,
+                        *current,
+                        objects.remaining,
+                    ];
+                    let state = Cell::Text(format!("{:?}", self.state_of(swept)));
+                    (
+                        name.as_str(),
+                        [state].into_iter().chain(counts.map(Cell::Count)).collect(),
+                    )
+                })
         };
-        let mut overview = table(
-            &["RESOURCE", "STATE", "OBJECTS", "WRITTEN", "CURRENT", "LEFT"],
-            shown.iter().map(row),
-        );
+        let header = ["RESOURCE", "STATE", "OBJECTS", "WRITTEN", "CURRENT", "LEFT"];
+        let mut overview = table(&header, rows().map(Cell::row));
         if !empty.is_empty() {
-            overview.push(Line::prose(format!(
-                "{} had no objects.",
-                counted(empty.len(), "resource")
-            )));
+            let empty = counted(empty.len(), "resource");
+            overview.push(Line::prose(format!("{empty} had no objects.")));
         }
         let details = shown.iter().map(|(name, Swept { snapshot, .. })| {
-            let causes = Causes::of(&snapshot.findings, &self.invocation.wording(name));
-            section(
-                Line::heading(name),
-                [causes.lines(), self.printer().entries(snapshot)].concat(),
-            )
+            let causes = Found::lines(&self.invocation, Found::all(name, &snapshot.findings));
+            let lines = [causes, self.printer().entries(snapshot)];
+            section(Line::heading(name), lines.concat())
         });
-        let head = [verdict, of_keys, overview];
-        head.into_iter()
-            .chain(details)
-            .chain([self.skipped_lines()])
-            .collect()
+        let head = [
+            Found::lines(&self.invocation, Found::all("", of_keys)),
+            overview,
+        ];
+        let found = shown
+            .iter()
+            .flat_map(|(name, each)| Found::all(name, &each.snapshot.findings));
+        TextReport {
+            invocation: &self.invocation,
+            in_full: head
+                .into_iter()
+                .chain(details)
+                .chain([self.skipped_lines()])
+                .collect(),
+            summary: [summary(&header, rows()), self.skipped_lines()].concat(),
+            findings: Found::all("", of_keys).chain(found).collect(),
+            verdict: verdict(exit, self.mode, &self.claim(exit), ""),
+            ending: Ending::SameCommand(&|flag| matches!(flag, Flag::AllowLoss(_))),
+        }
     }
 
     fn skipped_lines(&self) -> Vec<Line> {

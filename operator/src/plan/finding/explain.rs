@@ -283,16 +283,15 @@ impl Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{ClientRisk, EntryFinding, FrontEnd, Invocation, PathList, ValueFinding};
+    use crate::plan::{ClientRisk, EntryFinding, Invocation, PathList, ValueFinding};
 
-    const OPERATOR: Wording = Wording {
-        front_end: FrontEnd::Operator,
-        resource: "widgets.example.com",
-    };
+    const OPERATOR: Wording = Wording::of_operator("widgets.example.com");
 
     fn invocation() -> Invocation {
         Invocation {
             program: "kubectl restow",
+            command_line: String::new(),
+            reads_stdin: false,
             connection_flags: " --context 'prod'".into(),
             sweep_flags: " --backup 'saved'".into(),
             check_flags: String::new(),

@@ -8,6 +8,9 @@ use std::{
 
 use restow_crds::Cause;
 
+use super::{ReferenceFinding, UpgradeFinding};
+use crate::fields::digest;
+
 use super::{Finding, Managers, Severity, Wording};
 use crate::plan::ObjectName;
 
@@ -96,7 +99,7 @@ impl FindingGroups {
     /// there are few of those, and each can have its own command that recovers an object.
     fn overflow_group(&self, finding: Finding) -> Finding {
         let explanation = finding.explain(&Wording::ANY);
-        let is_first = !self.0.keys().any(|listed| is_same_kind(listed, &finding));
+        let is_first = !self.0.keys().any(|listed| listed.kind() == finding.kind());
         if is_first || explanation.severity >= Severity::StopsSweep {
             return finding;
         }
@@ -134,21 +137,32 @@ impl FindingGroups {
     }
 }
 
-/// Whether two findings differ only in their data.
-fn is_same_kind(a: &Finding, b: &Finding) -> bool {
-    use Finding::*;
-    match (a, b) {
-        (Value(a), Value(b)) => discriminant(a) == discriminant(b),
-        (Entry(a), Entry(b)) => discriminant(a) == discriminant(b),
-        (Removal(a), Removal(b)) => discriminant(a) == discriminant(b),
-        (Reference(a), Reference(b)) => discriminant(a) == discriminant(b),
-        (Release(a), Release(b)) => discriminant(a) == discriminant(b),
-        (Policy(a), Policy(b)) => discriminant(a) == discriminant(b),
-        (Upgrade(a), Upgrade(b)) => discriminant(a) == discriminant(b),
-        (Restore(a), Restore(b)) => discriminant(a) == discriminant(b),
-        (Resource(a), Resource(b)) => discriminant(a) == discriminant(b),
-        (Accepted(a), Accepted(b)) => is_same_kind(a, b),
-        _ => discriminant(a) == discriminant(b),
+/// The same for findings that differ only in their data.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FindingKind(u64);
+
+impl Finding {
+    pub fn kind(&self) -> FindingKind {
+        let inner = match self {
+            Self::Value(finding) => digest(discriminant(finding)),
+            Self::Entry(finding) => digest(discriminant(finding)),
+            Self::Removal(finding) => digest(discriminant(finding)),
+            Self::Reference(ReferenceFinding::Helm(finding)) => {
+                digest(("helm", discriminant(finding)))
+            }
+            Self::Reference(finding) => digest(discriminant(finding)),
+            Self::Release(finding) => digest(discriminant(finding)),
+            Self::PlainWrite(finding) => digest(discriminant(finding)),
+            Self::Policy(finding) => digest(discriminant(finding)),
+            Self::Upgrade(UpgradeFinding::InTheWay(finding)) | Self::Accepted(finding) => {
+                finding.kind().0
+            }
+            Self::Upgrade(finding) => digest(discriminant(finding)),
+            Self::Restore(finding) => digest(discriminant(finding)),
+            Self::Resource(finding) => digest(discriminant(finding)),
+            _ => 0,
+        };
+        FindingKind(digest((discriminant(self), inner)))
     }
 }
 

@@ -5,6 +5,7 @@
 mod entries;
 mod explain;
 mod explanation;
+mod flag;
 mod groups;
 mod helm;
 mod paths;
@@ -24,7 +25,8 @@ use std::collections::BTreeSet;
 
 pub use entries::{ClientRisk, EntryFinding, Restoration};
 pub use explanation::{Actor, Explanation, Reason, Severity};
-pub use groups::{FindingGroup, FindingGroups};
+pub use flag::{Acceptance, Flag};
+pub use groups::{FindingGroup, FindingGroups, FindingKind};
 pub use helm::HelmFinding;
 pub use paths::PathList;
 pub use plain_write::PlainWriteFinding;

@@ -46,8 +46,7 @@ impl WebhookMessage {
     }
 
     /// Puts `*` for each word that is part of a value in one of these views of the object. Without
-    /// a
-    /// view, nothing is known to be safe.
+    /// a view, nothing is known to be safe.
     pub fn mask(&mut self, views: &[(Value, &Schema)]) {
         let Self::Raw(text) = self else { return };
         if views.is_empty() {
@@ -71,22 +70,42 @@ impl WebhookMessage {
                 }
             }
         }
-        let mut follows_escape = false;
-        let shown = pieces(text).into_iter().map(|piece| {
-            // An escape, such as `\n` or `%40`, runs into the word after it.
-            let word = piece.to_lowercase();
-            let starts =
-                word.char_indices()
-                    .take(if follows_escape { MAX_ESCAPE_CHARS } else { 1 });
-            let mut endings = starts.map(|(start, _)| &word[start..]);
-            let is_secret =
-                word.starts_with(char::is_alphanumeric) && endings.any(|end| secret.contains(end));
-            follows_escape = piece.ends_with(['\\', '%']);
-            if is_secret { "*".to_owned() } else { piece }
+        // Its own type is no secret, whatever words it shares with a value.
+        let mut parts = vec![(text.as_str(), true)];
+        for api_version in views
+            .iter()
+            .filter_map(|(view, _)| view["apiVersion"].as_str())
+        {
+            parts = Vec::from_iter(parts.into_iter().flat_map(|(part, is_masked)| {
+                let around = part
+                    .split(api_version)
+                    .map(move |rest| [(api_version, false), (rest, is_masked)]);
+                around.flatten().skip(1)
+            }));
+        }
+        let shown = parts.into_iter().map(|(part, is_masked)| match is_masked {
+            true => without_words(part, &secret),
+            false => part.to_owned(),
         });
         let shown = String::from_iter(shown).replace(char::is_control, " ");
         *self = Self::Masked(shown.chars().take(MAX_CHARS).collect());
     }
+}
+
+fn without_words(text: &str, secret: &HashSet<String>) -> String {
+    let mut follows_escape = false;
+    let shown = pieces(text).into_iter().map(|piece| {
+        // An escape, such as `\n` or `%40`, runs into the word after it.
+        let word = piece.to_lowercase();
+        let starts = word.char_indices();
+        let starts = starts.take(if follows_escape { MAX_ESCAPE_CHARS } else { 1 });
+        let mut endings = starts.map(|(start, _)| &word[start..]);
+        let is_secret =
+            word.starts_with(char::is_alphanumeric) && endings.any(|end| secret.contains(end));
+        follows_escape = piece.ends_with(['\\', '%']);
+        if is_secret { "*".to_owned() } else { piece }
+    });
+    shown.collect()
 }
 
 /// The words of a text, and what lies between them.
@@ -155,6 +174,15 @@ mod tests {
         let message = masked(r"x said: user\nhunter2\u003ckey%40db", &[object]);
 
         assert!(message == WebhookMessage::Masked(r"*\*\*%*".into()));
+    }
+
+    #[test]
+    fn the_objects_own_api_version_stays_whole() {
+        let object = json!({"apiVersion": "my-app.io/v1", "spec": {"url": "my-app.io/v1/hunter2"}});
+
+        let message = masked("x said: no my-app.io/v1 has hunter2 of app", &[object]);
+
+        assert!(message == WebhookMessage::Masked("no my-app.io/v1 has * of *".into()));
     }
 
     #[test]

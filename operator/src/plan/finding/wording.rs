@@ -15,6 +15,9 @@ pub enum FrontEnd<'a> {
 pub struct Invocation {
     /// `restow`, or `kubectl restow`.
     pub program: &'static str,
+    /// The whole command as it was typed, for a shell.
+    pub command_line: String,
+    pub reads_stdin: bool,
     /// Make `restow` and `kubectl` reach the same cluster.
     pub connection_flags: String,
     /// Make another migration or repair save and accept what this one does.
@@ -31,6 +34,7 @@ impl Invocation {
             connection_flags,
             sweep_flags,
             check_flags,
+            ..
         } = self;
         match command.strip_prefix("restow ") {
             Some(rest) if rest.starts_with("upgrade ") => {
@@ -48,6 +52,7 @@ impl Invocation {
         Wording {
             front_end: FrontEnd::Command(self),
             resource,
+            has_next_command: false,
         }
     }
 }
@@ -55,16 +60,23 @@ impl Invocation {
 #[derive(Clone, Copy, Debug)]
 pub struct Wording<'a> {
     pub front_end: FrontEnd<'a>,
-    /// The name of the resource that the findings are about.
+    /// The name of the resource that the findings are about, or several with spaces between them.
     pub resource: &'a str,
+    /// The report ends with a command that has the remedies' flags.
+    pub has_next_command: bool,
 }
 
-impl Wording<'_> {
+impl<'a> Wording<'a> {
     /// For when only the meaning of a finding is wanted.
-    pub(super) const ANY: Self = Self {
-        front_end: FrontEnd::Operator,
-        resource: "",
-    };
+    pub(super) const ANY: Self = Self::of_operator("");
+
+    pub const fn of_operator(resource: &'a str) -> Self {
+        Self {
+            front_end: FrontEnd::Operator,
+            resource,
+            has_next_command: false,
+        }
+    }
 
     /// A `restow` or `kubectl` command, between backticks.
     pub(super) fn command(&self, command: &str) -> String {
@@ -98,7 +110,7 @@ impl Wording<'_> {
         let name = shell_quoted(&object.name);
         self.command(&format!(
             "kubectl {verb} {} {name}{namespace}",
-            self.resource
+            self.resource.split(' ').next().unwrap_or_default()
         ))
     }
 
@@ -109,6 +121,9 @@ impl Wording<'_> {
 
     pub(super) fn accept_loss(&self, paths: &PathList) -> String {
         match self.front_end {
+            FrontEnd::Command(_) if self.has_next_command => {
+                "accept the loss with `--allow-loss`, as below".to_owned()
+            }
             FrontEnd::Command(_) => {
                 format!("accept the loss with `{}`", allow_flags(paths.listed()))
             }

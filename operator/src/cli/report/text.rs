@@ -1,7 +1,9 @@
 //! The lines of a report, and how they fit a terminal.
 
-use comfy_table::{ContentArrangement, Table, presets::NOTHING};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, Width, presets::NOTHING};
 use console::{Style, Term, measure_text_width};
+
+use crate::fields::printable;
 
 /// For output that goes to no terminal, and the most that prose takes on one.
 const COLUMNS: usize = 100;
@@ -102,6 +104,10 @@ pub fn render(paragraphs: &[Vec<Line>]) -> String {
     Vec::from_iter(filled.map(paragraph)).join("\n\n")
 }
 
+pub fn height(paragraphs: &[Vec<Line>]) -> usize {
+    render(paragraphs).lines().count()
+}
+
 fn columns() -> usize {
     let size = Term::stdout().size_checked();
     size.map_or(COLUMNS, |(_, columns)| {
@@ -151,26 +157,21 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
         )
         .set_header(header);
     let printable_row = |row: Vec<String>| Vec::from_iter(row.iter().map(|cell| printable(cell)));
-    table.add_rows(rows.into_iter().map(printable_row));
-    if table.is_empty() {
+    let rows = Vec::from_iter(rows.into_iter().map(printable_row));
+    if rows.is_empty() {
         return Vec::new();
     }
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+    // A name is never broken, even if the table then is too wide.
+    for (index, column) in table.column_iter_mut().enumerate() {
+        let words = rows.iter().flat_map(|row| row[index].split(' '));
+        let longest = words.chain([header[index]]).map(measure_text_width).max();
+        let width = u16::try_from(longest.unwrap_or_default() + 2).unwrap_or(u16::MAX);
+        column
+            .set_padding((0, 2))
+            .set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(width)));
     }
+    table.add_rows(rows);
     table.trim_fmt().lines().map(Line::verbatim).collect()
-}
-
-/// Text from a cluster must not move the cursor, start a line or reorder what is around it.
-pub fn printable(text: &str) -> String {
-    let escape = |c: char| {
-        if "\"'\\".contains(c) {
-            c.to_string()
-        } else {
-            c.escape_debug().to_string()
-        }
-    };
-    text.chars().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -178,11 +179,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_from_a_cluster_stays_text() {
-        assert_eq!(
-            printable("a\x1b[2J\n\u{202e}\"é→"),
-            "a\\u{1b}[2J\\n\\u{202e}\"é→"
-        );
+    fn a_long_name_in_a_table_stays_whole() {
+        let name = "long.".repeat(24);
+
+        let lines = table(&["CRD", "PATHS"], [vec![name.clone(), "a, b ".repeat(30)]]);
+
+        assert!(render(&[lines]).contains(&name));
     }
 
     #[test]

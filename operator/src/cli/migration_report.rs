@@ -1,19 +1,26 @@
 //! The report of `restow migrate`, as text or JSON.
 
-use std::{collections::BTreeMap, io};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+};
 
 use restow_crds::{Report, State};
 use serde_json::{Value, json};
 
 use super::{
     Exit,
-    args::Format,
-    output::{Causes, counted, listed, managers, section, write_json, write_paragraphs, writers},
-    text::{Line, Tone, table},
+    args::{Format, MigrateArgs},
+    output::{counted, listed, managers, section, write_json, writers},
+    report::{
+        Cell, Ending, Found, TextReport, some_of, summary,
+        text::{Line, table},
+        verdict,
+    },
 };
 use crate::{
     migration::Snapshot,
-    plan::{FindingGroup, Invocation, Mode},
+    plan::{Flag, Invocation, Mode},
 };
 
 pub struct Printer<'a> {
@@ -21,54 +28,21 @@ pub struct Printer<'a> {
     pub mode: Mode,
 }
 
-/// The first line of a command's report. `so_far` says how far it has come.
-/// A sentence about the kinds that a search for references could not list. Empty if there is none.
-pub fn unseen(found: &[FindingGroup]) -> String {
-    let is_unsearched = |group: &&FindingGroup| group.finding.is_about_unsearched_kinds();
-    let kinds = Vec::from_iter(
-        found
-            .iter()
-            .filter(is_unsearched)
-            .flat_map(|group| &group.objects),
-    );
-    let hides_helm = |kind: &&String| ["secrets", "configmaps"].contains(&kind.as_str());
-    let in_kinds = format!("the owner references in {}", counted(kinds.len(), "kind"));
-    match kinds.iter().any(hides_helm) {
-        _ if kinds.is_empty() => String::new(),
-        true => format!("Helm's records were not seen, and nor were {in_kinds}."),
-        false => format!("restow has not seen {in_kinds}."),
-    }
-}
-
-pub fn verdict(exit: Exit, mode: Mode, so_far: &str) -> Vec<Line> {
-    verdict_despite(exit, mode, so_far, "")
-}
-
-/// `unseen` is what the verdict does not cover, and what else must be in its line.
-pub fn verdict_despite(exit: Exit, mode: Mode, so_far: &str, unseen: &str) -> Vec<Line> {
-    let (tone, label) = match (exit, mode) {
-        (Exit::Done, Mode::Write) => (Tone::Good, "Done."),
-        (Exit::Done, _) => (Tone::Good, "Nothing blocks."),
-        (_, Mode::Write) => (Tone::Bad, "Not done."),
-        _ => (Tone::Bad, "Blocked."),
-    };
-    let text = match mode {
-        Mode::Write => so_far,
-        _ => "This was a dry run. Nothing was changed.",
-    };
-    let text = [text, unseen].join(" ").trim().to_owned();
-    vec![Line::labelled(tone, label, text)]
-}
-
 impl Printer<'_> {
     pub fn print(
         &self,
         exit: Exit,
         snapshots: &BTreeMap<String, Snapshot>,
-        format: Format,
+        arguments: &MigrateArgs,
     ) -> io::Result<()> {
-        match format {
-            Format::Text => write_paragraphs(&self.text(exit, snapshots)),
+        let takes = |flag: &Flag| match flag {
+            Flag::Retire(_) => !arguments.select.all,
+            _ => matches!(flag, Flag::AllowLoss(_)),
+        };
+        match arguments.common.output {
+            Format::Text => self
+                .text(exit, snapshots, &takes)
+                .print(arguments.common.verbose),
             Format::Json => {
                 let crds = snapshots
                     .iter()
@@ -98,7 +72,12 @@ impl Printer<'_> {
         crd
     }
 
-    fn text(&self, exit: Exit, snapshots: &BTreeMap<String, Snapshot>) -> Vec<Vec<Line>> {
+    fn text<'t>(
+        &'t self,
+        exit: Exit,
+        snapshots: &'t BTreeMap<String, Snapshot>,
+        takes: &'t dyn Fn(&Flag) -> bool,
+    ) -> TextReport<'t> {
         let is_notable = |snapshot: &Snapshot| {
             snapshots.len() == 1
                 || snapshot.state != State::Done
@@ -116,10 +95,12 @@ impl Printer<'_> {
             "REWRITTEN"
         };
         let header = ["CRD", "STATE", "OBJECTS", rewritten, "BLOCKED", "REMOVABLE"];
-        let rows = shown
-            .iter()
-            .map(|(name, snapshot)| self.row(name, snapshot));
-        let mut overview = table(&header, rows);
+        let rows = || {
+            shown
+                .iter()
+                .map(|(name, snapshot)| (name.as_str(), self.row(snapshot)))
+        };
+        let mut overview = table(&header, rows().map(Cell::row));
         match snapshots.len() - shown.len() {
             0 if shown.is_empty() => overview.push(Line::prose("No CRD was selected.")),
             0 => {}
@@ -129,20 +110,26 @@ impl Printer<'_> {
             ))),
         }
         let details = shown.iter().map(|(name, snapshot)| {
-            let causes = Causes::of(&snapshot.findings, &self.invocation.wording(name));
-            let lines = [causes.lines(), standing(snapshot), self.entries(snapshot)];
+            let causes = Found::lines(self.invocation, Found::all(name, &snapshot.findings));
+            let lines = [causes, standing(snapshot), self.entries(snapshot)];
             section(Line::heading(name), lines.concat())
         });
         let rewritten: i64 = snapshots.values().map(|each| each.objects.rewritten).sum();
-        let mut so_far = format!("{} rewritten.", counted(rewritten as usize, "object"));
-        if exit != Exit::Done {
-            so_far += " Follow the remedies below, then run the same command again.";
+        let so_far = format!("{} rewritten.", counted(rewritten as usize, "object"));
+        let findings = snapshots.iter();
+        TextReport {
+            invocation: self.invocation,
+            in_full: [overview].into_iter().chain(details).collect(),
+            summary: [summary(&header, rows()), not_moved(snapshots.values())].concat(),
+            findings: findings
+                .flat_map(|(name, it)| Found::all(name, &it.findings))
+                .collect(),
+            verdict: verdict(exit, self.mode, &so_far, ""),
+            ending: Ending::SameCommand(takes),
         }
-        let head = [verdict(exit, self.mode, &so_far), overview];
-        head.into_iter().chain(details).collect()
     }
 
-    fn row(&self, name: &str, snapshot: &Snapshot) -> Vec<String> {
+    fn row(&self, snapshot: &Snapshot) -> Vec<Cell> {
         let removable = snapshot.versions.iter().filter(|version| version.removable);
         let objects = snapshot.objects;
         let rewritten = if self.is_dry_run() {
@@ -151,12 +138,11 @@ impl Printer<'_> {
             objects.rewritten
         };
         vec![
-            name.to_owned(),
-            format!("{:?}", snapshot.state),
-            objects.total.to_string(),
-            rewritten.to_string(),
-            objects.blocked.to_string(),
-            listed(removable.map(|version| &version.name)),
+            Cell::Text(format!("{:?}", snapshot.state)),
+            Cell::Count(objects.total),
+            Cell::Count(rewritten),
+            Cell::Count(objects.blocked),
+            Cell::Text(listed(removable.map(|version| &version.name))),
         ]
     }
 
@@ -189,6 +175,17 @@ impl Printer<'_> {
         }
         lines
     }
+}
+
+/// The few managers that must be told, of any number of CRDs.
+pub fn not_moved<'s>(snapshots: impl Iterator<Item = &'s Snapshot>) -> Vec<Line> {
+    let writers = snapshots.flat_map(|snapshot| &snapshot.not_moved);
+    let managers = BTreeSet::from_iter(writers.map(|writer| writer.manager.clone()));
+    let sentence = format!(
+        "These managers had not moved to a newer version. Make sure that they do: {}",
+        some_of(managers.iter().cloned(), managers.len())
+    );
+    Vec::from_iter((!managers.is_empty()).then(|| Line::prose(sentence)))
 }
 
 /// What a migration that has not come to its end has left.
