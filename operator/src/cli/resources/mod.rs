@@ -176,7 +176,10 @@ impl Run<'_> {
 
     async fn sweep(&self, (jobs, built_in): Migrations) -> BTreeMap<String, Swept> {
         let (cluster, mode) = (self.cluster, mode(self.arguments.dry_run));
-        let (progress, limiter) = (Progress::new(self.arguments.common.verbose), StartLimiter::new());
+        let (progress, limiter) = (
+            Progress::new(self.arguments.common.verbose),
+            StartLimiter::new(),
+        );
         let of_crds = jobs.into_iter().map(async |job| {
             let name = job.crd.clone();
             let result = limiter
