@@ -6,6 +6,18 @@ use std::{
 };
 
 use futures::future::join_all;
+use restow_core::{
+    findings::{FindingGroup, Invocation},
+    release::input::Release,
+};
+use restow_engine::{
+    cluster::{Cluster, backoff},
+    jobs::check::{
+        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, left_behind, take_accepted,
+        unserved_in_cluster,
+    },
+    migration::StartLimiter,
+};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -17,16 +29,6 @@ use super::{
     progress::heartbeat,
     resolve::{connect, installed, resolve},
     stop_on_signal,
-};
-use crate::{
-    check::{
-        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, left_behind, take_accepted,
-        unserved_in_cluster,
-    },
-    cluster::{Cluster, backoff},
-    migration::StartLimiter,
-    plan::{FindingGroup, Invocation},
-    release::Release,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);

@@ -5,7 +5,9 @@ use std::{
     io,
 };
 
+use restow_core::findings::{Finding, FindingGroup, Flag, Invocation, Reason};
 use restow_crds::Cause;
+use restow_engine::jobs::check::{Answer, CheckQuestion, Step, Verdict};
 use serde_json::{Value, json};
 
 use super::{
@@ -16,10 +18,6 @@ use super::{
         text::{Line, Tone, table},
         unseen,
     },
-};
-use crate::{
-    check::{Answer, CheckQuestion, Step, Verdict},
-    plan::{Finding, FindingGroup, Flag, Invocation, Reason},
 };
 
 const NO_TRACE: &str = "Clients that only read leave no trace, and a converted manager can come \

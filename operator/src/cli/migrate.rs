@@ -3,7 +3,17 @@
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
+use restow_core::{
+    findings::Reason,
+    model::{Mode, Options},
+    release::{Upgrade, input::Release},
+};
 use restow_crds::State;
+use restow_engine::{
+    cluster::{Cluster, Failure},
+    migration::{Audience, Job, Migration, StartLimiter, complete},
+    sweep::SweepSettings,
+};
 
 use super::{
     CouldNotRun, Exit, Typed,
@@ -13,14 +23,6 @@ use super::{
     output::say,
     progress::Progress,
     resolve::{explain, installed, resolve},
-};
-use crate::{
-    cluster::{Cluster, Failure},
-    completion::{Audience, complete},
-    migration::{Job, Migration, StartLimiter},
-    plan::{Mode, Options, Reason, Upgrade},
-    release::Release,
-    sweep::SweepSettings,
 };
 
 pub async fn migrate(typed: &Typed, arguments: MigrateArgs) -> Result<Exit, CouldNotRun> {

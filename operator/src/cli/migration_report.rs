@@ -5,7 +5,12 @@ use std::{
     io,
 };
 
+use restow_core::{
+    findings::{Flag, Invocation},
+    model::Mode,
+};
 use restow_crds::{Report, State};
+use restow_engine::migration::Snapshot;
 use serde_json::{Value, json};
 
 use super::{
@@ -17,10 +22,6 @@ use super::{
         text::{Line, table},
         verdict,
     },
-};
-use crate::{
-    migration::Snapshot,
-    plan::{Flag, Invocation, Mode},
 };
 
 pub struct Printer<'a> {

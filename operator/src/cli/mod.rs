@@ -25,15 +25,13 @@ use std::{
 };
 
 use clap::{Parser, error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand};
+use restow_core::findings::{FindingGroup, Invocation, Reason, shell_quoted};
+use restow_engine::cluster::Cluster;
 use tokio_util::sync::CancellationToken;
 
 use self::{
     args::{Cli, Command, CommonArgs, ConnectionArgs},
     signals::stop_on_signal,
-};
-use crate::{
-    cluster::Cluster,
-    plan::{FindingGroup, Invocation, Reason, shell_quoted},
 };
 
 /// The cause is printed in one line, and the exit code is 2.

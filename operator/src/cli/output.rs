@@ -2,14 +2,15 @@
 
 use std::io::{self, ErrorKind, Write};
 
+use restow_core::{
+    findings::{FindingGroup, Wording},
+    proof::Writer,
+};
 use restow_crds::{Cause, ManagerEntries};
+use restow_fields::printable;
 use serde_json::Value;
 
 use super::report::text::{Line, table};
-use crate::{
-    fields::printable,
-    plan::{FindingGroup, Wording, Writer},
-};
 
 /// One line on standard error.
 pub fn say(line: &str) {

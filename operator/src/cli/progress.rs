@@ -8,14 +8,13 @@ use std::{
 };
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use restow_core::findings::{EntryFinding, Finding, FindingGroup, Restoration};
+use restow_engine::{
+    cluster::Observer,
+    migration::{Audience, Snapshot},
+};
 
 use super::output::say;
-use crate::{
-    cluster::Observer,
-    completion::Audience,
-    migration::Snapshot,
-    plan::{EntryFinding, Finding, FindingGroup, Restoration},
-};
 
 const LINE_EVERY: Duration = Duration::from_secs(5);
 

@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use restow_engine::{
+    cluster::STORAGE_VERSIONS_GROUP,
+    migration::resources::{ResourceName, select},
+};
 use serde_json::json;
 
 use super::{
@@ -9,10 +13,6 @@ use super::{
     args::RbacArgs,
     rbac::{cluster_role, list_mutators},
     resolve::connect,
-};
-use crate::{
-    cluster::STORAGE_VERSIONS_GROUP,
-    resources::{ResourceName, select},
 };
 
 /// Those that are stored.

@@ -1,5 +1,11 @@
 //! `restow reopen`.
 
+use restow_core::{
+    findings::{Finding, FindingGroup, UpgradeFinding},
+    model::Mode,
+    release::Definition,
+};
+use restow_engine::write::crd_editor::{CrdEditor, EditError};
 use serde_json::json;
 
 use super::{
@@ -9,10 +15,6 @@ use super::{
     output::{Causes, section, write_json},
     report::{Ending, Found, TextReport, text::Line, verdict},
     resolve::resolve,
-};
-use crate::{
-    crd_editor::{CrdEditor, EditError},
-    plan::{Definition, Finding, FindingGroup, Mode, UpgradeFinding},
 };
 
 pub async fn reopen(typed: &Typed, arguments: ReopenArgs) -> Result<Exit, CouldNotRun> {

@@ -3,6 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
+use restow_core::{
+    findings::{FindingGroup, Flag, Invocation},
+    model::{Crd, Mode, Options},
+    release::{Upgrade, input::Release},
+};
+use restow_engine::{
+    cluster::{Cluster, Failure},
+    jobs::repair::{Recovered, Recovery, Repair, Repaired, check_rights},
+    migration::StartLimiter,
+    references::Search,
+    sweep::SweepSettings,
+};
 use serde_json::json;
 
 use super::{
@@ -17,15 +29,6 @@ use super::{
         unseen, verdict,
     },
     resolve::{explain, installed, resolve},
-};
-use crate::{
-    cluster::{Cluster, Failure},
-    migration::StartLimiter,
-    plan::{Crd, FindingGroup, Flag, Invocation, Mode, Options, Upgrade},
-    references::Search,
-    release::Release,
-    repair::{Recovered, Recovery, Repair, Repaired, check_rights},
-    sweep::SweepSettings,
 };
 
 pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {

@@ -3,14 +3,16 @@
 use std::collections::BTreeSet;
 
 use kube::core::SelectorExt;
+use restow_core::{
+    model::{
+        CrdHead,
+        selection::{NamePattern, Selection},
+    },
+    release::input::Release,
+};
+use restow_engine::cluster::{Cluster, Failure, Observer};
 
 use super::{CouldNotRun, args::ConnectionArgs};
-use crate::{
-    cluster::{Cluster, Failure, Observer},
-    plan::CrdHead,
-    release::Release,
-    selection::{NamePattern, Selection},
-};
 
 pub async fn connect(
     arguments: &ConnectionArgs,

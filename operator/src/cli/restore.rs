@@ -2,6 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use restow_core::{
+    findings::{Flag, Invocation},
+    model::{
+        CrdHead, ObjectName,
+        selection::{NamePattern, Selection},
+    },
+};
+use restow_engine::jobs::restore::{Index, Restore, Restored, index};
 use serde_json::json;
 
 use super::{
@@ -15,11 +23,6 @@ use super::{
         verdict,
     },
     resolve::explain,
-};
-use crate::{
-    plan::{CrdHead, Flag, Invocation, ObjectName},
-    restore::{Index, Restore, Restored, index},
-    selection::{NamePattern, Selection},
 };
 
 pub async fn restore(typed: &Typed, arguments: RestoreArgs) -> Result<Exit, CouldNotRun> {

@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
+use restow_core::model::selection::{NamePattern, Selection};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
@@ -11,10 +12,7 @@ use super::{
     resolve::connect,
     stop_on_signal,
 };
-use crate::{
-    controller::{self, Metrics, Settings, Shutdown},
-    selection::{NamePattern, Selection},
-};
+use crate::controller::{self, Metrics, Settings, Shutdown};
 
 pub async fn run(arguments: RunArgs) -> Result<Exit, CouldNotRun> {
     for name in &arguments.select.crds {

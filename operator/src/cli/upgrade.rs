@@ -1,5 +1,18 @@
 //! `restow upgrade`.
 
+use restow_core::{
+    findings::Invocation,
+    model::{Mode, Options},
+};
+use restow_engine::{
+    jobs::{
+        check::Depth,
+        upgrade::{CrdUpgrade, Outcome, Step, UpgradeJob},
+    },
+    migration::Snapshot,
+    sweep::SweepSettings,
+    write::backup,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,14 +24,6 @@ use super::{
     progress::Progress,
     report::{Cell, Ending, Found, TextReport, summary, text::Line, unseen, verdict},
     resolve::installed,
-};
-use crate::{
-    check::Depth,
-    migration::Snapshot,
-    plan::{Invocation, Mode, Options},
-    sweep::SweepSettings,
-    upgrade::{CrdUpgrade, Outcome, Step, UpgradeJob},
-    write::backup,
 };
 
 pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {

@@ -5,16 +5,16 @@ use std::{
     collections::BTreeSet,
 };
 
+use restow_engine::{
+    cluster::{Cluster, Failure},
+    migration::StartLimiter,
+    references::WriteCounts,
+};
 use tokio::sync::watch;
 
 use super::{
     guard::RemovalGuardSpec, lookup::Lookup, metrics::Metrics, policies::Settings,
     tracker::Searched,
-};
-use crate::{
-    cluster::{Cluster, Failure},
-    migration::StartLimiter,
-    references::WriteCounts,
 };
 
 pub struct Context {

@@ -28,7 +28,9 @@ use kube::{
         watcher,
     },
 };
+use restow_core::model::CrdHead;
 use restow_crds::MigrationPolicyStatus;
+use restow_engine::{cluster::Cluster, references::WriteCounts};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::{
@@ -49,7 +51,6 @@ use super::{
     watched_crd::WatchedCrd,
     worker::Worker,
 };
-use crate::{cluster::Cluster, plan::CrdHead, references::WriteCounts};
 
 const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
 const POLICY_RETRY: Duration = Duration::from_secs(10);

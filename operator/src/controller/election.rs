@@ -10,9 +10,8 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
 };
+use restow_engine::cluster::{Cluster, Failure};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-
-use crate::cluster::{Cluster, Failure};
 
 const LEASE: Duration = Duration::from_secs(15);
 /// A leader that has not renewed for this long starts no more rewrites. Those under way finish:

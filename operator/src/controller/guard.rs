@@ -14,13 +14,14 @@ use kube::{
     core::DeserializeGuard,
     runtime::{WatchStreamExt, watcher::watch_object},
 };
+use restow_core::findings::Reason;
 use restow_crds::{StorageMigrationStatus, VersionReport};
+use restow_engine::{cluster::Cluster, migration::Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
 
 use super::status::is_unlisted;
-use crate::{cluster::Cluster, migration::Snapshot, plan::Reason};
 
 /// It is installed with the guard.
 pub const GUARD_CRD: &str = "removalguards.restow.dev";

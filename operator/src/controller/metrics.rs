@@ -7,13 +7,11 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::Collector, exponential_buckets,
 };
+use restow_core::findings::{Actor, FindingGroup, Reason};
 use restow_crds::Report;
+use restow_engine::cluster::{Observer, Verb};
 
 use super::{status::is_unlisted, summary::Summary, tracker::versions_in};
-use crate::{
-    cluster::{Observer, Verb},
-    plan::{Actor, FindingGroup, Reason},
-};
 
 /// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are
 /// summed.

@@ -29,14 +29,16 @@ use std::{
     sync::{Arc, atomic::AtomicBool},
 };
 
-pub use metrics::Metrics;
-pub use serve::listen;
+use restow_engine::{cluster::Cluster, migration::StartLimiter};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use self::{context::Context, dispatch::Dispatcher, election::Election};
+
+pub use metrics::Metrics;
+pub use serve::listen;
+
 pub use self::{context::Shutdown, policies::Settings};
-use crate::{cluster::Cluster, migration::StartLimiter};
 
 /// Returns once `stop` is cancelled and the rewrites under way have finished.
 pub async fn run(

@@ -1,12 +1,10 @@
 //! The next step in a few words, for the column `NEXT` of `kubectl get storagemigrations`.
 
+use restow_core::findings::{Actor, EntryFinding, Finding, PolicyFinding, Reason};
 use restow_crds::Cause;
+use restow_engine::migration::Snapshot;
 
 use super::summary::removable;
-use crate::{
-    migration::Snapshot,
-    plan::{Actor, EntryFinding, Finding, PolicyFinding, Reason},
-};
 
 pub const SELECT: &str = "add the CRD to a policy's crds";
 pub const RESUME: &str = "end the suspension";

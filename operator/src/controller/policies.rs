@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use kube::{ResourceExt, core::Selector};
+use restow_core::{
+    findings::{Finding, PolicyFinding},
+    model::{
+        CrdHead, Options, parse_duration,
+        selection::{NamePattern, Selection},
+    },
+};
 use restow_crds::{CrdSelection, MigrationPolicySpec};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::watched::WatchedPolicy;
-use crate::{
-    plan::{CrdHead, Finding, Options, PolicyFinding, parse_duration},
-    selection::{NamePattern, Selection},
-};
 
 const PAUSED_ANNOTATION: &str = "restow.dev/paused";
 

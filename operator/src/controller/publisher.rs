@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
+use restow_core::findings::{Reason, Wording};
 use restow_crds::{Checkpoint, ObjectCounts, Report, State, StorageMigrationStatus};
+use restow_engine::migration::Snapshot;
 
 use super::{
     assignment::Assignment,
@@ -15,10 +17,6 @@ use super::{
     summary::{CrdState, Summary, now, removable},
     tracker::{Observed, Tracker},
     watched::RecordUpdates,
-};
-use crate::{
-    migration::Snapshot,
-    plan::{Reason, Wording},
 };
 
 const OBJECTS_IN_LOG: usize = 10;

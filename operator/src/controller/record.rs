@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use restow_crds::{StorageMigration, StorageMigrationStatus};
+use restow_engine::cluster::{Cluster, Failure};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,7 +15,6 @@ use super::{
     summary::{CrdState, Summary},
     watched::{RecordUpdates, WatchedRecord, own_checkpoint, status_of},
 };
-use crate::cluster::{Cluster, Failure};
 
 /// The watch shows restow's own writes a little late, and they must not look like edits.
 const COMPARE_AFTER: Duration = Duration::from_secs(1);

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
+use restow_core::findings::{Actor, EntryFinding, Finding, FindingGroup, Reason, Severity};
 use restow_crds::State;
+use restow_engine::migration::Snapshot;
 
 use super::policies::Instruction;
-use crate::{
-    migration::Snapshot,
-    plan::{Actor, EntryFinding, Finding, FindingGroup, Reason, Severity},
-};
 
 pub const FIRST_RETRY: Duration = Duration::from_secs(2);
 /// For what can pass by itself.

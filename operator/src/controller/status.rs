@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use restow_core::{
+    findings::Reason,
+    model::{CrdHead, selection::NamePattern},
+};
 use restow_crds::{Cause, MigrationPolicyStatus, Report};
 use serde::Deserialize;
 
@@ -9,10 +13,6 @@ use super::{
     policies::{Policy, in_force},
     summary::{CrdState, Summary, shortened},
     watched::WatchedPolicy,
-};
-use crate::{
-    plan::{CrdHead, Reason},
-    selection::NamePattern,
 };
 
 const MAX_CAUSES: usize = 20;

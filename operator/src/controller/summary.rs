@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use restow_core::findings::{
+    Actor, Finding, FindingGroup, PolicyFinding, Reason, Severity, Wording,
+};
 use restow_crds::{State, VersionReport};
+use restow_engine::migration::Snapshot;
 
 use super::{next_step, policies::Instruction, tracker::Observed};
-use crate::{
-    migration::Snapshot,
-    plan::{Actor, Finding, FindingGroup, PolicyFinding, Reason, Severity, Wording},
-};
 
 const MAX_MESSAGE_BYTES: usize = 1000;
 const NAMES_IN_MESSAGE: usize = 3;

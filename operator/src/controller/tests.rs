@@ -2,6 +2,12 @@
 
 use std::time::Duration;
 
+use restow_core::{
+    findings::{EntryFinding, Finding, Reason, Restoration},
+    model::{ClientRisk, CrdHead, Options, selection::Selection},
+    testing::{OPERATOR, crd},
+};
+use restow_engine::{migration::Snapshot, testing::snapshot_after};
 use serde_json::{Value, json};
 
 use super::{
@@ -9,12 +15,6 @@ use super::{
     retry::{MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
     summary::{CrdState, Summary},
     tracker::Observed,
-};
-use crate::{
-    migration::Snapshot,
-    plan::{ClientRisk, CrdHead, EntryFinding, Finding, Options, Reason, Restoration},
-    selection::Selection,
-    testing::{OPERATOR, crd, snapshot_after},
 };
 
 /// The arguments select every CRD.

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{Resource, ResourceExt, api::ObjectMeta, core::DeserializeGuard};
+use restow_core::model::OWN_MANAGER;
 use restow_crds::{Checkpoint, MigrationPolicy, StorageMigration, StorageMigrationStatus};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
-
-use crate::plan::OWN_MANAGER;
 
 pub type WatchedRecord = DeserializeGuard<StorageMigration>;
 /// One CRD's record. `None` while it has none.

@@ -6,10 +6,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinitionNames, CustomResourceDefinitionStatus,
 };
 use kube::{Resource, api::ObjectMeta, core::ClusterResourceScope};
+use restow_core::model::{Crd, CrdHead};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use crate::plan::{Crd, CrdHead};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "WithoutSchemas")]

@@ -6,7 +6,13 @@
 use std::{collections::BTreeSet, future::pending, rc::Rc, time::Duration};
 
 use futures::future::join;
+use restow_core::{model::Mode, proof::RoundScope};
 use restow_crds::State;
+use restow_engine::{
+    cluster::{Failure, backoff},
+    migration::{Job, Migration, Snapshot},
+    sweep::SweepSettings,
+};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
@@ -21,12 +27,6 @@ use super::{
     retry::{FIRST_RETRY, MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
     tracker::{Prompt, Tracker},
     watched::RecordUpdates,
-};
-use crate::{
-    cluster::{Failure, backoff},
-    migration::{Job, Migration, Snapshot},
-    plan::{Mode, RoundScope},
-    sweep::SweepSettings,
 };
 
 const STATUS_EVERY: Duration = Duration::from_secs(1);

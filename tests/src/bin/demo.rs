@@ -121,7 +121,7 @@ fn main() -> anyhow::Result<ExitCode> {
     println!("\nThat value is not needed, so we accept its loss.\n");
     run(
         &restow,
-        "upgrade -f release.yaml --settle 1s --allow-loss spec.legacy",
+        "upgrade -f release.yaml --settle 1s --allow-loss widgets.example.com:spec.legacy",
         0,
     );
     widgets.assert_migrated_to("v2");

@@ -42,10 +42,9 @@ fn a_dropped_version_is_reported_with_its_managers_and_migrate_retires_it() {
         .report();
 
     assert_eq!(reasons(&report["problems"]), ["StillStored", "StillNamed"]);
-    assert_eq!(
-        report["managers"][0],
-        json!({"manager": "alice", "version": "v1", "entries": 2, "lastChange": changed})
-    );
+    let writer =
+        ["manager", "version", "objects", "lastWrite"].map(|key| &report["writers"][0][key]);
+    assert_eq!(json!(writer), json!(["alice", "v1", 2, changed]));
     carry_out(&restow, "restow migrate -f next.json").ok();
     widgets.assert_migrated_to("v2");
     restow.run(&checking("-f next.json")).done();

@@ -53,13 +53,10 @@ fn the_overview_has_one_line_for_each_crd_that_needs_attention() {
             .expect(&text)
     };
     let command_for = |kind: &Kind| line_with(&format!("restow migrate {}", kind.name));
-    assert!(text.starts_with("Verdict: not safe."), "{text}");
+    assert_mentions(line_with("Verdict"), &["not safe."]);
     assert_mentions(line_with(&due.name), &["v1, v2", " 6 "]);
     assert_mentions(line_with(&at_risk.name), &["1 object"]);
-    assert_mentions(
-        &text,
-        &["alice (v1, 2)", "bob (v1, 2)", "Data at risk: spec.legacy"],
-    );
+    assert_mentions(&text, &["entries: alice, bob", "Paths: spec.legacy"]);
     assert_mentions(command_for(&at_risk), &["--retire v1"]);
     assert!(
         !text.contains(&done.name) && !text.contains("hunter2"),

@@ -10,7 +10,7 @@ fn the_report_tells_trimmed_from_removable() {
     let row = |flags| {
         let text = migrate(&widgets, flags).ok();
         (
-            Vec::from_iter(text.lines().nth(3).unwrap().split_whitespace().skip(1)).join(" "),
+            Vec::from_iter(text.lines().nth(1).unwrap().split_whitespace().skip(1)).join(" "),
             text,
         )
     };
@@ -23,7 +23,7 @@ fn the_report_tells_trimmed_from_removable() {
     );
     let (cells, text) = row("-o text");
     assert_eq!(cells, "Done 2 2 0 v1");
-    assert!(text.starts_with("Done. 2 objects rewritten."), "{text}");
+    assert!(text.ends_with("Done. 2 objects rewritten.\n"), "{text}");
     assert_mentions(text, &["alice (v1, 2)", "had not moved"]);
 }
 
@@ -269,6 +269,9 @@ fn colour_is_for_terminals_and_yields_to_no_color() {
     if cfg!(target_os = "linux") {
         assert_mentions(on_terminal(""), &["\x1b[31m", "Verdict"]);
         let plain = on_terminal("NO_COLOR=1");
-        assert!(plain.starts_with("Verdict"), "{plain:?}");
+        assert!(
+            plain.contains("Verdict") && !plain.contains("\x1b[31m"),
+            "{plain:?}"
+        );
     }
 }

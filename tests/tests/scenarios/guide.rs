@@ -36,7 +36,7 @@ fn the_commands_of_both_guides_remove_a_version() {
 #[test]
 fn every_reason_is_in_the_table_of_blockers() {
     let source =
-        std::fs::read_to_string(repository().join("operator/src/plan/finding/explanation.rs"))
+        std::fs::read_to_string(repository().join("operator/core/src/findings/explanation.rs"))
             .unwrap();
     let variants = source
         .split_once("pub enum Reason {")

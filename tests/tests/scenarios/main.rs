@@ -34,6 +34,7 @@ mod pruning;
 mod references;
 mod released;
 mod replies;
+mod reports;
 mod resources;
 mod restore;
 mod restore_changes;

@@ -124,7 +124,7 @@ fn the_version_takes_no_write_while_it_is_served_and_a_killed_repair_is_taken_ba
     });
     let cut_off = restow(&widgets).via(&proxy);
 
-    cut_off
+    let _ = cut_off
         .run(&repairing(&widgets, "--settle 0s --patience 1s"))
         .exits(1);
 

@@ -307,7 +307,7 @@ fn a_dry_run_prints_the_mapping_for_each_manager() {
         .ok();
     widgets.store_as("v2");
 
-    let text = migrate(&widgets, "--retire v1 --dry-run -o text").ok();
+    let text = migrate(&widgets, "--retire v1 --dry-run -o text --verbose").ok();
 
     widgets.assert_held_in("v1", &["a"]);
     let lines = [

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use clap::Args;
+use restow_core::{
+    findings::{Acceptance, Flag},
+    model::{parse_duration, parse_version},
+};
+use restow_engine::jobs::check::Depth;
 
 use super::{ConnectionArgs, Format, ReleaseArgs, SelectArgs, parse_acceptable};
-use crate::{
-    check::Depth,
-    plan::{Acceptance, Flag, parse_duration, parse_version},
-};
 
 #[derive(Args)]
 pub struct CheckArgs {

@@ -3,11 +3,8 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, builder::NonEmptyStringValueParser};
-
-use crate::{
-    cluster::{Connection, Source},
-    plan::{parse_duration, shell_quoted},
-};
+use restow_core::{findings::shell_quoted, model::parse_duration};
+use restow_engine::cluster::{Connection, Source};
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]

@@ -13,6 +13,14 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use kube::core::Selector;
+use restow_core::{
+    findings::{Acceptance, Reason},
+    model::{
+        Mode, parse_duration, parse_version,
+        selection::{NamePattern, Selection, parse_selector},
+    },
+    release::input::Release,
+};
 
 pub use self::{
     check::CheckArgs,
@@ -23,11 +31,6 @@ pub use self::{
     run::RunArgs,
     sweep::{RewriteArgs, SweepArgs, loss_flags},
     upgrade::UpgradeArgs,
-};
-use crate::{
-    plan::{Acceptance, Mode, Reason, parse_duration, parse_version},
-    release::Release,
-    selection::{NamePattern, Selection, parse_selector},
 };
 
 pub const CONCURRENCY: usize = 16;

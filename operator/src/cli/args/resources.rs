@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-
-use crate::resources::{
+use restow_engine::migration::resources::{
     ResourceName,
     encryption_config::{self, EncryptionConfig},
 };

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use restow_core::model::selection::NamePattern;
 
 use super::{CONCURRENCY, CommonArgs, concurrency_parser};
-use crate::selection::NamePattern;
 
 #[derive(Args)]
 pub struct RestoreArgs {

@@ -3,9 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use clap::Args;
+use restow_core::model::parse_duration;
 
 use super::{ConnectionArgs, Format, SelectArgs, SweepArgs};
-use crate::plan::parse_duration;
 
 #[derive(Args)]
 pub struct RunArgs {

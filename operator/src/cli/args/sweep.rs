@@ -6,10 +6,13 @@ use clap::{
     Args,
     builder::{PossibleValuesParser, TypedValueParser},
 };
+use restow_core::{
+    findings::{allow_flags, shell_quoted},
+    model::{Options, parse_duration, parse_version},
+};
 use restow_crds::ManagedFields;
 
 use super::{CONCURRENCY, concurrency_parser};
-use crate::plan::{Options, allow_flags, parse_duration, parse_version, shell_quoted};
 
 const SETTLE: &str = "65s";
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
+use restow_core::{findings::Acceptance, model::parse_version};
 
 use super::{CommonArgs, ReleaseArgs, RewriteArgs, parse_acceptable};
-use crate::plan::{Acceptance, parse_version};
 
 #[derive(Args)]
 #[command(mut_arg("files", |files| files.required(true)))]

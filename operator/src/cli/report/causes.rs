@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use restow_core::findings::{Finding, FindingGroup, FindingKind, Invocation, Reason, Wording};
 use restow_crds::Cause;
 
 use super::text::{Line, Tone};
-use crate::plan::{Finding, FindingGroup, FindingKind, Invocation, Reason, Wording};
 
 const NAMES_SHOWN: usize = 10;
 const MESSAGES_SHOWN: usize = 10;

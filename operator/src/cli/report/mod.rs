@@ -7,17 +7,22 @@ pub mod text;
 
 use std::io;
 
+use restow_core::{
+    findings::{FindingGroup, Flag, Invocation},
+    model::Mode,
+};
+
 use self::text::{Line, Tone, height, render};
+use super::{
+    Exit,
+    output::{counted, write_out},
+};
+
 pub use self::{
     causes::{Found, Label, some_of},
     next_command::flags_for,
     summary::{Cell, summary},
 };
-use super::{
-    Exit,
-    output::{counted, write_out},
-};
-use crate::plan::{FindingGroup, Flag, Invocation, Mode, Reason};
 
 /// The most that a run which succeeds prints, unless the user asks for more.
 const SCREEN: usize = 40;
@@ -78,11 +83,10 @@ impl TextReport<'_> {
             }
             paragraphs.push(vec![hint(left_out)]);
         } else {
-            // What refuses writes now cannot wait for the next run.
-            let closed = notes
+            let left = notes
                 .into_iter()
-                .filter(|it| it.group.finding.reason() == Reason::Closed);
-            let shown = Vec::from_iter(blockers.into_iter().chain(closed));
+                .filter(|it| it.group.finding.tells_what_is_left());
+            let shown = Vec::from_iter(blockers.into_iter().chain(left));
             let grouped = causes::grouped(self.invocation, &shown);
             paragraphs.extend(grouped.into_iter().map(|(_, lines)| lines));
         }

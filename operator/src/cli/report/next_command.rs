@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use restow_core::findings::{Flag, Invocation};
+
 use super::{Found, causes::some_of, text::Line};
-use crate::plan::{Flag, Invocation};
 
 type Takes<'a> = &'a dyn Fn(&Flag) -> bool;
 

@@ -2,8 +2,7 @@
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, Width, presets::NOTHING};
 use console::{Style, Term, measure_text_width};
-
-use crate::fields::printable;
+use restow_fields::printable;
 
 /// For output that goes to no terminal, and the most that prose takes on one.
 const COLUMNS: usize = 100;

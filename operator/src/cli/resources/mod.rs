@@ -5,7 +5,23 @@ mod report;
 use std::collections::BTreeMap;
 
 use futures::future::{join, join_all};
+use restow_core::{
+    findings::{Finding, ResourceFinding},
+    model::{Mode, Options},
+};
 use restow_crds::ManagedFields;
+use restow_engine::{
+    cluster::{Cluster, Failure},
+    migration::{
+        Audience, Job, StartLimiter, complete, complete_rounds,
+        resources::{
+            BuiltInMigration, Confirmation, Rotation, SelectError, Selected,
+            encryption_config::{EncryptionConfig, Provider},
+            select,
+        },
+    },
+    sweep::SweepSettings,
+};
 
 use self::report::{Keys, Report, Swept};
 use super::{
@@ -15,18 +31,6 @@ use super::{
     output::{say, write_json},
     progress::Progress,
     resolve::explain,
-};
-use crate::{
-    cluster::{Cluster, Failure},
-    completion::{Audience, complete, complete_rounds},
-    migration::{Job, StartLimiter},
-    plan::{Finding, Mode, Options, ResourceFinding},
-    resources::{
-        BuiltInMigration, Confirmation, Rotation, SelectError, Selected,
-        encryption_config::{EncryptionConfig, Provider},
-        select,
-    },
-    sweep::SweepSettings,
 };
 
 /// Under KMS v2: one that writes, one that shows nothing left, and one more if the key changes.

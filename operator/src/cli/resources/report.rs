@@ -2,24 +2,26 @@
 
 use std::collections::BTreeMap;
 
+use restow_core::{
+    findings::{ALL_SERVERS, Finding, FindingGroup, Flag, Invocation, Reason},
+    model::Mode,
+};
 use restow_crds::State;
+use restow_engine::{
+    cluster::Failure,
+    migration::{Snapshot, resources::SkipReason},
+};
 use serde_json::json;
 
-use crate::{
-    cli::{
-        Exit,
-        migration_report::Printer,
-        output::{counted, listed, section},
-        report::{
-            Cell, Ending, Found, TextReport, summary,
-            text::{Line, table},
-            verdict,
-        },
+use crate::cli::{
+    Exit,
+    migration_report::Printer,
+    output::{counted, listed, section},
+    report::{
+        Cell, Ending, Found, TextReport, summary,
+        text::{Line, table},
+        verdict,
     },
-    cluster::Failure,
-    migration::Snapshot,
-    plan::{ALL_SERVERS, Finding, FindingGroup, Flag, Invocation, Mode, Reason},
-    resources::SkipReason,
 };
 
 const NOT_DONE: &str = "Keep any old key.";

@@ -5,13 +5,14 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use restow_core::{
+    findings::{EntryFinding, FindingGroup, Severity},
+    model::ObjectName,
+};
 use restow_crds::ManagerEntries;
+use restow_engine::migration::Snapshot;
 
 use super::index::{EntryIndex, is_own};
-use crate::{
-    migration::Snapshot,
-    plan::{EntryFinding, FindingGroup, ObjectName, Severity},
-};
 
 /// How the managers in retiring versions, and the incoming versions that have any entry, differ
 /// from those of a snapshot.
@@ -90,10 +91,11 @@ pub fn amend(snapshot: &mut Snapshot, index: &EntryIndex, since: u64, incoming: 
 
 #[cfg(test)]
 mod tests {
+    use restow_core::testing::crd;
+    use restow_engine::testing::snapshot_after;
     use serde_json::json;
 
     use super::{super::index::tests::see, *};
-    use crate::testing::{crd, snapshot_after};
 
     #[test]
     fn an_arrival_takes_a_version_out_and_neither_a_late_event_nor_a_departure_changes_anything() {

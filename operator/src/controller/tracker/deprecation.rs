@@ -7,10 +7,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use restow_core::model::Managers;
 use restow_crds::{DeprecatedVersion, FormerManager, WriteCount};
 
 use super::index::EntryIndex;
-use crate::plan::Managers;
 
 const MAX_FORMER_MANAGERS: usize = 500;
 const MAX_SERVERS: usize = 16;

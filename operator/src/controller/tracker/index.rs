@@ -9,7 +9,7 @@ use std::{
     sync::LazyLock,
 };
 
-use crate::plan::{OWN_MANAGER, ObjectName};
+use restow_core::model::{OWN_MANAGER, ObjectName};
 
 const EXAMPLES: usize = 20;
 const MAX_MANAGERS: usize = 1000;
@@ -182,7 +182,7 @@ pub mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
-    use crate::testing::seeded;
+    use restow_fields::testing::seeded;
 
     /// Each entry is a manager, a version and a time. v1 is retiring, and v2 is stored.
     pub fn see(index: &mut EntryIndex, name: &str, all: &[(&str, &str, i64)], now: Option<i64>) {

@@ -11,10 +11,16 @@ mod watch;
 
 use std::{collections::BTreeSet, future::pending, mem::take, rc::Rc};
 
+use restow_core::{
+    findings::{
+        EntryFinding, Finding, FindingGroup, PolicyFinding, Reason, Severity, ValueFinding,
+    },
+    model::{Crd, Mode, ObjectName, VersionPlan},
+};
 use restow_crds::{DeprecatedVersion, StorageMigrationStatus};
+use restow_engine::migration::{Migration, Snapshot};
 use tokio::time::{Instant, sleep_until};
 
-pub use self::references::{Searched, search, versions_in};
 use self::{
     arrivals::Difference,
     pacing::Pacing,
@@ -25,13 +31,8 @@ use self::{
 use super::{
     assignment::Assignment, context::Context, policies::Instruction, watched_crd::Outline,
 };
-use crate::{
-    migration::{Migration, Snapshot},
-    plan::{
-        Crd, EntryFinding, Finding, FindingGroup, Mode, ObjectName, PolicyFinding, Reason,
-        Severity, ValueFinding, VersionPlan,
-    },
-};
+
+pub use self::references::{Searched, search, versions_in};
 
 /// A round's snapshot, with what has been seen since.
 #[derive(Default)]

@@ -3,15 +3,18 @@
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use jiff::Timestamp;
+use restow_core::{
+    findings::{Finding, FindingGroup, ReferenceFinding, Severity},
+    model::{Crd, VersionPlan},
+};
+use restow_engine::{
+    migration::Snapshot,
+    references::{References, Removal, Search, Usage},
+};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{
-    controller::{context::Context, lookup::Answers},
-    migration::Snapshot,
-    plan::{Crd, Finding, FindingGroup, ReferenceFinding, Severity, VersionPlan},
-    references::{References, Removal, Search, Usage},
-};
+use crate::controller::{context::Context, lookup::Answers};
 
 const NAMES_KEPT: usize = 20;
 const RETRY: Duration = Duration::from_secs(60);

@@ -3,19 +3,19 @@
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use jiff::Timestamp;
+use restow_core::{
+    findings::{Actor, EntryFinding, Finding, FindingGroup, PolicyFinding},
+    model::{Managers, VersionPlan},
+};
 use restow_crds::DeprecatedVersion;
+use restow_engine::{cluster::Failure, references::WriteCounts};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     deprecation::Deprecation,
     watch::{Health, Seen},
 };
-use crate::{
-    cluster::Failure,
-    controller::{context::Context, lookup::Answers},
-    plan::{Actor, EntryFinding, Finding, FindingGroup, Managers, PolicyFinding, VersionPlan},
-    references::WriteCounts,
-};
+use crate::controller::{context::Context, lookup::Answers};
 
 /// In each period. More readings date a write more closely, and meet more API servers.
 const READINGS: u32 = 8;

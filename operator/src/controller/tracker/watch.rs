@@ -12,6 +12,8 @@ use std::{
 use futures::StreamExt;
 use jiff::Timestamp;
 use kube::api::{ListParams, WatchEvent};
+use restow_core::model::{ObjectName, VersionPlan};
+use restow_engine::cluster::{Cluster, Detail, Failure, Listable, backoff};
 use serde::Deserialize;
 use tokio::{
     sync::Notify,
@@ -21,10 +23,6 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::index::{EntryIndex, SeenEntry, hash};
-use crate::{
-    cluster::{Cluster, Detail, Failure, Listable, backoff},
-    plan::{ObjectName, VersionPlan},
-};
 
 /// With more changed objects than this, a list is cheaper than reading each.
 const MAX_CHANGED: usize = 500;

@@ -138,7 +138,7 @@ fn the_verdict_says_that_helms_records_were_not_seen() {
         let text = guest.run(&command).ok();
 
         assert_mentions(
-            text.lines().next().unwrap(),
+            text.rsplit("\n\n").next().unwrap().replace("\n  ", " "),
             &["Helm's records were not seen"],
         );
     }

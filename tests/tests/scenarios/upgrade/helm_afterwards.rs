@@ -35,13 +35,12 @@ impl Chart {
     }
 
     /// The upgrade fails at an object that comes after all others.
-    fn deploy_and_fail(&self, widgets: &Kind, flags: &str) -> Outcome {
+    fn deploy_and_fail(&self, widgets: &Kind, flags: &str) {
         let mut invalid = widgets.manifest("v2", "zz", json!({"spec": {"size": 1}}));
         invalid["metadata"]["labels"] = json!({"a": "not a label"});
         self.put("zz", invalid);
-        let failed = self.helm(&format!("upgrade shop ./chart {flags}")).exits(1);
+        let _ = self.helm(&format!("upgrade shop ./chart {flags}")).exits(1);
         self.restow.script("rm chart/templates/zz.yaml").ok();
-        failed
     }
 
     fn prepare(&self, flags: &str) -> Outcome {
@@ -55,7 +54,8 @@ impl Chart {
 
 impl Drop for Chart {
     fn drop(&mut self) {
-        self.restow
+        let _ = self
+            .restow
             .script("kubectl delete secrets -l owner=helm,name=shop");
     }
 }

@@ -1,0 +1,260 @@
+//! Blockers and notices. Each carries its own data, which names paths and never values.
+//!
+//! [`Finding::explain`] is the one way to learn what a finding means.
+
+mod entries;
+mod explain;
+mod explanation;
+mod flag;
+mod groups;
+mod helm;
+mod paths;
+mod plain_write;
+mod policy;
+mod reference;
+mod refusal;
+mod release;
+mod removal;
+mod resource;
+mod restore;
+mod upgrade;
+mod values;
+mod version_plan;
+mod wording;
+
+use std::collections::BTreeSet;
+
+use crate::model::{Managers, ObjectName};
+
+pub use entries::{EntryFinding, Restoration};
+pub use explanation::{Actor, Explanation, Reason, Severity};
+pub use flag::{Acceptance, Flag};
+pub use groups::{FindingGroup, FindingGroups, FindingKind};
+pub use helm::HelmFinding;
+pub use paths::PathList;
+pub use plain_write::PlainWriteFinding;
+pub use policy::PolicyFinding;
+pub use reference::ReferenceFinding;
+pub use refusal::{Refusal, WebhookMessage};
+pub use release::ReleaseFinding;
+pub use removal::RemovalFinding;
+pub use resource::{ALL_SERVERS, ResourceFinding};
+pub use restore::RestoreFinding;
+pub use upgrade::UpgradeFinding;
+pub use values::ValueFinding;
+pub use wording::{FrontEnd, Invocation, Wording, allow_flags, shell_quoted};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Finding {
+    // About a resource, or the run.
+    RetiringStorageVersion {
+        version: String,
+    },
+    RetiringTargetVersion {
+        version: String,
+    },
+    NothingServed,
+    UnprovenTrim {
+        versions: Vec<String>,
+        managers: Managers,
+    },
+    NoSuchVersion {
+        version: String,
+    },
+    DiscoveryDisagrees {
+        storage: String,
+    },
+    StorageMigrating,
+    CrdKeepsChanging {
+        managers: Managers,
+    },
+    UnreadableSchema,
+    EtcdFull,
+    ListStopped {
+        after: Option<ObjectName>,
+        cause: Box<Finding>,
+    },
+    StoredInRemovedVersion {
+        version: String,
+    },
+    EntriesInRemovedVersion {
+        version: String,
+        managers: Managers,
+    },
+    Forbidden {
+        cause: String,
+    },
+    RequestFailed {
+        cause: String,
+    },
+    /// A write got no reply, and the object could not be read afterwards.
+    WriteUnverified {
+        cause: String,
+    },
+    BackupFailed {
+        directory: String,
+        cause: String,
+    },
+    /// A write did damage before restow was restarted, and only that fact was kept.
+    HaltedEarlier,
+
+    // About an object that cannot be read or written.
+    /// Holds the path and the text of each rule that refuses it.
+    Invalid {
+        version: String,
+        rules: BTreeSet<(String, String)>,
+    },
+    Denied {
+        by: String,
+        refusal: Box<Refusal>,
+    },
+    AdmissionUnreachable {
+        webhook: String,
+    },
+    ConversionFailed {
+        webhook: String,
+        refusal: Box<Refusal>,
+    },
+    ConversionUnreachable {
+        webhook: String,
+        severity: Severity,
+    },
+    TooLarge,
+    Terminating,
+    NamespaceGone,
+    NestedTooDeeply,
+    MalformedMetadata,
+    Contended,
+
+    // About what a check could not see.
+    /// Objects are due, and this user may not send their dry runs.
+    RefusalsNotForeseen,
+    NotAllListed,
+
+    // Each of these families is explained in a file of its own.
+    Value(ValueFinding),
+    Entry(EntryFinding),
+    Removal(RemovalFinding),
+    Reference(ReferenceFinding),
+    Release(ReleaseFinding),
+    PlainWrite(PlainWriteFinding),
+    Policy(PolicyFinding),
+    Upgrade(UpgradeFinding),
+    Restore(RestoreFinding),
+    Resource(ResourceFinding),
+
+    /// The user has looked at it, and made it a notice.
+    Accepted(Box<Finding>),
+
+    /// Stands for findings of which there are too many different ones to list.
+    More {
+        reason: Reason,
+        severity: Severity,
+        actor: Actor,
+    },
+}
+
+impl Finding {
+    /// The parser's own message can quote a value, so it is left out.
+    pub fn unreadable(error: &serde_json::Error) -> Self {
+        if error.is_syntax() {
+            Self::NestedTooDeeply
+        } else {
+            Self::MalformedMetadata
+        }
+    }
+
+    pub fn reason(&self) -> Reason {
+        self.explain(&Wording::ANY).reason
+    }
+
+    pub fn severity(&self) -> Severity {
+        self.explain(&Wording::ANY).severity
+    }
+
+    pub fn actor(&self) -> Actor {
+        self.explain(&Wording::ANY).actor
+    }
+
+    /// Whether it forbids the trim.
+    pub fn blocks(&self) -> bool {
+        self.severity() != Severity::Notice
+    }
+
+    /// Whether the user can make it a notice. That is never so for what stored objects, entries or
+    /// values depend on.
+    pub fn can_be_accepted(&self) -> bool {
+        matches!(
+            self,
+            Self::Reference(_)
+                | Self::PlainWrite(_)
+                | Self::Release(ReleaseFinding::GroupRenamed { .. })
+                | Self::Release(ReleaseFinding::UsedInInput { .. })
+                | Self::Release(ReleaseFinding::DeletedByHelm { .. })
+                | Self::Release(ReleaseFinding::ReleaseRequiresFields { .. })
+                | Self::Release(ReleaseFinding::ReleaseConvertsByWebhook { .. })
+                | Self::Release(ReleaseFinding::ReleaseRefusesObjects { .. })
+                | Self::Release(ReleaseFinding::RuleNotEvaluated { .. })
+                | Self::Release(ReleaseFinding::ReleaseRefused { .. })
+                | Self::Release(ReleaseFinding::CaBundleRefused { .. })
+                | Self::Upgrade(UpgradeFinding::ValuesNotTraced { .. })
+        )
+    }
+
+    /// The version whose retirement ends this, though nothing else makes that due.
+    pub fn ends_by_retiring(&self) -> Option<&String> {
+        match self {
+            Self::PlainWrite(PlainWriteFinding::ErasesEntries { retire, .. }) => retire.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether it says how a run that was blocked has left a CRD.
+    pub fn tells_what_is_left(&self) -> bool {
+        self.reason() == Reason::Closed
+            || matches!(self, Self::Upgrade(UpgradeFinding::TrialKept { .. }))
+    }
+
+    /// The unserved version that must be read to settle this.
+    pub fn unreadable_version(&self) -> Option<&str> {
+        match self {
+            Self::Value(ValueFinding::MayLoseUnreadableData { unserved, .. })
+            | Self::Release(ReleaseFinding::ReleaseDropsUnreadable { unserved, .. }) => {
+                Some(unserved)
+            }
+            _ => None,
+        }
+    }
+
+    /// Its objects are then the names of those kinds.
+    pub fn is_about_unsearched_kinds(&self) -> bool {
+        match self {
+            Self::Accepted(finding) => finding.is_about_unsearched_kinds(),
+            Self::Reference(
+                ReferenceFinding::SearchForbidden | ReferenceFinding::SearchFailed(_),
+            ) => true,
+            _ => false,
+        }
+    }
+
+    pub fn refusal_mut(&mut self) -> Option<&mut Refusal> {
+        match self {
+            Self::Denied { refusal, .. } | Self::ConversionFailed { refusal, .. } => Some(refusal),
+            Self::Value(ValueFinding::RehearsalRefused { cause, .. }) => cause.refusal_mut(),
+            _ => None,
+        }
+    }
+
+    /// Findings that differ only in their managers are reported as one.
+    fn managers_mut(&mut self) -> Option<&mut Managers> {
+        match self {
+            Self::EntriesInRemovedVersion { managers, .. }
+            | Self::Entry(EntryFinding::StillServed { managers, .. })
+            | Self::Entry(EntryFinding::StillWritten { managers, .. })
+            | Self::Entry(EntryFinding::PathsDropped { managers, .. })
+            | Self::Entry(EntryFinding::UnmappedOwnership { managers, .. })
+            | Self::Entry(EntryFinding::EntriesDamaged { managers, .. }) => Some(managers),
+            _ => None,
+        }
+    }
+}

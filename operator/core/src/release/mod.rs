@@ -1,0 +1,15 @@
+//! An upcoming release: its manifests, what it changes in a CRD, and the edits that lead there.
+
+mod closure;
+mod comparison;
+mod definition;
+pub mod input;
+mod plain_write;
+pub mod validation;
+
+pub use self::{
+    closure::Closure,
+    comparison::{Comparison, Upgrade, Way},
+    definition::{Definition, Held, Outline, SpecRevision, drop_descriptions},
+    plain_write::values_without_place,
+};

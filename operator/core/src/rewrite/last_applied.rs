@@ -1,0 +1,73 @@
+//! The manifest that plain `kubectl apply` keeps in an annotation. An apply removes only the fields
+//! that it names, so it must name them as the next file will.
+
+use restow_crds::ManagedFields;
+use restow_fields::{Path, Step};
+use serde_json::Value;
+
+use super::Rewrite;
+use crate::{
+    findings::EntryFinding,
+    manifest::{Destinations, LAST_APPLIED, LiveObject, ManifestConverter, Relation},
+    model::{ObjectMetadata, VersionPlan, owned_by},
+    rewrite::{Evidence, Question},
+};
+
+pub fn path() -> Path {
+    ["metadata", "annotations", LAST_APPLIED]
+        .map(Step::field)
+        .into()
+}
+
+/// Gives the new annotation, where a webhook moves a field of it. Without one no field moves, and
+/// kubectl ignores the version that it names.
+pub fn converted(
+    plan: &VersionPlan,
+    object: &ObjectMetadata,
+    rewrite: &mut Rewrite,
+    evidence: &Evidence,
+) -> Result<Option<String>, Question> {
+    let resource = &plan.resource;
+    let text = object.annotations.get(LAST_APPLIED).filter(|_| {
+        resource.webhook.is_some() && plan.options.managed_fields != ManagedFields::Keep
+    });
+    let Some(manifest) = text.and_then(|text| serde_json::from_str::<Value>(text).ok()) else {
+        return Ok(None);
+    };
+    let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
+    let from = resource.version_in(api_version);
+    if from == api_version || !plan.is_retired(from) {
+        return Ok(None);
+    }
+    let old = resource.can_read(from).then(|| evidence.view(from));
+    let entries = rewrite.entries.iter();
+    let in_target = entries.filter(|entry| plan.version_of(entry) == plan.target);
+    let of_kubectl = in_target
+        .clone()
+        .filter(|entry| entry.fields.contains(&path()));
+    let live = LiveObject {
+        old: old.transpose()?.map(|view| &view.content),
+        new: &evidence.view(&plan.target)?.content,
+        owned: &owned_by(of_kubectl),
+        owned_by_anyone: &owned_by(in_target),
+        relation: Relation::LastApplied,
+    };
+    let converter = ManifestConverter {
+        plan,
+        from,
+        known: &Destinations::default(),
+    };
+    match converter.convert(&manifest, Some(&live)) {
+        Ok(converted) => {
+            let mut relabelled = manifest.clone();
+            relabelled["apiVersion"] = converted["apiVersion"].clone();
+            Ok((converted != relabelled).then(|| format!("{converted}\n")))
+        }
+        Err(paths) => {
+            let target = plan.target.clone();
+            let notice = EntryFinding::LastAppliedKept { target, paths };
+            rewrite.notices.push(notice.into());
+            Ok(None)
+        }
+    }
+}

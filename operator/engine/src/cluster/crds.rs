@@ -1,0 +1,198 @@
+//! Requests about CRDs.
+
+use std::{collections::BTreeSet, time::SystemTime};
+
+use json_patch::{PatchOperation, jsonptr::Pointer};
+use kube::{
+    Resource as _,
+    api::{GetParams, ListParams, Patch},
+    core::ObjectList,
+};
+use restow_core::{
+    model::{Crd, CrdHead, Entry, ObjectMetadata},
+    proof::Proof,
+    release::Definition,
+};
+use restow_fields::patch;
+use serde_json::{Value, json};
+
+use super::{
+    Cluster, Failure, Persistence, Verb,
+    requests::{all_of, own_patch, own_post},
+};
+
+const ENTRIES: &Pointer = Pointer::from_static("/metadata/managedFields");
+
+fn unchanged_since(crd: &Definition) -> PatchOperation {
+    let read = crd.json()["metadata"]["resourceVersion"].clone();
+    patch::replace(Pointer::from_static("/metadata/resourceVersion"), read)
+}
+
+impl Cluster {
+    /// CRDs can be a megabyte each.
+    pub const CRD_PAGE: u32 = 10;
+
+    /// The CRD, and the time on the server.
+    pub async fn crd(&self, name: &str) -> Result<(Crd, SystemTime), Failure> {
+        let reply = self
+            .send(
+                Verb::Get,
+                all_of::<CrdHead>().get(name, &GetParams::default()),
+            )
+            .await?;
+        Ok((
+            Crd::parse(&reply.body)?,
+            reply.date.unwrap_or_else(SystemTime::now),
+        ))
+    }
+
+    /// The CRD's `spec`, with all the rules of its schemas.
+    pub async fn crd_spec(&self, name: &str) -> Result<Value, Failure> {
+        let request = all_of::<CrdHead>().get(name, &GetParams::default());
+        let mut crd: Value = self.send(Verb::Get, request).await?.json()?;
+        Ok(crd["spec"].take())
+    }
+
+    /// Fails if the server would not take this `spec` for the CRD.
+    pub async fn dry_run_crd_spec(&self, name: &str, spec: Value) -> Result<(), Failure> {
+        let replace = patch::replace(Pointer::from_static("/spec"), spec);
+        let body = Patch::<()>::Json(json_patch::Patch(vec![replace]));
+        let request = all_of::<CrdHead>().patch_metadata(name, &own_patch().dry_run(), &body);
+        self.send(Verb::DryRun, request).await.map(drop)
+    }
+
+    pub async fn definition(&self, name: &str) -> Result<Definition, Failure> {
+        let request = all_of::<CrdHead>().get(name, &GetParams::default());
+        self.send(Verb::Get, request).await?.json()
+    }
+
+    /// Gives the CRD as it is afterwards. Fails with a conflict if it is no longer `now`.
+    pub async fn edit_definition(
+        &self,
+        now: &Definition,
+        wanted: &Definition,
+        persistence: Persistence,
+    ) -> Result<Definition, Failure> {
+        let mut operations = vec![unchanged_since(now)];
+        for part in ["/spec", "/metadata/labels", "/metadata/annotations"] {
+            let value = wanted.json().pointer(part).cloned();
+            operations.extend(value.map(|value| patch::add(Pointer::from_static(part), value)));
+        }
+        operations.extend(
+            now.entries_for_edit()
+                .map(|entries| patch::add(ENTRIES, json!(entries))),
+        );
+        self.patch_definition(now, operations, persistence).await
+    }
+
+    pub async fn set_crd_entries(
+        &self,
+        now: &Definition,
+        entries: &[Entry],
+    ) -> Result<Definition, Failure> {
+        let operations = vec![unchanged_since(now), patch::add(ENTRIES, json!(entries))];
+        self.patch_definition(now, operations, Persistence::Store)
+            .await
+    }
+
+    async fn patch_definition(
+        &self,
+        now: &Definition,
+        operations: Vec<PatchOperation>,
+        persistence: Persistence,
+    ) -> Result<Definition, Failure> {
+        let (verb, parameters) = match persistence {
+            Persistence::Store => (Verb::EditCrd, own_patch()),
+            Persistence::DryRun => (Verb::DryRun, own_patch().dry_run()),
+        };
+        let body = Patch::<()>::Json(json_patch::Patch(operations));
+        let request = all_of::<CrdHead>().patch(now.name(), &parameters, &body);
+        self.send(verb, request).await?.json()
+    }
+
+    pub async fn create_definition(
+        &self,
+        crd: &Definition,
+        persistence: Persistence,
+    ) -> Result<(), Failure> {
+        let request =
+            all_of::<CrdHead>().create(&own_post(persistence), serde_json::to_vec(crd.json())?);
+        let verb = if persistence == Persistence::Store {
+            Verb::EditCrd
+        } else {
+            Verb::DryRun
+        };
+        self.send(verb, request).await.map(drop)
+    }
+
+    /// Makes `status.storedVersions` name these versions too, and all that were in doubt: restow
+    /// becomes the owner of the list, and so vouches for it.
+    pub async fn add_stored_versions(&self, crd: &Crd, versions: &[String]) -> Result<(), Failure> {
+        let possible = crd.stored.possible(&crd.resource);
+        let all = BTreeSet::from_iter(possible.chain(versions.iter().map(String::as_str)));
+        let body = Patch::Merge(json!({
+            "metadata": {"resourceVersion": crd.resource_version},
+            "status": {"storedVersions": all},
+        }));
+        let request =
+            all_of::<CrdHead>().patch_subresource("status", &crd.name, &own_patch(), &body);
+        self.send(Verb::EditCrd, request).await.map(drop)
+    }
+
+    pub async fn crd_head(&self, name: &str) -> Result<CrdHead, Failure> {
+        self.send(
+            Verb::Get,
+            all_of::<CrdHead>().get(name, &GetParams::default()),
+        )
+        .await?
+        .json()
+    }
+
+    /// Whether the CRD still has this uid and generation.
+    pub async fn crd_is_unchanged(&self, crd: &Crd) -> Result<bool, Failure> {
+        let request = all_of::<CrdHead>().get_metadata(&crd.name, &GetParams::default());
+        let now = match self.send(Verb::Get, request).await {
+            Err(Failure::Deleted) => return Ok(false),
+            reply => ObjectMetadata::parse(&reply?.body)?,
+        };
+        Ok(now.uid == crd.uid && now.generation == crd.generation)
+    }
+
+    pub async fn crd_heads(&self, selector: &str) -> Result<Vec<CrdHead>, Failure> {
+        let (mut heads, mut token) = (Vec::new(), String::new());
+        loop {
+            let parameters = ListParams::default()
+                .labels(selector)
+                .limit(Self::CRD_PAGE)
+                .continue_token(&token);
+            let request = all_of::<CrdHead>().list(&parameters);
+            let page: ObjectList<CrdHead> = self.send(Verb::List, request).await?.json()?;
+            heads.extend(page.items.into_iter().map(CrdHead::slimmed));
+            token = page.metadata.continue_.unwrap_or_default();
+            if token.is_empty() {
+                return Ok(heads);
+            }
+        }
+    }
+
+    /// Gives the CRD as it is afterwards. Fails with a conflict if the CRD has changed in any way
+    /// since it was read.
+    ///
+    /// restow ends up owning `status.storedVersions`, which is how the proof is recorded.
+    pub async fn trim(&self, crd: &Crd, _proof: &Proof) -> Result<Crd, Failure> {
+        let body = json!({
+            "apiVersion": CrdHead::api_version(&()),
+            "kind": CrdHead::kind(&()),
+            "metadata": {"name": crd.name, "resourceVersion": crd.resource_version},
+            "status": {"storedVersions": [crd.resource.storage()]},
+        });
+        // A patch that leaves the list as it is takes no ownership, and an apply does.
+        let (parameters, patch) = match crd.stored.unproven {
+            Some(_) => (own_patch().force(), Patch::Apply(body)),
+            None => (own_patch(), Patch::Merge(body)),
+        };
+        let request =
+            all_of::<CrdHead>().patch_subresource("status", &crd.name, &parameters, &patch);
+        Ok(Crd::parse(&self.send(Verb::Trim, request).await?.body)?)
+    }
+}

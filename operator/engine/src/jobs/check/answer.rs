@@ -1,0 +1,96 @@
+//! What a check says about one CRD.
+
+use restow_core::{
+    findings::{Acceptance, Finding, FindingGroup, Reason},
+    proof::Writer,
+};
+use restow_crds::{ManagerEntries, VersionReport};
+use serde::Serialize;
+
+use super::Step;
+
+/// The greatest of several is their sum: one certain problem outweighs any doubt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Verdict {
+    Safe,
+    Unknown,
+    NotSafe,
+}
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub name: String,
+    pub storage_version: String,
+    pub stored_versions: Vec<String>,
+    pub versions: Vec<VersionReport>,
+    /// Those with entries in the versions in question.
+    pub managers: Vec<ManagerEntries>,
+    /// The same, with their objects and whether they have moved.
+    pub writers: Vec<Writer>,
+    /// Why it is not safe.
+    pub problems: Vec<FindingGroup>,
+    /// What a migration would meet.
+    pub blockers: Vec<FindingGroup>,
+    pub not_checked: Vec<FindingGroup>,
+    pub notices: Vec<FindingGroup>,
+    /// The question is about a version that is served today.
+    pub takes_served_version: bool,
+    /// The way to make the versions removable.
+    pub steps: Vec<Step>,
+}
+
+impl Answer {
+    pub fn verdict(&self) -> Verdict {
+        if !self.problems.is_empty() {
+            Verdict::NotSafe
+        } else if !self.not_checked.is_empty() {
+            Verdict::Unknown
+        } else {
+            Verdict::Safe
+        }
+    }
+
+    pub fn accept(&mut self, accepted: &[Acceptance]) {
+        self.notices
+            .extend(take_accepted(&mut self.problems, accepted, &self.name));
+        self.notices
+            .extend(take_accepted(&mut self.not_checked, accepted, &self.name));
+        if self.verdict() == Verdict::Safe {
+            self.steps.clear();
+        }
+    }
+
+    /// As a problem if it blocks, and otherwise as a notice.
+    pub(super) fn add(&mut self, group: FindingGroup) {
+        if group.finding.blocks() {
+            self.problems.push(group);
+        } else {
+            self.notices.push(group);
+        }
+    }
+
+    pub(super) fn has_problem(&self, reason: Reason) -> bool {
+        self.problems
+            .iter()
+            .any(|group| group.finding.reason() == reason)
+    }
+}
+
+/// Takes out the findings that the user accepts, and gives them as notices. `crd` is empty for
+/// those that concern all CRDs.
+pub fn take_accepted(
+    groups: &mut Vec<FindingGroup>,
+    accepted: &[Acceptance],
+    crd: &str,
+) -> Vec<FindingGroup> {
+    let is_accepted = |group: &mut FindingGroup| {
+        let (finding, mut accepted) = (&group.finding, accepted.iter());
+        finding.can_be_accepted()
+            && accepted.any(|given| given.covers(finding.reason(), finding.crd().unwrap_or(crd)))
+    };
+    let as_notice = |group: FindingGroup| FindingGroup {
+        finding: Finding::Accepted(Box::new(group.finding)),
+        ..group
+    };
+    groups.extract_if(.., is_accepted).map(as_notice).collect()
+}

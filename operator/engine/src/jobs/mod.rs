@@ -1,0 +1,7 @@
+//! What each command does, as a list of steps.
+
+pub mod check;
+pub mod repair;
+pub mod restore;
+mod steps;
+pub mod upgrade;

@@ -1,0 +1,210 @@
+//! Takes the cluster's CRDs to those of a release: plan, bridge, migrate, repair, close, verify,
+//! install.
+//!
+//! All CRDs finish one stage before any starts the next. So nothing is changed unless all can be,
+//! they settle together, and no release is installed in part because one of its CRDs is blocked.
+
+mod backup;
+mod bridge;
+mod conversion;
+mod install;
+mod judge;
+mod migrate;
+mod outcome;
+mod planning;
+mod references;
+mod rollback;
+mod trial;
+mod unserved;
+mod verify;
+
+use futures::future::join_all;
+use restow_core::{
+    findings::{Acceptance, Finding, UpgradeFinding},
+    model::{Mode, Options},
+    release::{Definition, input::Release},
+};
+
+use self::outcome::Standing;
+use crate::{
+    cluster::{Cluster, Failure},
+    jobs::{check::Depth, steps::Wait},
+    migration::{Audience, StartLimiter},
+    sweep::SweepSettings,
+    write::crd_editor::{CrdEditor, EditError},
+};
+
+pub use self::outcome::{CrdUpgrade, Outcome, Step};
+
+#[derive(Clone)]
+pub struct UpgradeJob<'a> {
+    pub cluster: &'a Cluster,
+    pub release: &'a Release,
+    pub options: Options,
+    pub sweep: SweepSettings,
+    /// Leaves the last step to the release's installer.
+    pub prepares_only: bool,
+    pub repairs: bool,
+    pub depth: Depth,
+    pub accepted: &'a [Acceptance],
+    pub audience: &'a dyn Audience,
+}
+
+impl UpgradeJob<'_> {
+    pub async fn run(&self) -> Outcome {
+        let mut outcome = self.plan().await;
+        if self.sweep.mode == Mode::Write {
+            outcome = self.plan_with_unserved_versions(outcome).await;
+            self.carry_out(&mut outcome).await;
+            self.unserve_again(&mut outcome).await;
+            if self.prepares_only && outcome.is_done {
+                self.name_the_way_back(&mut outcome).await;
+            }
+        }
+        for crd in &mut outcome.crds {
+            if crd.has_begun() {
+                let cluster = self.cluster.unstoppable().first_contact();
+                let now = cluster.definition(&crd.name).await.ok();
+                crd.standing = now.as_ref().and_then(|now| Standing::of(now).ok());
+                crd.is_edited = now.map(|now| now.digest()) != crd.digest_before;
+            }
+            if let Some(notice) = self.about_closure(crd, outcome.is_done) {
+                crd.findings.push(notice.into());
+            }
+        }
+        outcome
+    }
+
+    async fn carry_out(&self, outcome: &mut Outcome) {
+        if self.may_go_on(outcome) {
+            self.tell_plan(outcome);
+        }
+        let stores = |crd: &CrdUpgrade| crd.steps.iter().any(Step::is_store);
+        self.stage(outcome, async |crd| self.try_version(crd).await)
+            .await;
+        self.stage(outcome, async |crd| self.close_fields(crd).await)
+            .await;
+        self.stage(outcome, async |crd| self.back_up(crd, stores(crd)).await)
+            .await;
+        if self.may_go_on(outcome) {
+            self.for_each(outcome, async |crd| self.move_storage(crd).await)
+                .await;
+            self.for_each(outcome, async |crd| self.migrate(crd).await)
+                .await;
+        }
+        if self.may_go_on(outcome) {
+            self.repair_references(outcome, |crd| crd.next_step() == Some(&Step::Repair))
+                .await;
+        }
+        self.stage(outcome, async |crd| {
+            self.back_up(crd, crd.is_replaced && !stores(crd)).await
+        })
+        .await;
+        if self.may_go_on(outcome) {
+            self.close_and_verify(outcome).await;
+        }
+        if self.may_go_on(outcome) {
+            self.install(outcome).await;
+            outcome.is_done = !outcome.is_blocked();
+        }
+        if !outcome.is_done {
+            self.leave_open(outcome).await;
+        }
+    }
+
+    /// Takes back trials and reopens, also where an earlier run has left them. No stop cancels this.
+    async fn leave_open(&self, outcome: &mut Outcome) {
+        let cluster = &self.cluster.unstoppable();
+        let limiter = StartLimiter::new();
+        let installed = outcome.crds.iter_mut().filter(|crd| crd.standing.is_some());
+        join_all(installed.map(async |crd| {
+            let name = &crd.name.clone();
+            let editor = CrdEditor { cluster, name };
+            let ended = limiter
+                .run(async || self.end_trial(&editor, crd).await)
+                .await;
+            crd.is_touched = true;
+            for result in [ended, editor.reopen().await.map(drop)] {
+                match result {
+                    Ok(()) | Err(EditError::Failed(Failure::Deleted)) => {}
+                    Err(error) => crd.add_new(error.finding()),
+                }
+            }
+        }))
+        .await;
+    }
+
+    /// What is closed now, or would be after a real run with `--prepare`.
+    fn about_closure(&self, crd: &CrdUpgrade, is_done: bool) -> Option<Finding> {
+        let is_forecast = self.prepares_only && self.sweep.mode != Mode::Write;
+        let parts = match is_forecast {
+            true => crd.closes.clone(),
+            false => crd.standing.as_ref()?.closed.clone(),
+        };
+        let finding = match () {
+            () if parts.is_empty() => return None,
+            () if is_forecast => UpgradeFinding::WouldClose { parts },
+            () if is_done || self.sweep.mode != Mode::Write => UpgradeFinding::Closed { parts },
+            () => UpgradeFinding::KeptClosed { parts },
+        };
+        Some(finding.into())
+    }
+
+    fn wait(&self) -> Wait<'_> {
+        Wait {
+            settle: self.options.settle,
+            audience: self.audience,
+        }
+    }
+
+    fn may_go_on(&self, outcome: &Outcome) -> bool {
+        !outcome.is_blocked() && self.cluster.check_running().is_ok()
+    }
+
+    fn tell_plan(&self, outcome: &Outcome) {
+        for crd in &outcome.crds {
+            for (step, number) in crd.steps.iter().zip(1..) {
+                self.audience
+                    .tell(&crd.name, &format!("step {number} of the plan: {step}"));
+            }
+        }
+    }
+
+    async fn stage(
+        &self,
+        outcome: &mut Outcome,
+        stage: impl AsyncFn(&mut CrdUpgrade) -> Result<(), EditError>,
+    ) {
+        if self.may_go_on(outcome) {
+            self.for_each(outcome, stage).await;
+        }
+    }
+
+    /// Takes every CRD that is not blocked through one stage.
+    async fn for_each(
+        &self,
+        outcome: &mut Outcome,
+        stage: impl AsyncFn(&mut CrdUpgrade) -> Result<(), EditError>,
+    ) {
+        let limiter = StartLimiter::new();
+        let going_on = outcome.crds.iter_mut().filter(|crd| !crd.is_blocked());
+        join_all(going_on.map(async |crd| {
+            if let Err(error) = limiter.run(async || stage(crd).await).await {
+                crd.findings.extend(error.finding().map(Into::into));
+            }
+        }))
+        .await;
+    }
+
+    fn editor<'e>(&'e self, name: &'e str) -> CrdEditor<'e> {
+        CrdEditor {
+            cluster: self.cluster,
+            name,
+        }
+    }
+
+    /// Parsed anew each time: all the CRDs of a release would take much memory.
+    fn released(&self, name: &str) -> serde_json::Result<Definition> {
+        self.release.crds[name].definition()
+    }
+}
