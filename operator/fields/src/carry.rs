@@ -13,6 +13,7 @@ use super::{
 #[derive(Debug, PartialEq)]
 pub struct NeedsContent;
 
+/// Gives a set of fields its equal in another version, where no webhook converts them.
 pub struct Carry<'a> {
     /// `None` for a version that is gone from the CRD.
     pub from: Option<&'a Schema>,

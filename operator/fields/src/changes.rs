@@ -12,6 +12,7 @@ const BOOKKEEPING: [&str; 3] = [
     "/metadata/generation",
 ];
 
+/// One value that differs between two states of an object.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Change {
     pub kind: ChangeKind,
@@ -20,6 +21,7 @@ pub struct Change {
     pub pointer: PointerBuf,
 }
 
+/// Says how a value differs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ChangeKind {
     Vanished,

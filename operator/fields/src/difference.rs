@@ -5,6 +5,7 @@ use super::{
     schema::{ListKind, Shape},
 };
 
+/// What becomes of a value that goes from one schema to another by name.
 #[derive(Clone, Debug, Default)]
 pub struct Difference {
     /// What the first schema can hold and the second prunes.
@@ -17,6 +18,7 @@ pub struct Difference {
     pub gains_defaults: bool,
 }
 
+/// A place that one schema has and the other prunes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gap {
     pub path: String,

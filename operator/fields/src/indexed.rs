@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Path, Schema, Step, locate, values::children};
 
+/// An object in which the items of keyed lists are found at once.
 pub struct Indexed<'a> {
     content: &'a Value,
     schema: &'a Schema,

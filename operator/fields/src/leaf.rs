@@ -3,7 +3,10 @@
 use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 
-use super::{Path, Pattern, Schema, Step, is_empty, is_respelled, same_meaning, values::children};
+use super::{
+    Path, Pattern, Schema, Step, is_empty, is_metadata, is_respelled, same_meaning,
+    values::children,
+};
 
 /// A scalar, an empty object, or the key of a map.
 #[derive(Clone, Debug)]
@@ -23,6 +26,7 @@ pub struct Leaf {
     pub is_replaced: bool,
 }
 
+/// What a leaf stands for, since a map's key or an empty list can be lost as a value can.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LeafKind {
     Value,
@@ -57,14 +61,6 @@ impl Leaf {
         let later = self.position.iter().filter(|index| **index > 0);
         later.copied().collect()
     }
-}
-
-pub fn is_metadata(path: &[Step]) -> bool {
-    path.first().is_some_and(|step| step.is_field("metadata"))
-}
-
-pub fn is_in_status(path: &[Step]) -> bool {
-    path.first().is_some_and(|step| step.is_field("status"))
 }
 
 /// The leaves of `content` that `other` does not have at the same path, in the order of `content`.

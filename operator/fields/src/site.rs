@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::{Path, Schema, Step};
 
+/// A place in an object that a probe can change or remove.
 #[derive(Clone, Debug)]
 pub struct Site<'a> {
     pub kind: SiteKind,
@@ -17,6 +18,7 @@ pub struct Site<'a> {
     pub schema: &'a Schema,
 }
 
+/// What lies at a site, which decides how it can be probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum SiteKind {
     /// A set member, an item that has only keys, or an empty list or map: it cannot be changed in

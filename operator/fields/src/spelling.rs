@@ -25,8 +25,7 @@ pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
 }
 
 /// Whether `new` is `old` in another spelling. In free-form content, a text that has become a
-/// number
-/// or a flag is another value.
+/// number or a flag is another value.
 pub fn is_respelled(old: &Value, new: &Value, schema: &Schema) -> bool {
     let is_retyped = old.is_string() && !new.is_string() && schema.shape == Shape::Any;
     !is_retyped && same_meaning(old, new, schema)

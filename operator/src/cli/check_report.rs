@@ -7,16 +7,16 @@ use std::{
 
 use restow_core::findings::{Finding, FindingGroup, Flag, Invocation, Reason};
 use restow_crds::Cause;
-use restow_engine::jobs::check::{Answer, CheckQuestion, Step, Verdict};
+use restow_engine::jobs::check::{Advice, Answer, CheckQuestion, Verdict};
 use serde_json::{Value, json};
 
 use super::{
     args::{CheckArgs, Format},
-    output::{counted, listed, managers, section, write_json, writers},
+    output::{counted, listed, managers, write_json},
     report::{
         Cell, Ending, Found, Label, TextReport, flags_for, some_of, summary,
-        text::{Line, Tone, table},
-        unseen,
+        text::{Line, Tone, section, table},
+        unseen, writers,
     },
 };
 
@@ -28,6 +28,7 @@ const WRITERS_SHOWN: usize = 10;
 const RETIRING: &str =
     "First move every client off the old versions: one that still writes them can fail.";
 
+/// What a check has found for every CRD, ready to be printed.
 pub struct Verdicts<'a> {
     pub crds: BTreeMap<String, Answer>,
     /// What concerns every CRD.
@@ -139,12 +140,12 @@ impl Verdicts<'_> {
             .collect()
     }
 
-    fn command(&self, step: &Step) -> Option<String> {
+    fn command(&self, step: &Advice) -> Option<String> {
         Some(self.invocation.command(step.command.as_ref()?))
     }
 
     fn json(&self, answer: &Answer) -> Value {
-        let step = |step: &Step| json!({"text": step.text, "command": self.command(step)});
+        let step = |step: &Advice| json!({"text": step.text, "command": self.command(step)});
         json!({
             "name": answer.name,
             "verdict": answer.verdict(),
@@ -178,7 +179,7 @@ impl Verdicts<'_> {
         let mut steps = Vec::from_iter(self.crds.values().flat_map(|answer| &answer.steps));
         let is_release = matches!(question, CheckQuestion::Release(_));
         if is_release {
-            steps = Step::of_whole_release(steps);
+            steps = Advice::of_whole_release(steps);
         }
         let retires = steps.iter().any(|step| step.moves_clients);
         steps.retain(|step| !step.moves_clients);

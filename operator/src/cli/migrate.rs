@@ -11,7 +11,7 @@ use restow_core::{
 use restow_crds::State;
 use restow_engine::{
     cluster::{Cluster, Failure},
-    migration::{Audience, Job, Migration, StartLimiter, complete},
+    migration::{Job, Migration, ProgressReporter, StartLimiter, complete},
     sweep::SweepSettings,
 };
 

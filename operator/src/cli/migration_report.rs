@@ -16,14 +16,15 @@ use serde_json::{Value, json};
 use super::{
     Exit,
     args::{Format, MigrateArgs},
-    output::{counted, listed, managers, section, write_json, writers},
+    output::{counted, listed, managers, write_json},
     report::{
         Cell, Ending, Found, TextReport, some_of, summary,
-        text::{Line, table},
-        verdict,
+        text::{Line, section, table},
+        verdict, writers,
     },
 };
 
+/// Words the result of migrations, for the commands that make them.
 pub struct Printer<'a> {
     pub invocation: &'a Invocation,
     pub mode: Mode,

@@ -2,15 +2,10 @@
 
 use std::io::{self, ErrorKind, Write};
 
-use restow_core::{
-    findings::{FindingGroup, Wording},
-    proof::Writer,
-};
+use restow_core::findings::{FindingGroup, Wording};
 use restow_crds::{Cause, ManagerEntries};
 use restow_fields::printable;
 use serde_json::Value;
-
-use super::report::text::{Line, table};
 
 /// One line on standard error.
 pub fn say(line: &str) {
@@ -32,13 +27,6 @@ pub fn write_json(report: &Value) -> io::Result<()> {
     write_out(&format!("{report:#}"))
 }
 
-/// Empty if there are no lines.
-pub fn section(heading: Line, lines: Vec<Line>) -> Vec<Line> {
-    let heading = (!lines.is_empty()).then_some(heading);
-    let lines = lines.into_iter().map(Line::indented);
-    heading.into_iter().chain(lines).collect()
-}
-
 /// Such as `1 object` or `2 objects`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
@@ -58,32 +46,6 @@ pub fn managers(rows: &[ManagerEntries]) -> String {
         rows.iter()
             .map(|row| format!("{} ({}, {})", row.manager, row.version, row.entries)),
     )
-}
-
-/// Who has written the old versions, and whether each has moved on since.
-pub fn writers(rows: &[Writer]) -> Vec<Line> {
-    let row = |writer: &Writer| {
-        vec![
-            writer.manager.clone(),
-            writer.version.clone(),
-            writer.objects.to_string(),
-            writer.last_write.clone().unwrap_or("unknown".to_owned()),
-            writer
-                .moved_to
-                .as_ref()
-                .map_or("no".to_owned(), |version| format!("to {version}")),
-            listed(&writer.examples),
-        ]
-    };
-    let header = [
-        "MANAGER",
-        "VERSION",
-        "OBJECTS",
-        "LAST WRITE",
-        "MOVED",
-        "EXAMPLES",
-    ];
-    table(&header, rows.iter().map(row))
 }
 
 /// Findings as the JSON of a report has them.

@@ -11,7 +11,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use restow_core::findings::{EntryFinding, Finding, FindingGroup, Restoration};
 use restow_engine::{
     cluster::Observer,
-    migration::{Audience, Snapshot},
+    migration::{ProgressReporter, Snapshot},
 };
 
 use super::output::say;
@@ -73,7 +73,7 @@ struct Line {
     damaged: BTreeSet<String>,
 }
 
-impl Audience for Progress {
+impl ProgressReporter for Progress {
     fn tell(&self, crd: &str, news: &str) {
         self.bars.suspend(|| self.told.tell(crd, news));
     }

@@ -12,8 +12,12 @@ use super::{
     CouldNotRun, Exit, Typed,
     args::{Format, ReopenArgs},
     connect_to_write, invocation,
-    output::{Causes, section, write_json},
-    report::{Ending, Found, TextReport, text::Line, verdict},
+    output::{Causes, write_json},
+    report::{
+        Ending, Found, TextReport,
+        text::{Line, section},
+        verdict,
+    },
     resolve::resolve,
 };
 

@@ -21,11 +21,11 @@ use super::{
     CouldNotRun, Exit, Typed,
     args::{Format, RepairArgs, mode},
     connect_to_write, invocation,
-    output::{Causes, counted, listed, say, section, write_json},
+    output::{Causes, counted, listed, say, write_json},
     progress::Progress,
     report::{
         Cell, Ending, Found, TextReport, summary,
-        text::{Line, table},
+        text::{Line, section, table},
         unseen, verdict,
     },
     resolve::{explain, installed, resolve},
@@ -47,7 +47,7 @@ pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldN
         cluster: &cluster,
         options: &arguments.rewrite.options(),
         sweep: &sweep,
-        audience: &Progress::new(arguments.common.verbose),
+        progress: &Progress::new(arguments.common.verbose),
     };
     let options_with = |retire: &BTreeSet<String>| Options {
         retire: retire.clone(),
@@ -109,7 +109,7 @@ pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldN
         sweep.concurrency,
     );
     let flags = arguments.rewrite.flags(sweep.backup.as_deref());
-    let mut report = Report {
+    let mut report = RepairReport {
         crds: BTreeMap::new(),
         shared: [references.unsearched(), references.helm.unreadable()].concat(),
         invocation: invocation(typed, &arguments.common.connection, flags),
@@ -179,7 +179,7 @@ async fn select(
     Ok(crds)
 }
 
-struct Report {
+struct RepairReport {
     crds: BTreeMap<String, (Recovered, Repaired)>,
     /// What concerns every CRD.
     shared: Vec<FindingGroup>,
@@ -187,7 +187,7 @@ struct Report {
     mode: Mode,
 }
 
-impl Report {
+impl RepairReport {
     fn causes(&self, crd: &str, groups: &[FindingGroup]) -> Causes {
         Causes::of(groups, &self.invocation.wording(crd))
     }

@@ -16,10 +16,10 @@ use super::{
     CouldNotRun, Exit, Typed,
     args::{Format, RestoreArgs, mode},
     connect_to_write, invocation,
-    output::{Causes, counted, say, section, write_json},
+    output::{Causes, counted, say, write_json},
     report::{
         Cell, Ending, Found, TextReport, summary,
-        text::{Line, table},
+        text::{Line, section, table},
         verdict,
     },
     resolve::explain,

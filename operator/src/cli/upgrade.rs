@@ -7,7 +7,7 @@ use restow_core::{
 use restow_engine::{
     jobs::{
         check::Depth,
-        upgrade::{CrdUpgrade, Outcome, Step, UpgradeJob},
+        upgrade::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep},
     },
     migration::Snapshot,
     sweep::SweepSettings,
@@ -20,9 +20,13 @@ use super::{
     args::{Format, UpgradeArgs, mode},
     connect_to_write, invocation,
     migration_report::{Printer, not_moved},
-    output::{Causes, counted, listed, say, section, write_json},
+    output::{Causes, counted, listed, say, write_json},
     progress::Progress,
-    report::{Cell, Ending, Found, TextReport, summary, text::Line, unseen, verdict},
+    report::{
+        Cell, Ending, Found, TextReport, summary,
+        text::{Line, section},
+        unseen, verdict,
+    },
     resolve::installed,
 };
 
@@ -65,7 +69,7 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
             _ => Depth::AsRightsAllow,
         },
         accepted: &arguments.accept,
-        audience: &Progress::new(arguments.common.verbose),
+        progress: &Progress::new(arguments.common.verbose),
     };
     let outcome = job.run().await;
 
@@ -81,7 +85,7 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
         say("error: no rights. The command rbac, with --upgrade, prints those that it needs");
     }
     let sweep_flags = arguments.rewrite.flags(arguments.backup.as_deref());
-    let report = Report {
+    let report = UpgradeReport {
         outcome,
         exit,
         mode: job.sweep.mode,
@@ -96,8 +100,8 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
     Ok(exit)
 }
 
-struct Report<'a> {
-    outcome: Outcome,
+struct UpgradeReport<'a> {
+    outcome: UpgradeOutcome,
     exit: Exit,
     mode: Mode,
     prepares_only: bool,
@@ -105,7 +109,7 @@ struct Report<'a> {
     invocation: &'a Invocation,
 }
 
-impl Report<'_> {
+impl UpgradeReport<'_> {
     fn causes(&self, crd: &CrdUpgrade) -> Causes {
         let findings = Vec::from_iter(crd.all_findings().cloned());
         Causes::of(&findings, &self.invocation.wording(&crd.name))
@@ -121,7 +125,7 @@ impl Report<'_> {
                 json!({"step": step.name(), "text": step.to_string(), "done": index < crd.done})
             });
             let migration = crd.migration.clone().unwrap_or_default();
-            let mut report = json!(crd.standing);
+            let mut report = json!(crd.versions_now);
             report["name"] = json!(crd.name);
             report["steps"] = steps.collect();
             report["objects"] = json!(migration.objects);
@@ -136,7 +140,7 @@ impl Report<'_> {
     }
 
     fn text(&self) -> TextReport<'_> {
-        let Outcome { crds, findings, .. } = &self.outcome;
+        let UpgradeOutcome { crds, findings, .. } = &self.outcome;
         let (mut shown, quiet): (Vec<_>, Vec<_>) = crds
             .iter()
             .partition(|crd| !crd.steps.is_empty() || crd.all_findings().next().is_some());
@@ -170,28 +174,28 @@ impl Report<'_> {
     }
 
     fn row(&self, crd: &CrdUpgrade) -> Vec<Cell> {
-        let standing = crd.standing.iter();
+        let versions_now = crd.versions_now.iter();
         let shown = if self.mode == Mode::Write {
             crd.done
         } else {
             crd.steps.len()
         };
         vec![
-            Cell::Text(listed(standing.clone().map(|it| &it.storage_version))),
-            Cell::Text(listed(standing.flat_map(|it| &it.served_versions))),
+            Cell::Text(listed(versions_now.clone().map(|it| &it.storage_version))),
+            Cell::Text(listed(versions_now.flat_map(|it| &it.served_versions))),
             Cell::Count(crd.migration.iter().map(|it| it.objects.rewritten).sum()),
-            Cell::Text(listed(crd.steps.iter().take(shown).map(Step::name))),
+            Cell::Text(listed(crd.steps.iter().take(shown).map(UpgradeStep::name))),
         ]
     }
 
     /// What the search for references has not seen, and what is left closed.
     fn caveats(&self) -> String {
-        let Outcome { crds, findings, .. } = &self.outcome;
+        let UpgradeOutcome { crds, findings, .. } = &self.outcome;
         if self.exit != Exit::Done {
             return String::new();
         }
         let mut steps = crds.iter().flat_map(|crd| &crd.steps);
-        let mut caveats = match self.is_shallow && steps.any(Step::retires) {
+        let mut caveats = match self.is_shallow && steps.any(UpgradeStep::retires) {
             true => "Helm's records and owner references were not seen, because of --shallow."
                 .to_owned(),
             false => unseen(findings),
@@ -222,12 +226,12 @@ impl Report<'_> {
             let state = if index < crd.done { "Done" } else { "To do" };
             Line::prose(format!("{state}: {step}"))
         });
-        let standing = crd.standing.iter().map(|standing| {
+        let versions_now = crd.versions_now.iter().map(|versions_now| {
             Line::prose(format!(
                 "Now it stores {} and serves {}. status.storedVersions names {}.",
-                standing.storage_version,
-                listed(&standing.served_versions),
-                listed(&standing.stored_versions)
+                versions_now.storage_version,
+                listed(&versions_now.served_versions),
+                listed(&versions_now.stored_versions)
             ))
         });
         let has_listed = |snapshot: &&Snapshot| snapshot.is_complete || snapshot.objects.total > 0;
@@ -247,7 +251,7 @@ impl Report<'_> {
                 [vec![Line::prose(counts)], printer.entries(snapshot)].concat()
             });
         let causes = Found::lines(self.invocation, Found::all(&crd.name, crd.all_findings()));
-        let lines = steps.chain(standing).chain(migration).chain(causes);
+        let lines = steps.chain(versions_now).chain(migration).chain(causes);
         section(Line::heading(&crd.name), lines.collect())
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{policies::Instruction, watched_crd::Outline};
 
+/// All that a worker is told of its CRD. A change of it can prompt a round.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment {
     pub uid: String,

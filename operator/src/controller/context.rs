@@ -5,18 +5,17 @@ use std::{
     collections::BTreeSet,
 };
 
+use restow_core::findings::FindingGroup;
 use restow_engine::{
     cluster::{Cluster, Failure},
     migration::StartLimiter,
-    references::WriteCounts,
+    references::{References, Usage, WriteCounts},
 };
 use tokio::sync::watch;
 
-use super::{
-    guard::RemovalGuardSpec, lookup::Lookup, metrics::Metrics, policies::Settings,
-    tracker::Searched,
-};
+use super::{guard::RemovalGuardSpec, lookup::Lookup, metrics::Metrics, policies::Settings};
 
+/// What every worker of the operator shares, for as long as it leads.
 pub struct Context {
     pub cluster: Cluster,
     pub settings: Settings,
@@ -37,4 +36,13 @@ pub enum Shutdown {
     Clean,
     /// It was putting entries back, and they are not back.
     EntriesMissing,
+}
+
+/// The result of one search for references, which serves all CRDs.
+pub struct Searched {
+    pub groups: BTreeSet<String>,
+    pub references: References,
+    pub usage: Option<Usage>,
+    /// What could not be searched.
+    pub gaps: Vec<FindingGroup>,
 }

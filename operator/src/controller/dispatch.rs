@@ -55,6 +55,7 @@ use super::{
 const REQUEST_ANNOTATION: &str = "restow.dev/requested-at";
 const POLICY_RETRY: Duration = Duration::from_secs(10);
 
+/// Starts and stops the workers, and tells each what has changed for its CRD.
 pub struct Dispatcher {
     context: Rc<Context>,
     crds: Store<WatchedCrd>,

@@ -21,6 +21,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ATTEMPT: Duration = Duration::from_secs(3);
 
+/// Takes and renews the Lease that makes one replica the leader.
 pub struct Election {
     cluster: Cluster,
     identity: String,

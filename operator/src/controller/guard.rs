@@ -31,6 +31,7 @@ const RETRY: Duration = Duration::from_secs(3);
 const NAMED_BY_ENTRIES: &str = "managedFields entries name it";
 const UNSEEN: &str = "the operator may not list the objects, so add their API group to its role";
 
+/// The versions of all CRDs that the admission policy refuses to remove.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, CustomResource)]
 #[kube(group = "restow.dev", version = "v1alpha1", kind = "RemovalGuard")]
 #[kube(schema = "disabled")]

@@ -11,11 +11,13 @@ use tokio::{
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// Shares one costly question among the workers that ask it at about the same time.
 pub struct Lookup<T> {
     asked: Notify,
     latest: watch::Sender<Option<Rc<Answer<T>>>>,
 }
 
+/// The result of a lookup, with the time at which it began.
 pub struct Answer<T> {
     /// It shows all that had happened by then.
     pub started: Timestamp,

@@ -11,12 +11,16 @@ use restow_core::findings::{Actor, FindingGroup, Reason};
 use restow_crds::Report;
 use restow_engine::cluster::{Observer, Verb};
 
-use super::{status::is_unlisted, summary::Summary, tracker::versions_in};
+use super::{
+    status::is_unlisted,
+    summary::{Summary, versions_in},
+};
 
 /// Managers, and versions that the CRD lacks, are unbounded input. Those past the largest few are
 /// summed.
 const MAX_STALE_SERIES: usize = 10;
 
+/// Every Prometheus series that the operator exports.
 pub struct Metrics {
     registry: Registry,
     state: IntGaugeVec,

@@ -1,10 +1,8 @@
 //! The next step in a few words, for the column `NEXT` of `kubectl get storagemigrations`.
 
 use restow_core::findings::{Actor, EntryFinding, Finding, PolicyFinding, Reason};
-use restow_crds::Cause;
+use restow_crds::{Cause, VersionReport};
 use restow_engine::migration::Snapshot;
-
-use super::summary::removable;
 
 pub const SELECT: &str = "add the CRD to a policy's crds";
 pub const RESUME: &str = "end the suspension";
@@ -59,4 +57,11 @@ fn first_of(names: &[String]) -> String {
         0 | 1 => first,
         _ => format!("{first} and others"),
     }
+}
+
+pub fn removable(versions: &[VersionReport]) -> Vec<String> {
+    let removable = versions
+        .iter()
+        .filter(|version| version.removable && version.defined);
+    removable.map(|version| version.name.clone()).collect()
 }

@@ -32,22 +32,23 @@ pub struct Settings {
 
 /// What a policy or the arguments ask for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Orders {
+pub struct PolicyOptions {
     pub options: Options,
     pub retire_deprecated_after: Option<Duration>,
 }
 
+/// What the operator is to do with one CRD, or why it does nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Instruction {
-    Migrate(Orders),
+    Migrate(PolicyOptions),
     NotSelected,
     /// Holds what suspends it.
-    Suspended(Orders, String),
+    Suspended(PolicyOptions, String),
     Stalled(Finding),
 }
 
 impl Instruction {
-    pub fn orders(&self) -> Option<&Orders> {
+    pub fn orders(&self) -> Option<&PolicyOptions> {
         match self {
             Self::Migrate(orders) | Self::Suspended(orders, _) => Some(orders),
             Self::NotSelected | Self::Stalled(_) => None,
@@ -55,12 +56,13 @@ impl Instruction {
     }
 }
 
+/// A `MigrationPolicy` that has been read and found valid.
 pub struct Policy {
     pub name: String,
     /// What can be read of it. A broken policy stalls those CRDs, and does not hand them back to
     /// the arguments.
     pub selection: Option<Selection>,
-    pub orders: Result<Orders, String>,
+    pub orders: Result<PolicyOptions, String>,
     priority: i64,
     pub suspend: bool,
 }
@@ -102,7 +104,7 @@ impl Policy {
                 ..Options::default()
             };
             let period = duration("retireDeprecatedAfter", &spec.retire_deprecated_after)?;
-            Ok(Orders {
+            Ok(PolicyOptions {
                 options,
                 retire_deprecated_after: period,
             })
@@ -143,7 +145,7 @@ pub fn instruction(crd: &CrdHead, policies: &[Policy], settings: &Settings) -> I
             .as_ref()
             .is_some_and(|selection| selection.matches(crd)) =>
         {
-            Orders {
+            PolicyOptions {
                 options: settings.options.clone(),
                 retire_deprecated_after: None,
             }

@@ -11,16 +11,18 @@ use super::{
     context::Context,
     guard::held_without_record,
     metrics::CrdSeries,
+    next_step::removable,
     policies::Instruction,
     record::Record,
     status::{bound_causes, bounded, is_unlisted},
-    summary::{CrdState, Summary, now, removable},
-    tracker::{Observed, Tracker},
+    summary::{CrdState, Observed, Summary, now},
+    tracker::Tracker,
     watched::RecordUpdates,
 };
 
 const OBJECTS_IN_LOG: usize = 10;
 
+/// Tells of one CRD in its record, its metrics and the log.
 pub struct Publisher {
     context: Rc<Context>,
     crd: String,

@@ -19,6 +19,7 @@ use super::{
 /// The watch shows restow's own writes a little late, and they must not look like edits.
 const COMPARE_AFTER: Duration = Duration::from_secs(1);
 
+/// Keeps the status of one CRD's `StorageMigration` as the operator wants it.
 pub struct Record {
     cluster: Cluster,
     crd: String,

@@ -5,10 +5,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use restow_core::findings::{
     Actor, Finding, FindingGroup, PolicyFinding, Reason, Severity, Wording,
 };
-use restow_crds::{State, VersionReport};
+use restow_crds::{DeprecatedVersion, State};
 use restow_engine::migration::Snapshot;
 
-use super::{next_step, policies::Instruction, tracker::Observed};
+use super::{
+    next_step::{self, removable},
+    policies::Instruction,
+};
 
 const MAX_MESSAGE_BYTES: usize = 1000;
 const NAMES_IN_MESSAGE: usize = 3;
@@ -28,6 +31,7 @@ pub enum CrdState {
     Stalled,
 }
 
+/// Where a CRD stands and what comes next, in the words of a condition.
 #[derive(Debug)]
 pub struct Summary {
     pub state: CrdState,
@@ -225,13 +229,6 @@ pub fn now() -> Time {
     Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default())
 }
 
-pub fn removable(versions: &[VersionReport]) -> Vec<String> {
-    let removable = versions
-        .iter()
-        .filter(|version| version.removable && version.defined);
-    removable.map(|version| version.name.clone()).collect()
-}
-
 pub fn shortened(mut text: String) -> String {
     text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
     text
@@ -248,4 +245,23 @@ fn done(snapshot: &Snapshot) -> String {
         "Stored versions: {}. Removable: {removable}.",
         snapshot.stored_versions.join(", ")
     )
+}
+
+/// Empty for what could not be searched, which may name any.
+pub fn versions_in(group: &FindingGroup) -> Vec<&str> {
+    match &group.finding {
+        Finding::Reference(finding) => finding.versions(),
+        _ => Vec::new(),
+    }
+}
+
+/// A round's snapshot, with what has been seen since.
+#[derive(Default)]
+pub struct Observed {
+    pub snapshot: Snapshot,
+    /// Those that hold a version.
+    pub references: Vec<FindingGroup>,
+    /// A version would be removable, but the search for references has not finished.
+    pub is_searching: bool,
+    pub deprecated: Vec<DeprecatedVersion>,
 }

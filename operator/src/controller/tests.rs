@@ -11,10 +11,9 @@ use restow_engine::{migration::Snapshot, testing::snapshot_after};
 use serde_json::{Value, json};
 
 use super::{
-    policies::{Instruction, Orders, Policy, Settings, instruction},
+    policies::{Instruction, Policy, PolicyOptions, Settings, instruction},
     retry::{MAX_PASSING_RETRY, MAX_RETRY, retry_limit},
-    summary::{CrdState, Summary},
-    tracker::Observed,
+    summary::{CrdState, Observed, Summary},
 };
 
 /// The arguments select every CRD.
@@ -64,12 +63,15 @@ fn a_matching_policy_replaces_the_arguments_and_policies_must_agree() {
     };
     let with = |specs: &[Value]| instruction_with(specs, json!({}));
 
-    assert_eq!(with(&[elsewhere]), Instruction::Migrate(Orders::default()));
+    assert_eq!(
+        with(&[elsewhere]),
+        Instruction::Migrate(PolicyOptions::default())
+    );
     assert_eq!(
         with(&[retires.clone(), retires.clone()]),
-        Instruction::Migrate(Orders {
+        Instruction::Migrate(PolicyOptions {
             options: retiring,
-            ..Orders::default()
+            ..PolicyOptions::default()
         })
     );
     assert_eq!(
@@ -99,7 +101,7 @@ fn only_the_policies_of_the_highest_priority_count() {
 
     assert_eq!(
         below(std::slice::from_ref(&plain)),
-        Instruction::Migrate(Orders::default())
+        Instruction::Migrate(PolicyOptions::default())
     );
     assert_eq!(
         stalled_by(below(&[plain.clone(), pruning])),
@@ -172,7 +174,7 @@ fn who_must_act_decides_the_state_and_the_conditions() {
                 snapshot: blocked_by(findings),
                 ..Observed::default()
             },
-            &Instruction::Migrate(Orders::default()),
+            &Instruction::Migrate(PolicyOptions::default()),
             &OPERATOR,
         );
         let conditions = summary
@@ -213,7 +215,7 @@ fn what_can_pass_is_retried_soon_and_damage_never() {
     let limit = |findings| {
         retry_limit(
             &blocked_by(findings),
-            &Instruction::Migrate(Orders::default()),
+            &Instruction::Migrate(PolicyOptions::default()),
         )
     };
     let damage = Finding::Entry(EntryFinding::EntriesDamaged {

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::watch;
 
+/// A `StorageMigration` as a watch gives it, which need not be readable.
 pub type WatchedRecord = DeserializeGuard<StorageMigration>;
 /// One CRD's record. `None` while it has none.
 pub type RecordUpdates = watch::Receiver<Option<Arc<WatchedRecord>>>;

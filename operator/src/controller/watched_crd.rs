@@ -10,6 +10,7 @@ use restow_core::model::{Crd, CrdHead};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+/// As much of a CRD as the dispatcher needs to tell that it has changed.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "WithoutSchemas")]
 pub struct WatchedCrd {

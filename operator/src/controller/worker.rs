@@ -36,6 +36,7 @@ const OWN_TRIM_ENDS_WITHIN: Duration = Duration::from_secs(2);
 /// `None` once the CRD is deleted.
 type Assignments = watch::Receiver<Option<Assignment>>;
 
+/// Runs the rounds of one CRD, and has their results published.
 pub struct Worker {
     context: Rc<Context>,
     crd: String,

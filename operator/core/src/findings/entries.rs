@@ -8,6 +8,7 @@ use super::{
 };
 use crate::model::{ClientRisk, Managers};
 
+/// Says why an object's entries cannot be converted, or what has become of them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum EntryFinding {
     StillServed {

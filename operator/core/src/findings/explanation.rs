@@ -70,6 +70,7 @@ pub enum Reason {
     ServersUnseen,
 }
 
+/// How much a finding holds up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Notice,
@@ -94,6 +95,7 @@ pub enum Actor {
     Administrator,
 }
 
+/// All that a finding means, in the words for one reader.
 #[derive(Debug)]
 pub struct Explanation {
     pub reason: Reason,

@@ -26,6 +26,7 @@ pub struct FindingGroup {
     pub objects: Vec<String>,
 }
 
+/// Counts the objects of each finding, in bounded memory.
 #[derive(Clone, Debug, Default)]
 pub struct FindingGroups(BTreeMap<Finding, Tally>);
 

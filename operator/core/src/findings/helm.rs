@@ -2,11 +2,12 @@
 
 use super::{
     Actor::{Administrator, Nobody, ObjectOwner},
-    Explanation, Finding, PathList, Reason, ReferenceFinding,
+    Explanation, PathList, Reason,
     Severity::{self, Blocker, Notice},
     Wording,
 };
 
+/// Says why a Helm record was left as it is, or what will follow its repair.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HelmFinding {
     Unreadable {
@@ -29,12 +30,6 @@ pub enum HelmFinding {
         version: String,
         target: String,
     },
-}
-
-impl From<HelmFinding> for Finding {
-    fn from(finding: HelmFinding) -> Self {
-        Self::Reference(ReferenceFinding::Helm(finding))
-    }
 }
 
 impl HelmFinding {

@@ -44,6 +44,7 @@ pub use upgrade::UpgradeFinding;
 pub use values::ValueFinding;
 pub use wording::{FrontEnd, Invocation, Wording, allow_flags, shell_quoted};
 
+/// Something that is wrong or worth knowing, as data. It names paths, and never values.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Finding {
     // About a resource, or the run.

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::model::Managers;
 
+/// Says what is wrong with a policy, or what the operator waits for under one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PolicyFinding {
     Conflict {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Actor::{Administrator, Author, ClientOwner, ObjectOwner},
-    Explanation, FrontEnd, HelmFinding, PathList, Reason,
+    Explanation, Finding, FrontEnd, HelmFinding, PathList, Reason,
     Severity::{self, Blocker, Notice},
     Wording, shell_quoted,
 };
@@ -13,6 +13,7 @@ const ONE_SERVER: &str = "Only the one API server that answered was seen.";
 const NOT_SEARCHED: &str =
     "These kinds were not searched for owner references, Helm releases or admission rules";
 
+/// Says that a reference names a version, or that a search or a repair has left something.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReferenceFinding {
     InOwnerReferences {
@@ -256,5 +257,11 @@ impl ReferenceFinding {
                 )
                 .remedy("Run the repair again, which gives the fields back to their owners."),
         }
+    }
+}
+
+impl From<HelmFinding> for Finding {
+    fn from(finding: HelmFinding) -> Self {
+        Self::Reference(ReferenceFinding::Helm(finding))
     }
 }

@@ -26,6 +26,7 @@ impl fmt::Debug for WebhookMessage {
     }
 }
 
+/// What a webhook or policy said, and the request that it refused.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Refusal {
     pub message: WebhookMessage,

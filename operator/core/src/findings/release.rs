@@ -7,6 +7,7 @@ use super::{
     Wording,
 };
 
+/// Says what a release would do to a CRD or its objects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReleaseFinding {
     CrdDropped {

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::model::Managers;
 
+/// Says that storage or entries still need a version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RemovalFinding {
     StillStored {

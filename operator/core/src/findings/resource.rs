@@ -10,6 +10,7 @@ use super::{
 /// Stands for every API server, where the user vouches for them.
 pub const ALL_SERVERS: &str = "all";
 
+/// Says what stands in the way of a built-in resource's sweep, or of a key rotation.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ResourceFinding {
     Undecryptable,

@@ -7,6 +7,7 @@ use super::{
     Wording,
 };
 
+/// Says why an object of a backup was not put back.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RestoreFinding {
     FileDamaged { cause: String },

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::model::{Managers, ObjectName};
 
+/// Says why an edit of a CRD was not made, or how it has left the CRD.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum UpgradeFinding {
     EditRefused {

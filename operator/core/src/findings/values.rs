@@ -7,6 +7,7 @@ use super::{
     Wording, shell_quoted,
 };
 
+/// Says that a value would be lost or changed, or has been.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ValueFinding {
     WouldLoseData {

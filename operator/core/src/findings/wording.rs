@@ -4,6 +4,7 @@
 use super::PathList;
 use crate::model::ObjectName;
 
+/// Whether a remedy is read by someone who runs a command, or by someone who writes a policy.
 #[derive(Clone, Copy, Debug)]
 pub enum FrontEnd<'a> {
     Command(&'a Invocation),
@@ -57,6 +58,7 @@ impl Invocation {
     }
 }
 
+/// Words the parts of a remedy that depend on its reader and on the resource.
 #[derive(Clone, Copy, Debug)]
 pub struct Wording<'a> {
     pub front_end: FrontEnd<'a>,

@@ -12,6 +12,7 @@ pub type Managers = BTreeSet<String>;
 /// The field manager of restow's writes.
 pub const OWN_MANAGER: &str = "restow";
 
+/// One item of `metadata.managedFields`: the fields that one manager owns, in one version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {

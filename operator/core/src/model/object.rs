@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::Entry;
 
+/// The namespace and name of an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub struct ObjectName {
     /// Empty for a cluster-scoped object.

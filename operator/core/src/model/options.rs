@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use restow_crds::ManagedFields;
 
+/// What the user has asked for, by flags or by a policy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
     pub retire: BTreeSet<String>,

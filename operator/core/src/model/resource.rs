@@ -5,6 +5,7 @@ use kube::core::{TypeMeta, Version as KubeVersion};
 use restow_fields::{Schema, Step, is_in_status};
 use sha2::{Digest, Sha256};
 
+/// A kind whose objects are swept, with the schemas of its versions.
 #[derive(Debug)]
 pub struct Resource {
     pub group: String,
@@ -19,6 +20,7 @@ pub struct Resource {
     pub origin: Origin,
 }
 
+/// Whether a CRD defines a resource, or Kubernetes itself.
 #[derive(Debug)]
 pub enum Origin {
     Crd,
@@ -30,6 +32,7 @@ pub enum Origin {
     },
 }
 
+/// One version of a resource, without the rules that restow has added to it.
 #[derive(Debug)]
 pub struct Version {
     pub name: String,

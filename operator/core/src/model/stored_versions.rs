@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{Managers, Resource};
 
+/// The versions that objects may be stored in, and how far the CRD's list can be trusted.
 #[derive(Clone, Debug, Default)]
 pub struct StoredVersions {
     /// As in a CRD's `status.storedVersions`.

@@ -15,10 +15,9 @@ use restow_fields::{FieldSet, Path, Schema, Step, is_metadata, locate, misses_de
 use serde_json::{Value, json};
 
 use super::{
-    Entry, OWN_MANAGER, Resource,
+    Entry, OWN_MANAGER,
     entry::{owned_by, unite},
 };
-use crate::rewrite::Rewrite;
 
 /// Not restow's usual name, under which the operator applies its own resources.
 const RECORD_MANAGER: &str = "restow-defaults";
@@ -75,19 +74,13 @@ pub fn record(
     record_of(entries, is_taken, RECORD_MANAGER, api_version)
 }
 
-/// The server skips a write that changes no byte. So this adds an empty record, unless the patch
-/// has a record to add or to take away.
-pub fn ensure_write(rewrite: &mut Rewrite, live: &[Entry], resource: &Resource) {
-    for attempt in &mut rewrite.attempts {
-        if !has_record(live) && !has_record(&attempt.entries) {
-            let api_version = match attempt.through.contains('/') {
-                true => attempt.through.clone(),
-                false => resource.api_version(&attempt.through),
-            };
-            let fields = FieldSet::from_iter([record_path()]);
-            (attempt.entries).push(Entry::applied(RECORD_MANAGER, api_version, fields));
-        }
-    }
+/// It records nothing, and a second patch takes it away.
+pub fn empty_record(api_version: String) -> Entry {
+    Entry::applied(
+        RECORD_MANAGER,
+        api_version,
+        FieldSet::from_iter([record_path()]),
+    )
 }
 
 /// The entries to send with a patch of a CRD that changes values below `path`.

@@ -8,6 +8,7 @@ use restow_fields::{Difference, ValuePath};
 
 use super::{Entry, Options, Origin, Resource, StoredVersions, options::losses_allowed_in};
 
+/// A resource together with the user's options: which versions retire, and what is at risk.
 #[derive(Clone, Debug)]
 pub struct VersionPlan {
     pub resource: Rc<Resource>,

@@ -7,6 +7,7 @@ use restow_crds::ManagerEntries;
 use super::Fingerprint;
 use crate::{findings::Finding, model::ObjectName, rewrite::Rewrite};
 
+/// Something that has happened in a sweep. Nothing else changes its state.
 #[derive(Debug)]
 pub enum Event {
     RoundStarted(RoundScope),
@@ -64,6 +65,7 @@ pub enum RoundScope {
     Requested,
 }
 
+/// Which of a sweep's lists this is, which decides what it proves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ListKind {
     /// Deals with every object. It goes on where it stopped.
@@ -74,6 +76,7 @@ pub enum ListKind {
     Last,
 }
 
+/// What has become of one object.
 #[derive(Debug)]
 pub enum Outcome {
     /// The rewrite landed, or would have in a mode that does not write. A blocker among the

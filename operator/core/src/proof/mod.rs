@@ -33,6 +33,7 @@ pub use event::{Event, ListKind, Outcome, RoundScope};
 pub use queries::NextStep;
 pub use writers::{Writer, Writers};
 
+/// All that a sweep has done so far. It alone can make a [`Proof`].
 #[derive(Debug)]
 pub struct SweepState {
     fingerprint: Fingerprint,

@@ -13,6 +13,7 @@ use crate::{
 /// Up to this many held objects are read by name. For more, a list is cheaper.
 const MAX_READ_BY_NAME: usize = 50;
 
+/// What a sweep must do next.
 #[derive(Debug, PartialEq)]
 pub enum NextStep {
     List(ListKind),

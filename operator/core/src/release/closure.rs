@@ -7,6 +7,7 @@ use restow_fields::{Difference, Path, Schema, ValuePath};
 use super::Upgrade;
 use crate::model::{Version, options::losses_allowed_in};
 
+/// The versions and fields that must refuse writes before a CRD is replaced.
 #[derive(Debug, Default, PartialEq)]
 pub struct Closure {
     /// An unserved one needs no closing, but a write to it can still be under way.

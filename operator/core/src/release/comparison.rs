@@ -11,6 +11,7 @@ use crate::model::{Crd, Version};
 
 type Paths = BTreeSet<String>;
 
+/// A CRD as the cluster has it, beside the same CRD as a release has it.
 #[derive(Clone, Copy)]
 pub struct Upgrade<'a> {
     pub now: &'a Crd,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Rewrite, last_applied};
 use crate::{
-    model::{Entry, temporary},
+    model::{Entry, Resource, temporary},
     rewrite::{Question, loss::Loss},
 };
 
@@ -97,4 +97,20 @@ pub fn choose_attempts(
         }
     }
     Ok(())
+}
+
+impl Rewrite {
+    /// The server skips a write that changes no byte. So this adds an empty record, unless the
+    /// patch has a record to add or to take away.
+    pub fn ensure_write(&mut self, live: &[Entry], resource: &Resource) {
+        for attempt in &mut self.attempts {
+            if !temporary::has_record(live) && !temporary::has_record(&attempt.entries) {
+                let api_version = match attempt.through.contains('/') {
+                    true => attempt.through.clone(),
+                    false => resource.api_version(&attempt.through),
+                };
+                attempt.entries.push(temporary::empty_record(api_version));
+            }
+        }
+    }
 }

@@ -26,6 +26,7 @@ const SET_BY_SERVER: [&str; 6] = [
     "deletionGracePeriodSeconds",
 ];
 
+/// A write that changes an object's values, with the entries that it must end up with.
 pub struct Edit<'e> {
     /// The version to write through.
     pub through: &'e str,

@@ -10,6 +10,7 @@ use crate::{
     model::{Entry, ObjectMetadata, VersionPlan},
 };
 
+/// Finds the values that a rewrite of one object would lose.
 pub struct Loss<'a> {
     pub plan: &'a VersionPlan,
     pub object: &'a ObjectMetadata,
@@ -29,13 +30,13 @@ struct Seen {
 }
 
 /// Sorts paths into those that block and those whose loss the user has allowed.
-struct Report<'a> {
+struct SortedPaths<'a> {
     allow_loss: &'a BTreeSet<String>,
     accepted: BTreeSet<String>,
     findings: Vec<Finding>,
 }
 
-impl Report<'_> {
+impl SortedPaths<'_> {
     fn unless_allowed(&mut self, paths: Paths, blocker: impl FnOnce(PathList) -> Finding) {
         let (allowed, others) = ValuePath::partition(paths, self.allow_loss);
         self.accepted.extend(allowed);
@@ -55,7 +56,7 @@ impl Loss<'_> {
     /// version.
     pub fn findings(&self, through: &str) -> Result<Vec<Finding>, Question> {
         let resource = &self.plan.resource;
-        let mut report = Report {
+        let mut report = SortedPaths {
             allow_loss: &self.plan.options.allow_loss,
             accepted: BTreeSet::new(),
             findings: Vec::new(),
@@ -104,7 +105,7 @@ impl Loss<'_> {
     }
 
     /// Entries are no guide to what is there: a value can have no owner, or lie in an atomic list.
-    fn report_unreadable(&self, stored: &str, through: &str, report: &mut Report) {
+    fn report_unreadable(&self, stored: &str, through: &str, report: &mut SortedPaths) {
         if self.evidence.is_in_storage_version && stored != self.plan.resource.storage() {
             return;
         }
@@ -161,7 +162,7 @@ impl Loss<'_> {
         stored: &str,
         through: &str,
         seen: &mut Seen,
-        report: &mut Report,
+        report: &mut SortedPaths,
     ) -> Result<(), Question> {
         let resource = &self.plan.resource;
         let mut defaults = Paths::new();
@@ -192,7 +193,7 @@ impl Loss<'_> {
         stored: &str,
         through: &str,
         seen: &mut Seen,
-        report: &mut Report,
+        report: &mut SortedPaths,
     ) -> Result<(), Question> {
         let storage = self.plan.resource.storage();
         // A write goes around a served storage version only if all entries are in the other one.

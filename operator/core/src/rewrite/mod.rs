@@ -86,6 +86,7 @@ pub struct ObjectPlan {
     pub findings: Vec<Finding>,
 }
 
+/// The one write that stores an object anew and replaces its stale entries.
 #[derive(Debug, Default)]
 pub struct Rewrite {
     /// The entries that the object must end up with.

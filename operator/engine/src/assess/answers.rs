@@ -1,14 +1,15 @@
 //! Plans one object, asking the server whatever the plan needs to know.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use restow_core::{
     findings::{Finding, Severity, WebhookMessage},
-    model::{Mode, ObjectMetadata, ObjectName, VersionPlan, View},
+    model::{Mode, ObjectMetadata, ObjectName, VersionPair, VersionPlan, View},
     rewrite::{Due, Evidence, ObjectPlan, Question, plan_object},
+    webhook::{ValueRules, owners::Learner},
 };
 
-use super::{Page, webhook::WebhookRules};
+use super::Page;
 use crate::cluster::{Cluster, Detail, Failure, Objects};
 
 /// Why work on an object ended early.
@@ -89,6 +90,7 @@ impl<'a> AssessedObject<'a> {
     }
 }
 
+/// Plans the objects of one resource, and asks the server what a plan needs to know.
 pub struct Assessor<'a> {
     pub objects: Objects<'a>,
     pub plan: &'a VersionPlan,
@@ -234,4 +236,12 @@ impl<'a> Assessor<'a> {
             }
         }
     }
+}
+
+/// What a sweep has learned about the webhook so far.
+#[derive(Default)]
+pub struct WebhookRules {
+    pub(super) values: RefCell<BTreeMap<VersionPair, Rc<ValueRules>>>,
+    /// By old version.
+    pub(super) owners: RefCell<BTreeMap<String, Rc<Learner>>>,
 }

@@ -18,6 +18,7 @@ const MAX_PAGE: usize = 500;
 const MAX_EXPIRIES: usize = 3;
 const PAGE_BYTES: usize = 2 << 20;
 
+/// Lists one kind page by page, and sizes each page by the bytes of the last.
 pub struct Pager<'a> {
     objects: Objects<'a>,
     plan: &'a VersionPlan,
@@ -34,6 +35,7 @@ pub struct Pager<'a> {
     stepped_past: Option<String>,
 }
 
+/// One page of a list, with the same objects through other versions where those are wanted.
 pub struct Page<'a> {
     pub items: Vec<(ObjectName, Box<RawValue>)>,
     /// The version that the items were read through, if they have content.

@@ -7,8 +7,8 @@ use restow_core::{
     findings::WebhookMessage,
     model::{Endpoint, ObjectMetadata, REHEARSAL_NAME, VersionPair, View, owned_by},
     webhook::{
-        Conversion, ValueCheck, ValueRules,
-        owners::{Answer, Learner, Mapping, MappingError, ObjectPaths, Probe},
+        Conversion, ValueCheck,
+        owners::{Answer, Mapping, MappingError, ObjectPaths, Probe},
     },
 };
 use serde_json::Value;
@@ -18,14 +18,6 @@ use crate::cluster::{Detail, Failure};
 
 /// A conversion that fails in a write still answers 200, so the client does not retry it.
 const FAILED_PROBE_TRIES: usize = 3;
-
-/// What a sweep has learned about the webhook so far.
-#[derive(Default)]
-pub struct WebhookRules {
-    values: RefCell<BTreeMap<VersionPair, Rc<ValueRules>>>,
-    /// By old version.
-    owners: RefCell<BTreeMap<String, Rc<Learner>>>,
-}
 
 fn shared<K: Ord + Clone, V: Default>(all: &RefCell<BTreeMap<K, Rc<V>>>, key: &K) -> Rc<V> {
     all.borrow_mut().entry(key.clone()).or_default().clone()

@@ -12,6 +12,7 @@ use super::{Cluster, Failure, Verb};
 
 const IDENTITY: &str = "apiserver.kubernetes.io/identity=kube-apiserver";
 
+/// One API server of the cluster, as its identity Lease names it.
 pub struct ApiServer {
     /// The name of its Lease.
     pub id: String,

@@ -27,6 +27,7 @@ const DECRYPTION_ERRORS: [&str; 9] = [
     "data from the storage is not transformable",
 ];
 
+/// Why a request failed, as far as that decides what restow does next.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// Holds the message and field of each conflict between managers, if that was the cause.

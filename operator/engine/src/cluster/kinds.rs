@@ -8,22 +8,12 @@ use restow_core::model::{Crd, ObjectName};
 use serde_json::value::RawValue;
 
 use super::{
-    Cluster, Detail, Failure, ListedPage, Verb,
+    Cluster, Detail, Failure, Listable, ListedPage, Verb,
     requests::{collection, page},
 };
 
 const PAGE_BYTES: usize = 1 << 20;
 const MAX_EXPIRIES: usize = 3;
-
-/// A kind, and the version to reach it through.
-#[derive(Clone, Debug)]
-pub struct Listable {
-    /// As kubectl takes it, such as `deployments.apps`.
-    pub name: String,
-    pub api_version: String,
-    pub plural: String,
-    pub kind: String,
-}
 
 /// Lists a kind in pages of about a megabyte.
 pub struct Lister<'a> {

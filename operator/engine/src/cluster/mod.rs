@@ -20,8 +20,8 @@ mod validation;
 
 pub use api_servers::ApiServer;
 pub use catalog::STORAGE_VERSIONS_GROUP;
-pub use client::{Cluster, Connection, Observer, Verb};
+pub use client::{Cluster, Connection, Observer};
 pub use failure::Failure;
-pub use kinds::Listable;
-pub use objects::{Detail, ListedPage, Objects, Persistence, RewritePatch};
+pub use objects::{Objects, RewritePatch};
+pub use requests::{Detail, Listable, ListedPage, Persistence, Verb};
 pub use transport::Source;

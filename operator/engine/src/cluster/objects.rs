@@ -1,7 +1,6 @@
 //! Requests about the objects of one resource.
 
 use json_patch::{PatchOperation, jsonptr::Pointer};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{
     api::{GetParams, ListParams, Patch, PatchParams, VersionMatch},
     core::Request,
@@ -12,39 +11,17 @@ use restow_core::{
     rewrite::Attempt,
 };
 use restow_fields::patch;
-use serde::Deserialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::{Map, Value, json};
 
 use super::{
-    Cluster, Failure, Verb,
-    client::BuiltRequest,
-    requests::{collection, metadata_reply, own_post, page, writing},
+    Cluster, Detail, Failure, ListedPage, Persistence, Verb,
+    requests::{BuiltRequest, collection, metadata_reply, own_post, page, writing},
 };
 
 /// A stranger to every object. It only ever sends dry runs.
 const PROBE_MANAGER: &str = "restow-probe";
 
-/// How much of an object a reply holds.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Detail {
-    Metadata,
-    Content,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Persistence {
-    Store,
-    DryRun,
-}
-
-/// Items stay unparsed, so that one which cannot be read does not fail its page.
-#[derive(Deserialize)]
-pub struct ListedPage {
-    pub metadata: ListMeta,
-    /// An empty list of metadata has null here.
-    pub items: Option<Vec<Box<RawValue>>>,
-}
-
+/// One attempt at a rewrite, and how it is to be sent.
 pub struct RewritePatch<'a> {
     attempt: &'a Attempt,
     persistence: Persistence,
@@ -61,6 +38,7 @@ impl<'a> RewritePatch<'a> {
     }
 }
 
+/// Sends the requests about the objects of one resource.
 #[derive(Clone)]
 pub struct Objects<'a> {
     pub cluster: Cluster,

@@ -11,6 +11,7 @@ use tokio::{
 const FIRST_SPACING: Duration = Duration::from_millis(20);
 const MAX_SPACING: Duration = Duration::from_secs(1);
 
+/// Spaces requests out, and more widely while the server sheds load.
 pub struct Pace {
     /// When the last request began. The mutex is a fair queue, so no CRD can starve another.
     last: Mutex<Instant>,

@@ -1,14 +1,15 @@
-//! The collections and parameters that requests are built from.
+//! What requests are built from, and what each is for.
 
 use http::{HeaderValue, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{
     Resource,
     api::{ApiResource, DynamicObject, GetParams, ListParams, PatchParams, PostParams},
     core::Request,
 };
 use restow_core::model::OWN_MANAGER;
-
-use super::{Persistence, Verb, client::BuiltRequest};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 /// The objects of a type that is known when restow is built, in all namespaces.
 pub fn all_of<K: Resource<DynamicType = ()>>() -> Request {
@@ -71,4 +72,58 @@ pub fn metadata_reply(request: BuiltRequest) -> BuiltRequest {
         .headers_mut()
         .insert(header::ACCEPT, HeaderValue::from_static(METADATA));
     Ok(request)
+}
+
+/// How much of an object a reply holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Detail {
+    Metadata,
+    Content,
+}
+
+/// Whether a write is stored, or is a dry run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Persistence {
+    Store,
+    DryRun,
+}
+
+/// Items stay unparsed, so that one which cannot be read does not fail its page.
+#[derive(Deserialize)]
+pub struct ListedPage {
+    pub metadata: ListMeta,
+    /// An empty list of metadata has null here.
+    pub items: Option<Vec<Box<RawValue>>>,
+}
+
+/// A kind, and the version to reach it through.
+#[derive(Clone, Debug)]
+pub struct Listable {
+    /// As kubectl takes it, such as `deployments.apps`.
+    pub name: String,
+    pub api_version: String,
+    pub plural: String,
+    pub kind: String,
+}
+
+/// A request as kube builds it. It refuses a name that cannot stand in a path.
+pub(super) type BuiltRequest = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// What a request is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Get,
+    List,
+    /// The only kind of request that changes an object of a swept resource.
+    Rewrite,
+    DryRun,
+    Probe,
+    Rehearsal,
+    Trim,
+    /// A change of a CRD's spec or metadata, which only commands make.
+    EditCrd,
+    Lease,
+    /// A write of restow's own resources, or of an Event.
+    Report,
+    AccessReview,
 }

@@ -11,7 +11,7 @@ mod start_limiter;
 mod trim;
 mod until_done;
 
-pub use self::until_done::{Audience, Rounds, complete, complete_rounds};
+pub use self::until_done::{ProgressReporter, Rounds, complete, complete_rounds};
 
 use std::{cell::Cell, collections::BTreeSet, time::Duration};
 
@@ -37,6 +37,7 @@ pub use settle::settled_at;
 pub use snapshot::Snapshot;
 pub use start_limiter::StartLimiter;
 
+/// The CRD that is to be migrated, and how.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub crd: String,

@@ -38,6 +38,7 @@ pub struct Progress {
     pub waiting_since: Cell<Option<Instant>>,
 }
 
+/// One pass of a migration, for as long as its CRD stays as it was pinned.
 pub struct Round<'a> {
     /// Stopped by the caller, by a change of the CRD, or by the sweep itself.
     cluster: Cluster,

@@ -48,6 +48,7 @@ pub fn settled_at(
     first_seen + settle.saturating_sub(age.unwrap_or_default())
 }
 
+/// Waits until every API server stores a CRD's storage version.
 pub struct Settling<'a> {
     pub cluster: &'a Cluster,
     pub pinned: &'a PinnedCrd,

@@ -12,6 +12,7 @@ use restow_crds::{Checkpoint, ManagerEntries, ObjectCounts, Report, State, Versi
 
 use super::pinned::PinnedCrd;
 
+/// Where one CRD's migration stands. Every report of it is made from this.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub crd_uid: String,

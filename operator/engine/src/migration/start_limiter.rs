@@ -9,6 +9,7 @@ const STARTING_AT_ONCE: usize = 4;
 /// Work that takes longer than this lets the next CRD start.
 const STARTING_FOR: Duration = Duration::from_millis(500);
 
+/// Lets only a few CRDs begin their work at the same moment.
 pub struct StartLimiter(Semaphore);
 
 impl Default for StartLimiter {

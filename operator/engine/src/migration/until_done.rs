@@ -15,7 +15,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(8);
 
 /// Whoever is told how far a command has come.
-pub trait Audience {
+pub trait ProgressReporter {
     fn tell(&self, crd: &str, news: &str);
     /// Shows one migration, until it is dropped.
     fn follow(&self, crd: &str) -> Box<dyn Fn(Snapshot)>;

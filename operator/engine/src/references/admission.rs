@@ -17,8 +17,11 @@ use restow_fields::patch;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Removal, Search, Unsearched, Witness, group, owners::AnyObject, witness::Sign};
-use crate::cluster::{Cluster, Detail, Failure, Listable};
+use super::{Referrer, Removal, Search, Unsearched, group, referrer::Sign};
+use crate::{
+    cluster::{Cluster, Detail, Failure, Listable},
+    references::AnyObject,
+};
 
 const OPERATIONS: [&str; 3] = ["CREATE", "UPDATE", "DELETE"];
 
@@ -34,7 +37,7 @@ struct Configuration {
     policy: Option<String>,
     is_in_release: bool,
     /// `None` unless it is in the cluster.
-    witness: Option<Witness>,
+    referrer: Option<Referrer>,
 }
 
 /// The rules of one webhook, say. It applies if any of them matches.
@@ -79,7 +82,7 @@ impl AdmissionRules {
             for item in items {
                 let object: Value = serde_json::from_str(item.get())?;
                 let text = |key: &str| object["metadata"][key].as_str().unwrap_or_default();
-                self.add(&kind.kind, &object).witness = Some(Witness {
+                self.add(&kind.kind, &object).referrer = Some(Referrer {
                     object: AnyObject {
                         kind: Rc::new(kind.clone()),
                         name: ObjectName::parse(text("name")),
@@ -98,10 +101,10 @@ impl AdmissionRules {
     }
 
     /// The configuration with this description: its kind and its name.
-    pub(super) fn witness(&self, description: &str) -> Option<Witness> {
+    pub(super) fn referrer(&self, description: &str) -> Option<Referrer> {
         let (kind, name) = description.split_once(' ')?;
         let configuration = self.0.get(&(kind.to_owned(), name.to_owned()))?;
-        configuration.witness.clone()
+        configuration.referrer.clone()
     }
 
     /// A policy without a binding does nothing.
@@ -201,7 +204,7 @@ impl Configuration {
             param_kind: TypeMeta::deserialize(&object["spec"]["paramKind"]).ok(),
             policy: object["spec"]["policyName"].as_str().map(str::to_owned),
             is_in_release: false,
-            witness: None,
+            referrer: None,
         }
     }
 }

@@ -4,10 +4,11 @@
 //! it holds against the removal of one CRD's versions.
 
 mod admission;
+mod any_object;
 pub mod helm;
 pub mod owners;
+mod referrer;
 mod usage;
-mod witness;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,12 +23,14 @@ use restow_core::{
 use self::{admission::AdmissionRules, helm::HelmReleases, owners::Dependents};
 use crate::cluster::{Cluster, Failure, Listable};
 
+pub use any_object::AnyObject;
+pub use referrer::Referrer;
 pub use usage::{Usage, WriteCounts};
-pub use witness::Witness;
 
 /// How many kinds are listed at once.
 const CONCURRENCY: usize = 4;
 
+/// Says what one search of the cluster for references looks for.
 pub struct Search<'a> {
     /// References to other API groups are not kept.
     pub groups: BTreeSet<String>,
@@ -37,6 +40,7 @@ pub struct Search<'a> {
     pub names_kept: usize,
 }
 
+/// All that a search has found, and the kinds that it could not list.
 pub struct References {
     pub dependents: Dependents,
     pub helm: HelmReleases,
@@ -164,17 +168,17 @@ impl References {
     }
 
     /// The first object of a group that `against` gave.
-    pub fn witness(&self, removal: &Removal, group: &FindingGroup) -> Option<Witness> {
+    pub fn referrer(&self, removal: &Removal, group: &FindingGroup) -> Option<Referrer> {
         let (Finding::Reference(finding), Some(first)) = (&group.finding, group.objects.first())
         else {
             return None;
         };
         match finding {
             ReferenceFinding::InOwnerReferences { version, .. } => {
-                self.dependents.witness(removal, version)
+                self.dependents.referrer(removal, version)
             }
-            ReferenceFinding::InAdmissionRule { .. } => self.admission.witness(first),
-            _ => self.helm.witness(first),
+            ReferenceFinding::InAdmissionRule { .. } => self.admission.referrer(first),
+            _ => self.helm.referrer(first),
         }
     }
 

@@ -1,6 +1,6 @@
 //! `ownerReferences`, in objects of any kind.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use futures::{StreamExt, stream};
 use kube::{api::ListParams, core::TypeMeta};
@@ -12,20 +12,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    CONCURRENCY, Removal, Search, Unsearched, Witness, group, patient_with, witness::Sign,
+    AnyObject, CONCURRENCY, Referrer, Removal, Search, Unsearched, group, patient_with,
+    referrer::Sign,
 };
 use crate::cluster::{Cluster, Detail, Failure, Listable};
 
 /// The garbage collector leaves them to their own time to live.
 const EVENTS: [&str; 2] = ["events", "events.events.k8s.io"];
 
-/// An object of any kind.
-#[derive(Clone)]
-pub struct AnyObject {
-    pub kind: Rc<Listable>,
-    pub name: ObjectName,
-}
-
+/// The objects whose owner references name a kind that was searched for.
 #[derive(Default)]
 pub struct Dependents {
     /// Their number and the first few, by the `apiVersion` and kind of their owner.
@@ -54,12 +49,6 @@ struct Metadata {
 #[serde(default)]
 struct EntryManager {
     manager: String,
-}
-
-impl fmt::Display for AnyObject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind.name, self.name)
-    }
 }
 
 impl Dependents {
@@ -157,11 +146,11 @@ impl Dependents {
         self.by_owner().filter_map(finding).collect()
     }
 
-    pub(super) fn witness(&self, removal: &Removal, version: &str) -> Option<Witness> {
+    pub(super) fn referrer(&self, removal: &Removal, version: &str) -> Option<Referrer> {
         let (owner, _, objects) = self
             .by_owner()
             .find(|(owner, ..)| removal.crd.resource.version_of(owner) == Some(version))?;
-        Some(Witness {
+        Some(Referrer {
             object: objects.first()?.clone(),
             sign: Sign::Owner(owner),
         })

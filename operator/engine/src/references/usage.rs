@@ -29,6 +29,7 @@ struct Reading {
     started: u64,
 }
 
+/// Says who watches or requests a version, as far as one API server's metrics show.
 pub struct Usage {
     watches: Counts,
     /// How long the server was observed, and the requests in that time.

@@ -23,6 +23,7 @@ use crate::{
 
 pub use shared_state::SharedState;
 
+/// Whether a sweep writes, how many objects it takes at once, and where it saves them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SweepSettings {
     pub mode: Mode,
@@ -31,6 +32,7 @@ pub struct SweepSettings {
     pub backup: Option<PathBuf>,
 }
 
+/// Lists a resource's objects, plans each, and has it rewritten.
 pub struct Sweep<'a> {
     plan: &'a VersionPlan,
     settings: &'a SweepSettings,

@@ -2,7 +2,7 @@
 
 use restow_core::{
     findings::{Actor, EntryFinding, Finding, Severity},
-    model::{Mode, ObjectMetadata, ObjectName, ensure_write},
+    model::{Mode, ObjectMetadata, ObjectName},
     proof::{Event, Outcome},
     rewrite::{Due, ObjectPlan},
 };
@@ -145,7 +145,7 @@ impl Sweep<'_> {
             return Ok(Outcome::NotRewritten(findings));
         };
         if self.plan.options.writes_current {
-            ensure_write(&mut rewrite, &assessed.object.entries, &self.plan.resource);
+            rewrite.ensure_write(&assessed.object.entries, &self.plan.resource);
         }
         if !is_observing {
             findings.extend(self.writer.rewrite(&mut assessed, &rewrite).await?);

@@ -8,6 +8,7 @@ use std::{
 use restow_core::proof::{Event, SweepState};
 use tokio::{sync::Notify, time::Instant};
 
+/// Lets the objects that are worked on at once record their events in one state.
 pub struct SharedState {
     state: RefCell<SweepState>,
     progressed_at: Cell<Instant>,

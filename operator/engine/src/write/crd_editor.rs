@@ -20,11 +20,13 @@ const MAX_CAUSE_CHARS: usize = 300;
 /// Goes by the operator's record, which follows a migration within seconds.
 const OWN_GUARD: &str = "admission policy \"restow-guard";
 
+/// Edits one CRD, and gives each field back to its owners afterwards.
 pub struct CrdEditor<'a> {
     pub cluster: &'a Cluster,
     pub name: &'a str,
 }
 
+/// Why an edit of a CRD was not made: a finding for the user, or a failed request.
 pub enum EditError {
     Blocked(Finding),
     Failed(Failure),

@@ -10,6 +10,7 @@ use crate::cluster::Cluster;
 /// One can be installed in the middle of a sweep.
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
+/// Knows whether mutating admission can change a resource's objects, and looks again now and then.
 pub struct Mutators {
     cluster: Cluster,
     resource: Rc<Resource>,

@@ -7,6 +7,7 @@ use crate::{assess::Interruption, cluster::Failure};
 
 const CONFLICT_TRIES: usize = 8;
 
+/// Why an edit of an object was not made, or not finished.
 #[derive(Debug)]
 pub enum WriteError {
     /// Someone else wrote first.

@@ -12,6 +12,7 @@ use crate::cluster::{Detail, Failure, Persistence, RewritePatch};
 
 const TRIES: usize = 6;
 
+/// The patch that follows a write whose entries did not come back as they were meant.
 pub struct SecondPatch<'a> {
     writer: &'a Writer<'a>,
     /// The versions that it can go through, best first.

@@ -11,6 +11,7 @@ use restow_engine::jobs::check::Depth;
 
 use super::{ConnectionArgs, Format, ReleaseArgs, SelectArgs, parse_acceptable};
 
+/// The flags of `restow check`.
 #[derive(Args)]
 pub struct CheckArgs {
     #[command(flatten)]

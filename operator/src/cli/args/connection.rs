@@ -6,6 +6,7 @@ use clap::{Args, builder::NonEmptyStringValueParser};
 use restow_core::{findings::shell_quoted, model::parse_duration};
 use restow_engine::cluster::{Connection, Source};
 
+/// The flags that say which cluster to reach, as whom, and how fast.
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
 pub struct ConnectionArgs {

@@ -45,6 +45,7 @@ pub struct Cli {
     pub command: Command,
 }
 
+/// The subcommand that the user has chosen, with its flags.
 #[derive(Subcommand)]
 pub enum Command {
     /// Take the cluster's CRDs to those of a release, with every migration that lies between
@@ -77,6 +78,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// The flags that name the manifests of a release.
 #[derive(Args)]
 pub struct ReleaseArgs {
     /// The upcoming release, as YAML or JSON: a file, a directory, or - for standard input
@@ -94,6 +96,7 @@ pub struct ReleaseArgs {
         .required(true)
         .multiple(true)
 ))]
+/// The flags of `restow repair`.
 pub struct RepairArgs {
     #[command(flatten)]
     pub select: SelectArgs,
@@ -136,6 +139,7 @@ pub struct RepairArgs {
         .multiple(true)
         .conflicts_with_all(["crds", "selector", "all", "files"])
 ))]
+/// The flags of `restow migrate`.
 pub struct MigrateArgs {
     #[command(flatten)]
     pub resources: ResourceArgs,
@@ -177,6 +181,7 @@ pub struct MigrateArgs {
         .required(true)
         .multiple(true)
 ))]
+/// The flags of `restow reopen`.
 pub struct ReopenArgs {
     #[command(flatten)]
     pub select: SelectArgs,
@@ -184,6 +189,7 @@ pub struct ReopenArgs {
     pub common: CommonArgs,
 }
 
+/// The names and flags that select CRDs.
 #[derive(Args)]
 pub struct SelectArgs {
     /// CRD names or globs, such as '*.toolkit.fluxcd.io'
@@ -197,6 +203,7 @@ pub struct SelectArgs {
     pub all: bool,
 }
 
+/// The flags of every command that writes.
 #[derive(Args)]
 pub struct CommonArgs {
     /// Stop after this long [default: no limit]
@@ -212,6 +219,7 @@ pub struct CommonArgs {
     pub connection: ConnectionArgs,
 }
 
+/// How a report is printed.
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Format {
     #[default]

@@ -17,6 +17,7 @@ use super::{ConnectionArgs, ResourceArgs};
         .multiple(true)
         .conflicts_with_all(["groups", "read_only", "references", "repair", "upgrade"])
 ))]
+/// The flags of `restow rbac`.
 pub struct RbacArgs {
     /// API groups, such as helm.toolkit.fluxcd.io
     #[arg(value_name = "GROUP", value_parser = parse_group)]

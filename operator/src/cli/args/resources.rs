@@ -8,6 +8,7 @@ use restow_engine::migration::resources::{
     encryption_config::{self, EncryptionConfig},
 };
 
+/// The flags that select resources of any sort, in place of CRDs.
 #[derive(Args)]
 pub struct ResourceArgs {
     /// A resource of any sort, as kubectl names it, or a wildcard such as '*.apps' or '*.*'

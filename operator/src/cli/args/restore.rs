@@ -7,6 +7,7 @@ use restow_core::model::selection::NamePattern;
 
 use super::{CONCURRENCY, CommonArgs, concurrency_parser};
 
+/// The flags of `restow restore`.
 #[derive(Args)]
 pub struct RestoreArgs {
     /// The directory that --backup wrote

@@ -7,6 +7,7 @@ use restow_core::model::parse_duration;
 
 use super::{ConnectionArgs, Format, SelectArgs, SweepArgs};
 
+/// The flags of the operator.
 #[derive(Args)]
 pub struct RunArgs {
     #[command(flatten)]

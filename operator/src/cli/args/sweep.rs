@@ -16,6 +16,7 @@ use super::{CONCURRENCY, concurrency_parser};
 
 const SETTLE: &str = "65s";
 
+/// The flags that `migrate` and the operator share.
 #[derive(Args)]
 pub struct SweepArgs {
     /// A version that nobody is meant to write any more. A client that still does can fail from
@@ -35,6 +36,7 @@ pub struct SweepArgs {
     pub rewrite: RewriteArgs,
 }
 
+/// The flags of every command that rewrites objects.
 #[derive(Args)]
 pub struct RewriteArgs {
     /// What becomes of stale entries

@@ -7,6 +7,7 @@ use restow_core::{findings::Acceptance, model::parse_version};
 
 use super::{CommonArgs, ReleaseArgs, RewriteArgs, parse_acceptable};
 
+/// The flags of `restow upgrade`.
 #[derive(Args)]
 #[command(mut_arg("files", |files| files.required(true)))]
 pub struct UpgradeArgs {

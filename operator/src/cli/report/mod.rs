@@ -21,7 +21,7 @@ use super::{
 pub use self::{
     causes::{Found, Label, some_of},
     next_command::flags_for,
-    summary::{Cell, summary},
+    summary::{Cell, summary, writers},
 };
 
 /// The most that a run which succeeds prints, unless the user asks for more.

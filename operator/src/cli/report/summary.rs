@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use restow_core::proof::Writer;
+
 use super::text::{Line, table};
+use crate::cli::output::listed;
 
 const MAX_ROWS: usize = 8;
 
@@ -63,4 +66,30 @@ pub fn summary<'a>(
     let more: usize = others.iter().map(|(names, _)| names.len()).sum();
     lines.extend((more > 0).then(|| Line::prose(format!("With other outcomes: {more} {noun}s."))));
     lines
+}
+
+/// Who has written the old versions, and whether each has moved on since.
+pub fn writers(rows: &[Writer]) -> Vec<Line> {
+    let row = |writer: &Writer| {
+        vec![
+            writer.manager.clone(),
+            writer.version.clone(),
+            writer.objects.to_string(),
+            writer.last_write.clone().unwrap_or("unknown".to_owned()),
+            writer
+                .moved_to
+                .as_ref()
+                .map_or("no".to_owned(), |version| format!("to {version}")),
+            listed(&writer.examples),
+        ]
+    };
+    let header = [
+        "MANAGER",
+        "VERSION",
+        "OBJECTS",
+        "LAST WRITE",
+        "MOVED",
+        "EXAMPLES",
+    ];
+    table(&header, rows.iter().map(row))
 }

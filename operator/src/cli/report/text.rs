@@ -9,6 +9,7 @@ const COLUMNS: usize = 100;
 const MIN_COLUMNS: usize = 40;
 const INDENT: &str = "  ";
 
+/// One line of a report before it is wrapped. Its text is safe for a terminal.
 #[derive(Clone, Debug, Default)]
 pub struct Line {
     depth: usize,
@@ -19,6 +20,7 @@ pub struct Line {
     is_wrapped: bool,
 }
 
+/// Whether a label is good or bad news, which gives it its colour.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Tone {
     #[default]
@@ -171,6 +173,13 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Ve
     }
     table.add_rows(rows);
     table.trim_fmt().lines().map(Line::verbatim).collect()
+}
+
+/// Empty if there are no lines.
+pub fn section(heading: Line, lines: Vec<Line>) -> Vec<Line> {
+    let heading = (!lines.is_empty()).then_some(heading);
+    let lines = lines.into_iter().map(Line::indented);
+    heading.into_iter().chain(lines).collect()
 }
 
 #[cfg(test)]

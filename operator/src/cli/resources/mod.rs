@@ -13,7 +13,7 @@ use restow_crds::ManagedFields;
 use restow_engine::{
     cluster::{Cluster, Failure},
     migration::{
-        Audience, Job, StartLimiter, complete, complete_rounds,
+        Job, ProgressReporter, StartLimiter, complete, complete_rounds,
         resources::{
             BuiltInMigration, Confirmation, Rotation, SelectError, Selected,
             encryption_config::{EncryptionConfig, Provider},
@@ -23,7 +23,7 @@ use restow_engine::{
     sweep::SweepSettings,
 };
 
-use self::report::{Keys, Report, Swept};
+use self::report::{Keys, ResourcesReport, Swept};
 use super::{
     CouldNotRun, Exit, Typed,
     args::{Format, MigrateArgs, mode},
@@ -95,7 +95,7 @@ pub async fn migrate(typed: &Typed, arguments: MigrateArgs) -> Result<Exit, Coul
         say("error: no rights");
     }
     let flags = arguments.sweep.rewrite.flags(arguments.backup.as_deref());
-    let report = Report {
+    let report = ResourcesReport {
         swept,
         keys,
         skipped,

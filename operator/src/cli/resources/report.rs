@@ -16,10 +16,10 @@ use serde_json::json;
 use crate::cli::{
     Exit,
     migration_report::Printer,
-    output::{counted, listed, section},
+    output::{counted, listed},
     report::{
         Cell, Ending, Found, TextReport, summary,
-        text::{Line, table},
+        text::{Line, section, table},
         verdict,
     },
 };
@@ -40,6 +40,7 @@ pub enum Keys {
     },
 }
 
+/// What the sweeps of one resource have come to.
 #[derive(Default)]
 pub struct Swept {
     /// Counts as rewritten only what the server wrote.
@@ -99,7 +100,8 @@ impl Swept {
     }
 }
 
-pub struct Report {
+/// What `migrate --resource` has done, and what that shows about keys.
+pub struct ResourcesReport {
     pub swept: BTreeMap<String, Swept>,
     pub keys: Keys,
     pub skipped: BTreeMap<String, SkipReason>,
@@ -107,7 +109,7 @@ pub struct Report {
     pub mode: Mode,
 }
 
-impl Report {
+impl ResourcesReport {
     fn printer(&self) -> Printer<'_> {
         Printer {
             invocation: &self.invocation,

@@ -32,6 +32,7 @@ pub struct EntryIndex {
     revision: u64,
 }
 
+/// Counts the entries of one manager in one version.
 #[derive(Default)]
 pub struct Tally {
     pub entries: i64,
@@ -42,6 +43,7 @@ pub struct Tally {
     pub examples: BTreeSet<ObjectName>,
 }
 
+/// As much of a managedFields entry as the index needs.
 pub struct SeenEntry {
     pub manager: String,
     /// `None` for a storage version that is served, which cannot be removed.

@@ -12,12 +12,10 @@ mod watch;
 use std::{collections::BTreeSet, future::pending, mem::take, rc::Rc};
 
 use restow_core::{
-    findings::{
-        EntryFinding, Finding, FindingGroup, PolicyFinding, Reason, Severity, ValueFinding,
-    },
+    findings::{EntryFinding, Finding, PolicyFinding, Reason, Severity, ValueFinding},
     model::{Crd, Mode, ObjectName, VersionPlan},
 };
-use restow_crds::{DeprecatedVersion, StorageMigrationStatus};
+use restow_crds::StorageMigrationStatus;
 use restow_engine::migration::{Migration, Snapshot};
 use tokio::time::{Instant, sleep_until};
 
@@ -29,22 +27,13 @@ use self::{
     watch::{Blocked, EntryWatch, Health, Subject},
 };
 use super::{
-    assignment::Assignment, context::Context, policies::Instruction, watched_crd::Outline,
+    assignment::Assignment, context::Context, policies::Instruction, summary::Observed,
+    watched_crd::Outline,
 };
 
-pub use self::references::{Searched, search, versions_in};
+pub use self::references::search;
 
-/// A round's snapshot, with what has been seen since.
-#[derive(Default)]
-pub struct Observed {
-    pub snapshot: Snapshot,
-    /// Those that hold a version.
-    pub references: Vec<FindingGroup>,
-    /// A version would be removable, but the search for references has not finished.
-    pub is_searching: bool,
-    pub deprecated: Vec<DeprecatedVersion>,
-}
-
+/// What the tracker asks its worker to do.
 pub enum Prompt {
     /// The record is out of date.
     Publish,

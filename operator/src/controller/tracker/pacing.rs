@@ -13,6 +13,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// time.
 const PAUSE_PER_ROUND: u32 = 4;
 
+/// Keeps a busy kind from prompting one round or status after another.
 pub struct Pacing {
     round_ended: Instant,
     round_took: Duration,

@@ -9,24 +9,21 @@ use restow_core::{
 };
 use restow_engine::{
     migration::Snapshot,
-    references::{References, Removal, Search, Usage},
+    references::{Removal, Search, Usage},
 };
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::controller::{context::Context, lookup::Answers};
+use crate::controller::{
+    context::{Context, Searched},
+    lookup::Answers,
+    summary::versions_in,
+};
 
 const NAMES_KEPT: usize = 20;
 const RETRY: Duration = Duration::from_secs(60);
 
-pub struct Searched {
-    groups: BTreeSet<String>,
-    references: References,
-    usage: Option<Usage>,
-    /// What could not be searched.
-    gaps: Vec<FindingGroup>,
-}
-
+/// Knows which references still hold one CRD's retiring versions.
 pub struct CrdReferences {
     context: Rc<Context>,
     searches: Answers<Searched>,
@@ -38,7 +35,7 @@ pub struct CrdReferences {
     asked_at: Timestamp,
     is_answered: bool,
     found: Vec<FindingGroup>,
-    witnesses: Vec<AbortOnDropHandle<()>>,
+    referrers: Vec<AbortOnDropHandle<()>>,
 }
 
 /// A kind that the operator was told to search and may not is as open a question as one that fails.
@@ -79,7 +76,7 @@ impl CrdReferences {
             asked_at: Timestamp::MIN,
             is_answered: false,
             found: Vec::new(),
-            witnesses: Vec::new(),
+            referrers: Vec::new(),
         }
     }
 
@@ -134,15 +131,15 @@ impl CrdReferences {
         let mut watched = BTreeSet::new();
         let blocking = self.found.iter().filter(|group| holds(group));
         let first_of_each = blocking.filter(|group| watched.insert(versions_in(group)));
-        let witnesses = first_of_each.filter_map(|it| searched.references.witness(&removal, it));
-        let witnesses = witnesses.map(|witness| {
+        let referrers = first_of_each.filter_map(|it| searched.references.referrer(&removal, it));
+        let referrers = referrers.map(|referrer| {
             let context = self.context.clone();
             AbortOnDropHandle::new(spawn_local(async move {
-                witness.changed(context.cluster.clone()).await;
+                referrer.changed(context.cluster.clone()).await;
                 context.searches.ask();
             }))
         });
-        self.witnesses = witnesses.collect();
+        self.referrers = referrers.collect();
         let usage = searched.usage.iter();
         self.found
             .extend(usage.flat_map(|usage| usage.against(&removal)));
@@ -168,13 +165,5 @@ impl CrdReferences {
         }
         snapshot.findings.extend(notices);
         (holding, is_searching)
-    }
-}
-
-/// Empty for what could not be searched, which may name any.
-pub fn versions_in(group: &FindingGroup) -> Vec<&str> {
-    match &group.finding {
-        Finding::Reference(finding) => finding.versions(),
-        _ => Vec::new(),
     }
 }

@@ -24,6 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_hours(1);
 /// For when a version is due, and the last reading has failed or had nothing to compare with.
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
+/// Finds out when a deprecated version has gone unwritten for long enough to be retired.
 pub struct Retirement {
     context: Rc<Context>,
     period: Duration,

@@ -61,6 +61,7 @@ struct Shared {
     try_again: Notify,
 }
 
+/// What the watch of a kind's objects has shown so far.
 #[derive(Default)]
 pub struct Seen {
     pub index: EntryIndex,
@@ -72,6 +73,7 @@ pub struct Seen {
     pub has_missed_some: bool,
 }
 
+/// Whether the watch is up to date, and if not, why.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Health {
     #[default]

@@ -149,7 +149,8 @@ fn round(plane: &Arc<ControlPlane>, way: Way, seed: u64) {
         });
         threads.spawn(|| {
             while !is_over.load(Relaxed) {
-                // Nothing can keep a chart from naming v1 once restow has exited before the install.
+                // Nothing can keep a chart from naming v1 once restow has exited before the
+                // install.
                 let is_moved = way != Way::Upgrade && widgets.list("v2").is_ok();
                 let _ = deploy(if is_moved { "v2" } else { "v1" });
                 sleep(Duration::from_millis(2500));

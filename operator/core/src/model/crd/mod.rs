@@ -25,6 +25,7 @@ pub struct CrdHead {
     pub status: CustomResourceDefinitionStatus,
 }
 
+/// The group and the names of a CRD.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct HeadSpec {
     pub group: String,

@@ -1,5 +1,6 @@
-//! Keeps kubectl's copy of a CRD in step with an edit. The server lets `kubectl apply --server-side`
-//! take a field over from plain `kubectl apply` only while that copy has the field's live value.
+//! Keeps kubectl's copy of a CRD in step with an edit. The server lets `kubectl apply
+//! --server-side` take a field over from plain `kubectl apply` only while that copy has the field's
+//! live value.
 
 use serde_json::{Value, json};
 

@@ -27,6 +27,7 @@ use crate::model::Crd;
 
 pub use self::{lost_version::Held, outline::Outline};
 
+/// A whole CRD as JSON. An edit gives a new one, and sends nothing.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Definition(Value);
 

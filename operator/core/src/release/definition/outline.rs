@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use restow_fields::{FieldSet, Schema, Step};
 use serde_json::{Value, json};
 
+/// Gathers the lists and maps that a lost version's entries show, to make a schema of them.
 #[derive(Default)]
 pub struct Outline {
     fields: BTreeMap<String, Outline>,

@@ -34,6 +34,7 @@ pub struct Manifests {
     pub identities: HashSet<u64>,
 }
 
+/// What is kept of one YAML or JSON document of the input.
 #[derive(Default)]
 pub struct Document {
     pub manifests: BTreeMap<Type, Manifests>,

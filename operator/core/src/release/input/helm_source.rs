@@ -1,5 +1,6 @@
 //! The `# Source:` comments with which `helm template` says which file each manifest came from.
 
+/// The folder of a chart that a manifest comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HelmSource {
     Templates,

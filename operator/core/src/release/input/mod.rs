@@ -32,6 +32,7 @@ pub const ADMISSION_GROUP: &str = "admissionregistration.k8s.io/";
 /// Over all files.
 const MAX_BYTES: usize = 128 << 20;
 
+/// The manifests that the user has given with `-f`.
 #[derive(Default)]
 pub struct Release {
     /// As they were given.

@@ -12,6 +12,7 @@ use crate::{
 
 const CRD_API_VERSION: &str = "apiextensions.k8s.io/v1";
 
+/// One CRD of a release, kept as text until it is needed.
 pub struct Upcoming {
     pub head: CrdHead,
     pub helm_source: Option<HelmSource>,

@@ -12,6 +12,7 @@ use super::Fault;
 
 const KEY: &str = "x-kubernetes-validations";
 
+/// The CEL rules that a schema adds, compiled once for all objects.
 pub struct CelRules {
     texts: Vec<String>,
     /// The schema of the value, with these rules and no others. `None` if the library gave up.
@@ -42,8 +43,7 @@ impl CelRules {
     pub fn faults(&self, value: &Value, validator: &Validator) -> Vec<(String, Fault)> {
         let mut faults = self.evaluate(value, validator);
         // The library takes the size of a text in bytes, and the server in characters. So its
-        // answer
-        // counts only if it is the same with one byte for each character.
+        // answer counts only if it is the same with one byte for each character.
         let counts_sizes = |text: &String| text.contains("size");
         if self.texts.iter().any(counts_sizes) && !value.to_string().is_ascii() {
             let in_ascii = self.evaluate(&one_byte_a_character(value), validator);

@@ -5,6 +5,7 @@
 
 use serde_json::{Value, json};
 
+/// Says that restow cannot check a format as the server does.
 pub struct Unsupported;
 
 /// `None` for a format that the server ignores.

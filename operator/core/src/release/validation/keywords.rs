@@ -28,6 +28,7 @@ const OPEN_API: [&[&str]; 15] = [
 const LIST_TYPE: [&str; 2] = ["x-kubernetes-list-type", "x-kubernetes-list-map-keys"];
 const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 
+/// One rule of a schema that is no CEL, with the words that a report has for it.
 pub struct Keyword {
     /// As the schema has it, such as `maximum: 5`.
     pub text: String,

@@ -20,6 +20,7 @@ const MAX_RULE_CHARS: usize = 200;
 /// The path of a value, without list indexes or map keys, and the text of a rule about it.
 pub type Rule = (String, String);
 
+/// The rules that an object breaks, and those that could not be evaluated for it.
 #[derive(Debug, Default, PartialEq)]
 pub struct Judgement {
     pub broken: BTreeSet<Rule>,
@@ -33,6 +34,7 @@ enum Fault {
     NotEvaluated,
 }
 
+/// The validation rules that a new schema has and an old one lacks.
 pub struct NewRules {
     root: Node,
     schema: Value,

@@ -34,6 +34,7 @@ pub struct Revision {
     pub content: Value,
 }
 
+/// An object as a backup has it, beside the same object now.
 pub struct SavedAndLive<'a> {
     pub plan: &'a VersionPlan,
     pub version: &'a str,

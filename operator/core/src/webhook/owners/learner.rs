@@ -1,56 +1,22 @@
 //! What a sweep learns about the entries of one old version, and when an object may teach it.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::cell::RefCell;
 
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::{
-    Answer, Mapping, ObjectPaths, Probe, Sources,
-    contexts::{Confirmations, SeenValues, SettledObjects, context_of},
+    Answer, Mapping, MappingError, ObjectPaths, Probe, Sources, knowledge::Knowledge,
     mapper::Mapper,
-    paths::SitePattern,
-    rules::{PathRule, PathRules},
-    search::DroppedPaths,
 };
 use crate::model::Entry;
 
-pub enum MappingError {
-    /// The webhook fails on the unchanged object too.
-    UnreliableWebhook,
-    /// The object has changed during the probes.
-    Stale,
-}
-
+/// Maps the entries of one old version, object by object, and learns from each.
 #[derive(Default)]
 pub struct Learner {
     knowledge: RefCell<Knowledge>,
     /// Held by the object that is learning new paths, so that the others need not learn them too.
     turn: Mutex<()>,
-}
-
-#[derive(Default)]
-pub(super) struct Knowledge {
-    pub rules: PathRules,
-    pub dropped: DroppedPaths,
-    pub confirmations: Confirmations,
-    pub settled: SettledObjects,
-    pub values: SeenValues,
-}
-
-/// What one object teaches. It is shared once it is clear that the answers were about that object.
-#[derive(Default)]
-pub(super) struct Lessons {
-    pub rules: Vec<(SitePattern, PathRule)>,
-    pub dropped: Vec<u64>,
-    /// Their sites were probed, and feed nothing.
-    pub without_sources: BTreeSet<SitePattern>,
-}
-
-impl Lessons {
-    fn is_empty(&self) -> bool {
-        self.rules.is_empty() && self.dropped.is_empty() && self.without_sources.is_empty()
-    }
 }
 
 impl Learner {
@@ -83,25 +49,6 @@ impl Learner {
         match changed {
             Some(_) => Err(MappingError::Stale.into()),
             None => Ok(mapping),
-        }
-    }
-}
-
-impl Knowledge {
-    fn add_certain(&mut self, lessons: &Lessons) {
-        for (pattern, rule) in lessons.rules.iter().filter(|(_, rule)| rule.is_certain()) {
-            self.rules.add(*pattern, rule.clone());
-        }
-    }
-
-    fn add(&mut self, object: &ObjectPaths, lessons: Lessons) {
-        for (pattern, rule) in lessons.rules {
-            self.rules.add(pattern, rule);
-        }
-        self.dropped.add(lessons.dropped);
-        let context = context_of(object);
-        for pattern in lessons.without_sources {
-            self.confirmations.add(pattern, &context);
         }
     }
 }

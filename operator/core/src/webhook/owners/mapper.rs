@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use super::{
     Answer, Basis, Mapping, MappingError, ObjectPaths, Placement, Probe, Sources,
-    learner::{Knowledge, Lessons},
+    knowledge::{Knowledge, Lessons},
     paths::SitePattern,
     prober::Prober,
     rules::{self, PathRule, Prediction},

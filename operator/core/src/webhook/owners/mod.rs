@@ -9,6 +9,7 @@ mod contexts;
 mod doubts;
 mod elimination;
 mod grant;
+mod knowledge;
 mod learner;
 mod mapper;
 mod paths;
@@ -29,7 +30,7 @@ use restow_fields::{FieldSet, Path, Site, Variation};
 
 use crate::model::Entry;
 
-pub use learner::{Learner, MappingError};
+pub use learner::Learner;
 pub use paths::ObjectPaths;
 pub use probe::{Answer, Probe};
 
@@ -82,6 +83,7 @@ pub struct Mapping {
     pub unanswered: BTreeSet<String>,
 }
 
+/// What one entry owns in the target version, and what has become of its paths.
 #[derive(Debug, Default)]
 pub struct MappedEntry {
     pub fields: FieldSet,
@@ -115,4 +117,12 @@ impl Moves {
                 .extend(new.iter().cloned());
         }
     }
+}
+
+/// Why the probes of an object say nothing about it.
+pub enum MappingError {
+    /// The webhook fails on the unchanged object too.
+    UnreliableWebhook,
+    /// The object has changed during the probes.
+    Stale,
 }

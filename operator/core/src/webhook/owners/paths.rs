@@ -20,6 +20,7 @@ pub(super) type SitePattern = (Pattern, SiteKind);
 /// For each of the old version's entries, whether it is one of the owners.
 pub(super) type Owners = Vec<bool>;
 
+/// One object's sites in the target version, and the old paths that need a place among them.
 pub struct ObjectPaths<'a> {
     pub(super) plan: &'a VersionPlan,
     version: &'a str,
@@ -114,8 +115,7 @@ impl<'a> ObjectPaths<'a> {
     }
 
     /// Whether the old version holds the site's very value at `source`, or in the atomic list or
-    /// map
-    /// there.
+    /// map there.
     pub(super) fn is_copy(&self, site: &Site, source: &[Step]) -> bool {
         fn contains(whole: &Value, value: &Value) -> bool {
             match whole {
@@ -145,8 +145,8 @@ impl<'a> ObjectPaths<'a> {
     }
 
     /// Whether the server would answer any probe of the object as it is now in the same way. That
-    /// is
-    /// so if someone has written other texts and numbers, but no other path, owner, flag or enum.
+    /// is so if someone has written other texts and numbers, but no other path, owner, flag or
+    /// enum.
     pub(super) fn is_like(&self, entries: &[Entry], content: &Value) -> bool {
         let now = ObjectPaths::new(self.plan, self.version, entries, content, None);
         have_same_fields(&self.entries, &now.entries) && self.outline() == now.outline()

@@ -28,6 +28,7 @@ pub enum Probe {
     },
 }
 
+/// What the server has answered to a probe.
 #[derive(Debug)]
 pub enum Answer {
     /// To an apply: the message and the field of each conflict.
@@ -58,8 +59,7 @@ impl Answer {
 
 impl ObjectPaths<'_> {
     /// An apply of these changed sites, all on one side of `/status`. It holds nothing else, so
-    /// what
-    /// others write meanwhile causes no conflict.
+    /// what others write meanwhile causes no conflict.
     pub(super) fn apply_probe(&self, changes: &[(&Site, Value)]) -> Probe {
         let mut changed = self.content.clone();
         for (site, value) in changes {

@@ -56,8 +56,7 @@ impl<'s, E, A: AsyncFn(Probe) -> Result<Answer, E>> Prober<'s, A> {
     }
 
     /// Whether the webhook fails on the unchanged object too, so that its refusals say nothing
-    /// about
-    /// the values in them.
+    /// about the values in them.
     pub async fn is_unreliable(&mut self) -> Result<bool, E> {
         for _ in (0..CONTROL_PROBES).filter(|_| self.saw_failure) {
             let answer = (self.ask)(self.object.apply_probe(&[])).await?;

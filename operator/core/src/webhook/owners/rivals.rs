@@ -22,8 +22,8 @@ struct Lookalikes<'o> {
 type Member = (Pattern, Owners);
 
 /// Each with whether it needs a probe. In a group of rivals, those of the first owners need none:
-/// once the others are confirmed, nothing is left to swap them with. `sources` are the owned ones of
-/// the `placements`.
+/// once the others are confirmed, nothing is left to swap them with. `sources` are the owned ones
+/// of the `placements`.
 pub fn sites_with_rivals(
     object: &ObjectPaths,
     placements: &BTreeMap<usize, Placement>,

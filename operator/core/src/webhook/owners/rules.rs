@@ -48,6 +48,7 @@ enum Reach {
     OnlyItem,
 }
 
+/// What the rules say of a site that has not been probed.
 pub enum Prediction {
     Placed(Placement),
     /// No rule fits.

@@ -1,6 +1,6 @@
 //! Looks for the place of old paths that no rule and no first probe has placed.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use restow_fields::{Path, Pattern, SiteKind, Step, Variation, digest, is_zero};
 
@@ -10,21 +10,6 @@ use super::{
     prober::{Changes, Effort},
 };
 use crate::model::Endpoint;
-
-const MAX_DROPPED: usize = 16_384;
-
-/// The old paths for which a whole search has found no place.
-#[derive(Default)]
-pub struct DroppedPaths(HashSet<u64>);
-
-impl DroppedPaths {
-    pub fn add(&mut self, keys: Vec<u64>) {
-        if self.0.len() > MAX_DROPPED {
-            self.0.clear();
-        }
-        self.0.extend(keys);
-    }
-}
 
 /// A field can be dropped for one of its values alone. Each free-form field counts on its own.
 fn dropped_key(object: &ObjectPaths, path: &[Step]) -> u64 {
@@ -154,8 +139,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
     }
 
     /// Changes many scalars at once, and halves each group that conflicts on a sought path or gets
-    /// no
-    /// answer.
+    /// no answer.
     async fn those_that_may_feed(
         &mut self,
         scalars: Vec<usize>,

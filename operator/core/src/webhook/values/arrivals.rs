@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use restow_fields::Leaf;
 use serde_json::Value;
 
+/// The values that only the new view has. An old value that has moved must be among them.
 pub struct Arrivals {
     leaves: Vec<Leaf>,
     /// Indexes into `leaves`, by [`Leaf::later_items`].

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::model::Endpoint;
 
+/// The reply to a dry run through the old version, held against the object as it was.
 pub struct Rehearsal<'a> {
     conversion: &'a Conversion<'a>,
     reply: Value,

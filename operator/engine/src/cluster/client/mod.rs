@@ -17,7 +17,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::streams::WantedLines;
-use super::{Failure, Source, backoff, pace::Pace, transport::DEADLINE};
+use super::{
+    Failure, Source, Verb, backoff, pace::Pace, requests::BuiltRequest, transport::DEADLINE,
+};
 
 /// The server gives up first, so that its answer can say why.
 const SERVER_DEADLINE: &str = "35s";
@@ -32,9 +34,8 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(3);
 
 type Request = http::Request<Vec<u8>>;
-/// A request as kube builds it. It refuses a name that cannot stand in a path.
-pub(super) type BuiltRequest = Result<Request, kube::core::request::Error>;
 
+/// Says how to reach a cluster, how fast to ask it, and how long to retry.
 pub struct Connection {
     pub source: Source,
     /// 0 is no limit.
@@ -46,6 +47,7 @@ pub struct Connection {
 /// Is told of every request that was sent: what it was, its result, and how long it took.
 pub type Observer = Box<dyn Fn(Verb, &'static str, Duration)>;
 
+/// The one way to the API server. Its clones share a request budget, and each can be stopped.
 #[derive(Clone)]
 pub struct Cluster {
     shared: Rc<Shared>,
@@ -62,25 +64,7 @@ struct Shared {
     observer: Observer,
 }
 
-/// What a request is for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verb {
-    Get,
-    List,
-    /// The only kind of request that changes an object of a swept resource.
-    Rewrite,
-    DryRun,
-    Probe,
-    Rehearsal,
-    Trim,
-    /// A change of a CRD's spec or metadata, which only commands make.
-    EditCrd,
-    Lease,
-    /// A write of restow's own resources, or of an Event.
-    Report,
-    AccessReview,
-}
-
+/// The body of an answer that was a success, and the server's time.
 pub struct Reply {
     pub body: Vec<u8>,
     /// The server's clock, which also dates entries.

@@ -13,6 +13,7 @@ use super::{
 /// As often as client-go does.
 const READ_TOKEN_FILE_EVERY: Duration = Duration::from_secs(60);
 
+/// What a user authenticates with, and how long that lasts.
 pub struct Credentials {
     pub user: AuthInfo,
     /// `None` if they last until the server refuses them.

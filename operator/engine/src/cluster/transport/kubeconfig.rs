@@ -16,11 +16,10 @@ use kube::{
     Config,
     config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigError, LoadDataError},
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{oidc::SavedUser, proxy};
+use super::{oidc::SavedUser, pem::certificates, proxy};
 
 /// Where the address and the credentials come from.
 #[derive(Clone, Default)]
@@ -32,6 +31,7 @@ pub struct Source {
     pub groups: Vec<String>,
 }
 
+/// The server and the user that the kubeconfig's chosen context names.
 #[derive(Clone)]
 pub struct Destination {
     pub config: Config,
@@ -209,15 +209,6 @@ fn server_url(cluster: &Cluster, user: &AuthInfo) -> Result<Uri, String> {
     let host = authority.rsplit('@').next().unwrap_or_default();
     let url = format!("{scheme}://{host}{path}").parse();
     url.map_err(|_| "the cluster's server is not a URL".to_owned())
-}
-
-pub(super) fn certificates(pem: &[u8]) -> Result<Vec<Vec<u8>>, String> {
-    let found = CertificateDer::pem_slice_iter(pem).flatten();
-    let found = Vec::from_iter(found.map(|der| der.to_vec()));
-    if found.is_empty() {
-        return Err("the certificate authority holds no PEM certificate".to_owned());
-    }
-    Ok(found)
 }
 
 /// The parser's own message quotes the lines around the fault.

@@ -7,6 +7,7 @@
 mod credentials;
 mod kubeconfig;
 mod oidc;
+mod pem;
 mod plugin;
 mod proxy;
 

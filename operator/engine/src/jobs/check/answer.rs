@@ -7,8 +7,6 @@ use restow_core::{
 use restow_crds::{ManagerEntries, VersionReport};
 use serde::Serialize;
 
-use super::Step;
-
 /// The greatest of several is their sum: one certain problem outweighs any doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Verdict {
@@ -17,6 +15,7 @@ pub enum Verdict {
     NotSafe,
 }
 
+/// What a check says about one CRD. Its verdict follows from its findings.
 #[derive(Debug, Default)]
 pub struct Answer {
     pub name: String,
@@ -36,7 +35,7 @@ pub struct Answer {
     /// The question is about a version that is served today.
     pub takes_served_version: bool,
     /// The way to make the versions removable.
-    pub steps: Vec<Step>,
+    pub steps: Vec<Advice>,
 }
 
 impl Answer {
@@ -93,4 +92,14 @@ pub fn take_accepted(
         ..group
     };
     groups.extract_if(.., is_accepted).map(as_notice).collect()
+}
+
+/// One thing that the user must do before the versions in question are removable.
+#[derive(Debug, PartialEq)]
+pub struct Advice {
+    pub text: String,
+    /// `None` where only the user knows it.
+    pub command: Option<String>,
+    /// It only asks the user to move clients, which a report says once for all CRDs.
+    pub moves_clients: bool,
 }

@@ -3,27 +3,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kube::api::{ListParams, ObjectMeta};
 use restow_core::{
     findings::{Finding, FindingGroup, ReleaseFinding},
     model::ObjectName,
     release::input::{HelmSource, Release},
 };
-use serde::Deserialize;
 
-use super::renamed_groups::new_groups;
+use super::{
+    installed::{Installed, installed},
+    renamed_groups::new_groups,
+};
 use crate::{
-    cluster::{Cluster, Detail, Failure, Listable, Objects},
+    cluster::{Cluster, Detail, Failure, Objects},
     references::helm::deployed_chart,
 };
-
-pub(super) struct Installed {
-    pub plural: String,
-    pub group: String,
-    /// The Helm release that holds it.
-    holder: Option<ObjectName>,
-    is_kept: bool,
-}
 
 /// Gives each finding with the name of its CRD.
 pub async fn left_behind(
@@ -101,41 +94,6 @@ async fn holders<'i>(
 fn is_in_templates(release: &Release, name: &str) -> bool {
     let upcoming = release.crds.get(name);
     upcoming.is_some_and(|crd| crd.helm_source != Some(HelmSource::CrdsFolder))
-}
-
-async fn installed(cluster: &Cluster) -> Result<BTreeMap<String, Installed>, Failure> {
-    #[derive(Deserialize)]
-    struct Listed {
-        metadata: ObjectMeta,
-    }
-    let kind = Listable {
-        name: "customresourcedefinitions.apiextensions.k8s.io".to_owned(),
-        api_version: "apiextensions.k8s.io/v1".to_owned(),
-        plural: "customresourcedefinitions".to_owned(),
-        kind: "CustomResourceDefinition".to_owned(),
-    };
-    let mut lister = cluster.lister(&kind, "", ListParams::default(), Detail::Metadata);
-    let mut all = BTreeMap::new();
-    while let Some(items) = lister.next().await? {
-        for item in items {
-            let Listed { metadata } = serde_json::from_str(item.get())?;
-            let name = metadata.name.unwrap_or_default();
-            let mut annotations = metadata.annotations.unwrap_or_default();
-            let (plural, group) = name.split_once('.').unwrap_or_default();
-            let policy = annotations.remove("helm.sh/resource-policy");
-            let namespace = annotations.remove("meta.helm.sh/release-namespace");
-            let crd = Installed {
-                plural: plural.to_owned(),
-                group: group.to_owned(),
-                holder: (namespace.zip(annotations.remove("meta.helm.sh/release-name")))
-                    .map(|(namespace, name)| ObjectName { namespace, name }),
-                // Helm reads no other spelling on a live object.
-                is_kept: policy.is_some_and(|policy| policy == "keep"),
-            };
-            all.insert(name, crd);
-        }
-    }
-    Ok(all)
 }
 
 /// Also so if restow cannot look.

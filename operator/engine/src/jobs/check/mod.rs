@@ -3,6 +3,7 @@
 mod answer;
 mod content;
 mod input;
+mod installed;
 mod left_behind;
 mod plain_writes;
 mod references;
@@ -32,12 +33,11 @@ use crate::{
     sweep::SweepSettings,
 };
 
-pub use answer::{Answer, Verdict, take_accepted};
+pub use answer::{Advice, Answer, Verdict, take_accepted};
 pub use input::unserved_in_cluster;
 pub use left_behind::left_behind;
 pub use references::{Depth, ReferenceSearch};
 pub use refusals::judge as judge_install;
-pub use steps::Step;
 
 /// The CRD can change between two reads of it.
 const READ_TRIES: usize = 5;
@@ -52,6 +52,7 @@ pub enum CheckQuestion<'a> {
     Release(&'a Release),
 }
 
+/// Asks one question about any number of CRDs. It changes nothing.
 pub struct Check<'a> {
     pub cluster: &'a Cluster,
     pub question: CheckQuestion<'a>,

@@ -13,6 +13,7 @@ use crate::{
 
 const NAMES_KEPT: usize = 100;
 
+/// How much of the cluster a check searches for references.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
     Shallow,

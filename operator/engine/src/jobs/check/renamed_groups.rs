@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use restow_core::{model::Resource, release::input::Release};
 use restow_fields::Schema;
 
-use super::left_behind::Installed;
+use super::installed::Installed;
 use crate::cluster::{Cluster, Failure};
 
 /// The new group, by the name of the old CRD.

@@ -12,18 +12,9 @@ use restow_core::{
 use restow_fields::patch;
 use serde_json::json;
 
-use super::{Answer, CheckQuestion, CheckedCrd};
+use super::{Advice, Answer, CheckQuestion, CheckedCrd};
 
-#[derive(Debug, PartialEq)]
-pub struct Step {
-    pub text: String,
-    /// `None` where only the user knows it.
-    pub command: Option<String>,
-    /// It only asks the user to move clients, which a report says once for all CRDs.
-    pub moves_clients: bool,
-}
-
-impl Step {
+impl Advice {
     fn new(text: impl Into<String>, command: Option<String>) -> Self {
         Self {
             text: text.into(),
@@ -50,12 +41,12 @@ impl Step {
 
 const UPGRADE: &str = "restow upgrade";
 
-pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
+pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Advice> {
     let (name, plan) = (&checked.crd.name, &checked.plan);
     let has = |reason: Reason| answer.has_problem(reason);
     if has(Reason::ListFailed) || has(Reason::RepairUnfinished) {
         let text = "Migrate the objects of the lost version.";
-        return vec![Step::new(text, Some(format!("restow repair {name}")))];
+        return vec![Advice::new(text, Some(format!("restow repair {name}")))];
     }
     if checked.stays_stored_unserved(plan.resource.storage()) {
         return Vec::new();
@@ -78,9 +69,9 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
             "Move every client of {name} off {}. One that writes a retired version can fail.",
             retire.join(" and ")
         );
-        steps.push(Step {
+        steps.push(Advice {
             moves_clients: true,
-            ..Step::new(text, None)
+            ..Advice::new(text, None)
         });
     }
     if let (CheckQuestion::Release(release), Some(upgrade)) = (checked.question, checked.upgrade())
@@ -108,11 +99,11 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Step> {
         let must_serve = blockers.any(|group| group.finding.unreadable_version().is_some());
         let verb = if must_serve { "repair" } else { "migrate" };
         let command = format!("restow {verb} {name}{}", retire_flags(&retire));
-        steps.push(Step::new("Migrate.", Some(command)));
+        steps.push(Advice::new("Migrate.", Some(command)));
     }
     if has_references {
         let command = format!("restow repair {name}{}", retire_flags(&plan.options.retire));
-        steps.push(Step::new("Repair the references.", Some(command)));
+        steps.push(Advice::new("Repair the references.", Some(command)));
     }
     steps
 }
@@ -136,7 +127,7 @@ fn retire_flags<'v>(versions: impl IntoIterator<Item = &'v String>) -> String {
         .collect()
 }
 
-fn upgrade_to(release: &Release, flags: &str, has_references: bool) -> Step {
+fn upgrade_to(release: &Release, flags: &str, has_references: bool) -> Advice {
     let mut text = "Upgrade. With --prepare it leaves the last step, installing the release's \
                     CRDs, to Helm, Argo CD or Flux."
         .to_owned();
@@ -151,10 +142,10 @@ fn upgrade_to(release: &Release, flags: &str, has_references: bool) -> Step {
     if has_references {
         command += " --repair";
     }
-    Step::new(text, Some(command))
+    Advice::new(text, Some(command))
 }
 
-fn switch_storage(plan: &VersionPlan) -> Step {
+fn switch_storage(plan: &VersionPlan) -> Advice {
     let (now, old) = (&plan.resource, plan.resource.storage());
     let staying = now
         .versions
@@ -165,7 +156,7 @@ fn switch_storage(plan: &VersionPlan) -> Step {
     let from = now.versions.iter().position(|version| version.storage);
     let (Some(from), Some((to, new))) = (from, best) else {
         let text = format!("Give a release that has another version than {old} to {UPGRADE} -f.");
-        return Step::new(text, None);
+        return Advice::new(text, None);
     };
     let field = |index: usize, name| {
         PointerBuf::from_tokens(["spec", "versions", &index.to_string(), name])
@@ -185,5 +176,5 @@ fn switch_storage(plan: &VersionPlan) -> Step {
          {UPGRADE} -f instead: that checks for loss first, and takes all these steps.",
         new.name
     );
-    Step::new(text, Some(command))
+    Advice::new(text, Some(command))
 }

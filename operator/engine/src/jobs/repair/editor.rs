@@ -12,12 +12,13 @@ use tokio::sync::Mutex;
 
 use crate::{
     cluster::{Cluster, Failure},
-    references::owners::AnyObject,
+    references::AnyObject,
     write::{WriteError, Writer},
 };
 
 type WriterOrBlockers<'a> = Result<Rc<Writer<'a>>, Vec<Finding>>;
 
+/// Makes one edit after another, each through the writer of the object's kind.
 pub struct Editor<'a> {
     pub cluster: &'a Cluster,
     mode: Mode,

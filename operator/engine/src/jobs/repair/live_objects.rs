@@ -28,6 +28,7 @@ struct Views {
     new: WholeObject,
 }
 
+/// Converts manifests, and keeps the live objects that it has read for that.
 pub struct LiveObjects<'a> {
     objects: Objects<'a>,
     pub plan: &'a VersionPlan,

@@ -10,10 +10,7 @@ use restow_core::{
 use restow_crds::ManagedFields;
 use tokio::time::{Instant, sleep};
 
-use super::{
-    exposure::{objects_at_risk, outline},
-    unserved::versions_to_read,
-};
+use super::exposure::{objects_at_risk, outline};
 use crate::{
     assess::{Pager, list_finding},
     cluster::{Cluster, Failure, Objects},
@@ -21,7 +18,7 @@ use crate::{
         check::{Answer, Check, CheckQuestion, Depth, ReferenceSearch},
         steps::{Wait, save_all},
     },
-    migration::{Audience, Job, complete},
+    migration::{Job, ProgressReporter, complete},
     sweep::SweepSettings,
     write::crd_editor::{CrdEditor, EditError},
 };
@@ -31,13 +28,15 @@ const MIN_SCHEMA_PAUSE: Duration = Duration::from_secs(2);
 const MAX_SCHEMA_PAUSE: Duration = Duration::from_secs(10);
 const CONFLICT_TRIES: usize = 5;
 
+/// Migrates the objects that are stored in a lost or an unserved version.
 pub struct Recovery<'a> {
     pub cluster: &'a Cluster,
     pub options: &'a Options,
     pub sweep: &'a SweepSettings,
-    pub audience: &'a dyn Audience,
+    pub progress: &'a dyn ProgressReporter,
 }
 
+/// What a recovery has found and done for one CRD.
 #[derive(Default)]
 pub struct Recovered {
     /// Those that objects were found in.
@@ -68,7 +67,7 @@ impl Recovery<'_> {
             let (crd, mut lost) = (now.crd()?, now.lost_versions());
             let failure = self.list_all(&crd).await.err();
             lost.extend(failure.and_then(|failure| lost_in(&crd, &failure)));
-            planned.unserved = versions_to_read(&crd);
+            planned.unserved = Self::versions_to_read(&crd);
             if !(lost.is_empty() && planned.unserved.is_empty()) {
                 planned.versions = lost;
                 self.cluster.may_edit(&crd).await?;
@@ -118,7 +117,7 @@ impl Recovery<'_> {
         let now = editor.give_back().await?;
         if !recovered.unserved.is_empty() {
             editor
-                .make_readable(&recovered.unserved, self.audience)
+                .make_readable(&recovered.unserved, self.progress)
                 .await?;
             // Otherwise the migration of the lost versions takes these along.
             if recovered.versions.is_empty() {
@@ -136,7 +135,7 @@ impl Recovery<'_> {
         }
         let wait = Wait {
             settle: self.options.settle,
-            audience: self.audience,
+            progress: self.progress,
         };
         editor.close_lost_versions(wait).await?;
         let options = Options {
@@ -151,7 +150,7 @@ impl Recovery<'_> {
             options,
             sweep: self.sweep.clone(),
         };
-        let snapshot = complete(self.cluster, job, &*self.audience.follow(editor.name)).await?;
+        let snapshot = complete(self.cluster, job, &*self.progress.follow(editor.name)).await?;
         let is_blocked = snapshot.blockers().next().is_some();
         recovered.rewritten = snapshot.objects.rewritten;
         let findings = snapshot.findings.into_iter();
@@ -287,7 +286,7 @@ impl Recovery<'_> {
                 (Some(version), _)
                     if crd.resource.version(&version).is_none() && !lost.contains(&version) =>
                 {
-                    self.audience
+                    self.progress
                         .tell(editor.name, &format!("bringing {version} back"));
                     editor
                         .edit(|now| Ok(now.with_lost_version(&version)))

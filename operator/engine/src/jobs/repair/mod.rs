@@ -25,6 +25,7 @@ use crate::{
 pub use self::lost_versions::{Recovered, Recovery};
 pub use self::rights::check_rights;
 
+/// Points the references that a search has found at each CRD's target version.
 pub struct Repair<'a> {
     editor: Editor<'a>,
     references: &'a References,

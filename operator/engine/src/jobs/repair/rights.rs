@@ -9,7 +9,7 @@ use restow_core::{
 
 use crate::{
     cluster::{Cluster, Failure},
-    references::{References, Removal, owners::AnyObject},
+    references::{AnyObject, References, Removal},
 };
 
 /// Fails with the first right that the repair of this CRD's references needs and does not have.

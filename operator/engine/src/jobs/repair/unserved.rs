@@ -9,18 +9,18 @@ use crate::{
     write::crd_editor::{CrdEditor, EditError},
 };
 
-/// Also those that an interrupted repair has left readable. A loss that the user accepts makes no
-/// difference: it is the reason to run the repair again.
-pub(super) fn versions_to_read(crd: &Crd) -> Vec<String> {
-    let readable = crd.resource.versions.iter().filter(|it| it.is_read_only);
-    let mut versions = Vec::from_iter(readable.map(|version| version.name.clone()));
-    if crd.needs_trim() {
-        versions.extend(crd.version_plan(Options::default()).unreadable_versions());
-    }
-    versions
-}
-
 impl Recovery<'_> {
+    /// Also those that an interrupted repair has left readable. A loss that the user accepts makes no
+    /// difference: it is the reason to run the repair again.
+    pub(super) fn versions_to_read(crd: &Crd) -> Vec<String> {
+        let readable = crd.resource.versions.iter().filter(|it| it.is_read_only);
+        let mut versions = Vec::from_iter(readable.map(|version| version.name.clone()));
+        if crd.needs_trim() {
+            versions.extend(crd.version_plan(Options::default()).unreadable_versions());
+        }
+        versions
+    }
+
     pub(super) async fn migrate_unserved(
         &self,
         editor: &CrdEditor<'_>,
@@ -31,7 +31,7 @@ impl Recovery<'_> {
             options: self.options.clone(),
             sweep: self.sweep.clone(),
         };
-        let snapshot = complete(self.cluster, job, &*self.audience.follow(editor.name)).await?;
+        let snapshot = complete(self.cluster, job, &*self.progress.follow(editor.name)).await?;
         recovered.rewritten += snapshot.objects.rewritten;
         recovered.findings.extend(snapshot.findings);
         Ok(())

@@ -31,6 +31,7 @@ pub struct Saved {
     pub views: BTreeMap<String, Value>,
 }
 
+/// A file of a backup that cannot be used, and why.
 pub struct DamagedFile {
     pub path: PathBuf,
     pub cause: String,

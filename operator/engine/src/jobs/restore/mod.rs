@@ -23,7 +23,7 @@ use restow_core::{
 
 use self::{
     files::{Files, Saved},
-    object::{ObjectRestore, Standing},
+    object::{LiveState, ObjectRestore},
     owners::{Owners, SavedName},
 };
 use crate::{
@@ -33,6 +33,7 @@ use crate::{
 
 pub use self::files::{Index, index};
 
+/// One run of `restow restore`, with all that the user has asked for.
 pub struct Restore<'a> {
     pub cluster: &'a Cluster,
     pub directory: &'a Path,
@@ -200,8 +201,8 @@ impl<'a> Restore<'a> {
             mode,
         };
         match object.run().await {
-            Ok(Standing::Differed(awaited)) => return Some(awaited),
-            Ok(Standing::AsSaved) => kind.outcome.borrow_mut().unchanged += 1,
+            Ok(LiveState::Differed(awaited)) => return Some(awaited),
+            Ok(LiveState::AsSaved) => kind.outcome.borrow_mut().unchanged += 1,
             Err(findings) => kind.hold(name, &findings),
         }
         None

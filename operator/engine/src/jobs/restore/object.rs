@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{cluster::Failure, write::WriteError};
 
+/// The restore of one object, from the copies that the backup has of it.
 pub struct ObjectRestore<'a> {
     pub job: &'a Restore<'a>,
     pub kind: &'a KindRestore<'a>,
@@ -27,7 +28,8 @@ pub struct ObjectRestore<'a> {
     pub mode: Mode,
 }
 
-pub enum Standing {
+/// Whether the live object was still as the backup has it.
+pub enum LiveState {
     AsSaved,
     /// In a dry run, it holds the owners that must be created first.
     Differed(Vec<SavedName>),
@@ -35,14 +37,14 @@ pub enum Standing {
 
 impl ObjectRestore<'_> {
     /// Fails with no finding if the run is stopped.
-    pub async fn run(&self) -> Result<Standing, Vec<Finding>> {
+    pub async fn run(&self) -> Result<LiveState, Vec<Finding>> {
         let awaited = RefCell::default();
         let attempt = async || self.attempt(&awaited).await;
         let differed = self.kind.writer.until_no_conflict(attempt).await;
         let awaited: Vec<_> = awaited.take();
         Ok(match differed.map_err(findings)? || !awaited.is_empty() {
-            true => Standing::Differed(awaited),
-            false => Standing::AsSaved,
+            true => LiveState::Differed(awaited),
+            false => LiveState::AsSaved,
         })
     }
 

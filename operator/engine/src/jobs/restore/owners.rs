@@ -21,6 +21,7 @@ use crate::{
 /// The name of a kind, and of an object of it.
 pub type SavedName = (String, ObjectName);
 
+/// Looks up the owners that saved objects name, each of them once.
 pub struct Owners<'a> {
     cluster: &'a Cluster,
     backup: &'a Index,

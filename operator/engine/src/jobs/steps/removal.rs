@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::{
     cluster::Failure,
     jobs::check::{Answer, Check},
-    migration::{Audience, settled_at},
+    migration::{ProgressReporter, settled_at},
     write::crd_editor::{CrdEditor, EditError},
 };
 
@@ -24,7 +24,7 @@ const LONGEST_WRITE: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy)]
 pub struct Wait<'a> {
     pub settle: Duration,
-    pub audience: &'a dyn Audience,
+    pub progress: &'a dyn ProgressReporter,
 }
 
 /// A CRD in which no client can write what is going, and none still is.
@@ -89,7 +89,7 @@ impl CrdEditor<'_> {
     async fn close_with(
         &self,
         edit: impl Fn(&Definition) -> Result<Definition, EditError>,
-        Wait { settle, audience }: Wait<'_>,
+        Wait { settle, progress }: Wait<'_>,
     ) -> Result<Closed, EditError> {
         let (before, _) = self.cluster.crd(self.name).await?;
         let writes_ended = self.cluster.end_of_old_writes(&before.resource).await;
@@ -108,7 +108,7 @@ impl CrdEditor<'_> {
             let left = Duration::from_secs(until.duration_since(Instant::now()).as_secs() + 1);
             let left = humantime::format_duration(left.min(settle));
             let news = format!("closed to writes: {parts}. Waiting {left} for those under way");
-            audience.tell(self.name, &news);
+            progress.tell(self.name, &news);
         }
         let waited = async {
             if is_fresh {

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     cluster::{Detail, Failure, Objects},
-    migration::Audience,
+    migration::ProgressReporter,
     write::crd_editor::{CrdEditor, EditError, POLL},
 };
 
@@ -15,7 +15,7 @@ impl CrdEditor<'_> {
     pub async fn make_readable(
         &self,
         versions: &[String],
-        audience: &dyn Audience,
+        progress: &dyn ProgressReporter,
     ) -> Result<(), EditError> {
         let crd = self.edit(|now| Ok(now.with_readable(versions))).await?;
         let resource = &crd.crd()?.resource;
@@ -30,7 +30,7 @@ impl CrdEditor<'_> {
             news +=
                 &format!(". kubectl prefers that, so meanwhile write {plural}.{target}.{group}");
         }
-        audience.tell(self.name, &news);
+        progress.tell(self.name, &news);
         let objects = Objects {
             cluster: self.cluster.clone(),
             resource,

@@ -7,7 +7,7 @@ use restow_core::{
     release::Definition,
 };
 
-use super::{CrdUpgrade, Step, UpgradeJob};
+use super::{CrdUpgrade, UpgradeJob, UpgradeStep};
 use crate::{
     jobs::check::{Answer, CheckQuestion, Depth, ReferenceSearch},
     write::crd_editor::EditError,
@@ -16,7 +16,7 @@ use crate::{
 impl UpgradeJob<'_> {
     /// Someone may have set one of the fields since the plan was made.
     pub(super) async fn close_fields(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        if !matches!(crd.next_step(), Some(Step::Store { .. })) {
+        if !matches!(crd.next_step(), Some(UpgradeStep::Store { .. })) {
             return Ok(());
         }
         let released = self.released(&crd.name)?;
@@ -49,9 +49,9 @@ impl UpgradeJob<'_> {
     }
 
     pub(super) async fn move_storage(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let Some(Step::Store { version, is_stored }) = crd.next_step().cloned() else {
+        let Some(UpgradeStep::Store { version, is_stored }) = crd.next_step().cloned() else {
             // An earlier run may have been killed between the two patches of this step.
-            return match crd.standing {
+            return match crd.versions_now {
                 Some(_) => self.editor(&crd.name).give_back().await.map(drop),
                 None => Ok(()),
             };
@@ -66,7 +66,7 @@ impl UpgradeJob<'_> {
             }
         };
         self.editor(&crd.name).edit(edit).await?;
-        self.audience.tell(
+        self.progress.tell(
             &crd.name,
             &format!("{version} is stored as the release has it now"),
         );

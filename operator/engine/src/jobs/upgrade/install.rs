@@ -3,12 +3,12 @@
 use restow_core::release::Definition;
 use serde_json::Value;
 
-use super::{CrdUpgrade, Outcome, Step, UpgradeJob};
+use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep};
 use crate::write::crd_editor::EditError;
 
 impl UpgradeJob<'_> {
     /// No stop cancels this, since that would leave a part of the release installed.
-    pub(super) async fn install(&self, outcome: &mut Outcome) {
+    pub(super) async fn install(&self, outcome: &mut UpgradeOutcome) {
         let job = UpgradeJob {
             cluster: &self.cluster.unstoppable(),
             ..self.clone()
@@ -35,7 +35,7 @@ impl UpgradeJob<'_> {
     }
 
     async fn replace(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let (Some(Step::Install), Some(verified)) = (crd.next_step(), &crd.verified) else {
+        let (Some(UpgradeStep::Install), Some(verified)) = (crd.next_step(), &crd.verified) else {
             return Ok(());
         };
         let (released, editor) = (self.released(&crd.name)?, self.editor(&crd.name));
@@ -56,8 +56,8 @@ impl UpgradeJob<'_> {
     }
 
     /// Those of the Helm release that holds the other CRDs, so that it can adopt the new ones.
-    async fn helm_marks(&self, outcome: &Outcome) -> Vec<Value> {
-        let creates = |crd: &CrdUpgrade| crd.steps.contains(&Step::Create);
+    async fn helm_marks(&self, outcome: &UpgradeOutcome) -> Vec<Value> {
+        let creates = |crd: &CrdUpgrade| crd.steps.contains(&UpgradeStep::Create);
         if outcome.crds.iter().any(creates) {
             for crd in outcome.crds.iter().filter(|crd| !creates(crd)) {
                 let now = self.cluster.definition(&crd.name).await;
@@ -70,7 +70,7 @@ impl UpgradeJob<'_> {
     }
 
     async fn create(&self, crd: &mut CrdUpgrade, helm_marks: &[Value]) -> Result<(), EditError> {
-        if crd.next_step() == Some(&Step::Create) {
+        if crd.next_step() == Some(&UpgradeStep::Create) {
             crd.is_touched = true;
             let released = self.released(&crd.name)?.with_helm_marks(helm_marks);
             let created = self.editor(&crd.name).create(&released).await?;

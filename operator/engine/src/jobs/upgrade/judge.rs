@@ -9,21 +9,21 @@ use restow_core::{
 };
 use restow_crds::ManagedFields;
 
-use super::{Step, UpgradeJob};
+use super::{UpgradeJob, UpgradeStep};
 use crate::jobs::check::{Answer, ReferenceSearch, take_accepted};
 
 impl UpgradeJob<'_> {
     /// What is left of a check's findings once these steps are taken into account.
-    pub(super) fn judge(&self, answer: Answer, steps: &[Step]) -> Vec<FindingGroup> {
-        let has_bridge = steps.iter().any(Step::is_store);
-        let migrates = steps.iter().any(Step::is_migration);
+    pub(super) fn judge(&self, answer: Answer, steps: &[UpgradeStep]) -> Vec<FindingGroup> {
+        let has_bridge = steps.iter().any(UpgradeStep::is_store);
+        let migrates = steps.iter().any(UpgradeStep::is_migration);
         let mut answer = self.with_acceptance(answer, steps);
         answer
             .problems
             .retain(|group| match group.finding.reason() {
                 Reason::RetiringTarget => !has_bridge,
                 Reason::StillNamed if self.options.managed_fields == ManagedFields::Keep => true,
-                _ if is_reference(&group.finding) => !steps.contains(&Step::Repair),
+                _ if is_reference(&group.finding) => !steps.contains(&UpgradeStep::Repair),
                 _ => !is_cured_by_migration(&group.finding),
             });
         answer.blockers.retain(|group| {
@@ -39,8 +39,8 @@ impl UpgradeJob<'_> {
         [Self::as_blockers(stops), answer.notices].concat()
     }
 
-    pub(super) fn with_acceptance(&self, mut answer: Answer, steps: &[Step]) -> Answer {
-        if steps.contains(&Step::Install) {
+    pub(super) fn with_acceptance(&self, mut answer: Answer, steps: &[UpgradeStep]) -> Answer {
+        if steps.contains(&UpgradeStep::Install) {
             answer
                 .problems
                 .extend(helm_releases_left_behind(&mut answer.notices));

@@ -9,7 +9,7 @@ use restow_core::{
 };
 use restow_crds::{ManagedFields, State};
 
-use super::{CrdUpgrade, Step, UpgradeJob};
+use super::{CrdUpgrade, UpgradeJob, UpgradeStep};
 use crate::{
     cluster::Failure,
     migration::{Job, Snapshot, complete},
@@ -18,7 +18,7 @@ use crate::{
 
 impl UpgradeJob<'_> {
     pub(super) async fn migrate(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        if matches!(crd.next_step(), Some(Step::Migrate { .. })) {
+        if matches!(crd.next_step(), Some(UpgradeStep::Migrate { .. })) {
             self.sweep_until_clear(crd, self.options.force).await?;
             drop_foreseen_notices(crd);
             crd.done += usize::from(!crd.is_blocked());
@@ -96,7 +96,7 @@ impl UpgradeJob<'_> {
     async fn sweep(&self, next: &Crd, options: Options) -> Result<Snapshot, EditError> {
         let cluster = self.cluster.until(self.cluster.stop().child_token());
         let is_reverted = |snapshot: &Snapshot| snapshot.storage_version != next.resource.storage();
-        let follower = self.audience.follow(&next.name);
+        let follower = self.progress.follow(&next.name);
         let show = |snapshot: Snapshot| match is_reverted(&snapshot) {
             true => cluster.stop().cancel(),
             false => follower(snapshot),

@@ -25,17 +25,18 @@ use restow_core::{
     release::{Definition, input::Release},
 };
 
-use self::outcome::Standing;
+use self::outcome::CrdVersions;
 use crate::{
     cluster::{Cluster, Failure},
     jobs::{check::Depth, steps::Wait},
-    migration::{Audience, StartLimiter},
+    migration::{ProgressReporter, StartLimiter},
     sweep::SweepSettings,
     write::crd_editor::{CrdEditor, EditError},
 };
 
-pub use self::outcome::{CrdUpgrade, Outcome, Step};
+pub use self::outcome::{CrdUpgrade, UpgradeOutcome, UpgradeStep};
 
+/// One run of `restow upgrade`, with all that the user has asked for.
 #[derive(Clone)]
 pub struct UpgradeJob<'a> {
     pub cluster: &'a Cluster,
@@ -47,11 +48,11 @@ pub struct UpgradeJob<'a> {
     pub repairs: bool,
     pub depth: Depth,
     pub accepted: &'a [Acceptance],
-    pub audience: &'a dyn Audience,
+    pub progress: &'a dyn ProgressReporter,
 }
 
 impl UpgradeJob<'_> {
-    pub async fn run(&self) -> Outcome {
+    pub async fn run(&self) -> UpgradeOutcome {
         let mut outcome = self.plan().await;
         if self.sweep.mode == Mode::Write {
             outcome = self.plan_with_unserved_versions(outcome).await;
@@ -65,7 +66,7 @@ impl UpgradeJob<'_> {
             if crd.has_begun() {
                 let cluster = self.cluster.unstoppable().first_contact();
                 let now = cluster.definition(&crd.name).await.ok();
-                crd.standing = now.as_ref().and_then(|now| Standing::of(now).ok());
+                crd.versions_now = now.as_ref().and_then(|now| CrdVersions::of(now).ok());
                 crd.is_edited = now.map(|now| now.digest()) != crd.digest_before;
             }
             if let Some(notice) = self.about_closure(crd, outcome.is_done) {
@@ -75,11 +76,11 @@ impl UpgradeJob<'_> {
         outcome
     }
 
-    async fn carry_out(&self, outcome: &mut Outcome) {
+    async fn carry_out(&self, outcome: &mut UpgradeOutcome) {
         if self.may_go_on(outcome) {
             self.tell_plan(outcome);
         }
-        let stores = |crd: &CrdUpgrade| crd.steps.iter().any(Step::is_store);
+        let stores = |crd: &CrdUpgrade| crd.steps.iter().any(UpgradeStep::is_store);
         self.stage(outcome, async |crd| self.try_version(crd).await)
             .await;
         self.stage(outcome, async |crd| self.close_fields(crd).await)
@@ -93,7 +94,7 @@ impl UpgradeJob<'_> {
                 .await;
         }
         if self.may_go_on(outcome) {
-            self.repair_references(outcome, |crd| crd.next_step() == Some(&Step::Repair))
+            self.repair_references(outcome, |crd| crd.next_step() == Some(&UpgradeStep::Repair))
                 .await;
         }
         self.stage(outcome, async |crd| {
@@ -112,11 +113,15 @@ impl UpgradeJob<'_> {
         }
     }
 
-    /// Takes back trials and reopens, also where an earlier run has left them. No stop cancels this.
-    async fn leave_open(&self, outcome: &mut Outcome) {
+    /// Takes back trials and reopens, also where an earlier run has left them. No stop cancels
+    /// this.
+    async fn leave_open(&self, outcome: &mut UpgradeOutcome) {
         let cluster = &self.cluster.unstoppable();
         let limiter = StartLimiter::new();
-        let installed = outcome.crds.iter_mut().filter(|crd| crd.standing.is_some());
+        let installed = outcome
+            .crds
+            .iter_mut()
+            .filter(|crd| crd.versions_now.is_some());
         join_all(installed.map(async |crd| {
             let name = &crd.name.clone();
             let editor = CrdEditor { cluster, name };
@@ -139,7 +144,7 @@ impl UpgradeJob<'_> {
         let is_forecast = self.prepares_only && self.sweep.mode != Mode::Write;
         let parts = match is_forecast {
             true => crd.closes.clone(),
-            false => crd.standing.as_ref()?.closed.clone(),
+            false => crd.versions_now.as_ref()?.closed.clone(),
         };
         let finding = match () {
             () if parts.is_empty() => return None,
@@ -153,18 +158,18 @@ impl UpgradeJob<'_> {
     fn wait(&self) -> Wait<'_> {
         Wait {
             settle: self.options.settle,
-            audience: self.audience,
+            progress: self.progress,
         }
     }
 
-    fn may_go_on(&self, outcome: &Outcome) -> bool {
+    fn may_go_on(&self, outcome: &UpgradeOutcome) -> bool {
         !outcome.is_blocked() && self.cluster.check_running().is_ok()
     }
 
-    fn tell_plan(&self, outcome: &Outcome) {
+    fn tell_plan(&self, outcome: &UpgradeOutcome) {
         for crd in &outcome.crds {
             for (step, number) in crd.steps.iter().zip(1..) {
-                self.audience
+                self.progress
                     .tell(&crd.name, &format!("step {number} of the plan: {step}"));
             }
         }
@@ -172,7 +177,7 @@ impl UpgradeJob<'_> {
 
     async fn stage(
         &self,
-        outcome: &mut Outcome,
+        outcome: &mut UpgradeOutcome,
         stage: impl AsyncFn(&mut CrdUpgrade) -> Result<(), EditError>,
     ) {
         if self.may_go_on(outcome) {
@@ -183,7 +188,7 @@ impl UpgradeJob<'_> {
     /// Takes every CRD that is not blocked through one stage.
     async fn for_each(
         &self,
-        outcome: &mut Outcome,
+        outcome: &mut UpgradeOutcome,
         stage: impl AsyncFn(&mut CrdUpgrade) -> Result<(), EditError>,
     ) {
         let limiter = StartLimiter::new();

@@ -15,8 +15,9 @@ use crate::{
     migration::Snapshot,
 };
 
+/// How far an upgrade has come, and what stands in its way.
 #[derive(Default)]
-pub struct Outcome {
+pub struct UpgradeOutcome {
     pub crds: Vec<CrdUpgrade>,
     /// What concerns every CRD.
     pub findings: Vec<FindingGroup>,
@@ -24,10 +25,11 @@ pub struct Outcome {
     pub is_done: bool,
 }
 
+/// The plan for one CRD of the release, and how much of it is done.
 #[derive(Default)]
 pub struct CrdUpgrade {
     pub name: String,
-    pub steps: Vec<Step>,
+    pub steps: Vec<UpgradeStep>,
     /// How many of them are done.
     pub done: usize,
     /// An edit was sent, or may have been.
@@ -36,7 +38,7 @@ pub struct CrdUpgrade {
     pub findings: Vec<FindingGroup>,
     pub migration: Option<Snapshot>,
     /// `None` if the CRD is not installed, or could not be read.
-    pub standing: Option<Standing>,
+    pub versions_now: Option<CrdVersions>,
     /// The unserved versions that must be read before the plan is whole.
     pub(super) unreadable: Vec<String>,
     /// This run or an earlier one has served such a version.
@@ -60,8 +62,9 @@ pub struct CrdUpgrade {
     pub(super) has_repaired: bool,
 }
 
+/// One step of a CRD's plan, as the report lists it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum UpgradeStep {
     Try {
         version: String,
     },
@@ -81,7 +84,7 @@ pub enum Step {
 /// A CRD's versions.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Standing {
+pub struct CrdVersions {
     pub storage_version: String,
     pub served_versions: Vec<String>,
     pub stored_versions: Vec<String>,
@@ -89,7 +92,7 @@ pub struct Standing {
     pub closed: Vec<String>,
 }
 
-impl Outcome {
+impl UpgradeOutcome {
     pub fn is_blocked(&self) -> bool {
         self.findings.iter().any(|group| group.finding.blocks())
             || self.crds.iter().any(CrdUpgrade::is_blocked)
@@ -119,9 +122,9 @@ impl CrdUpgrade {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.standing
+        self.versions_now
             .as_ref()
-            .is_some_and(|standing| !standing.closed.is_empty())
+            .is_some_and(|versions_now| !versions_now.closed.is_empty())
     }
 
     /// A trial that was taken back has changed nothing, and nor has a version that was reopened.
@@ -143,16 +146,16 @@ impl CrdUpgrade {
     }
 
     pub(super) fn is_installed(&self) -> bool {
-        self.steps.last() == Some(&Step::Install) && self.done == self.steps.len()
+        self.steps.last() == Some(&UpgradeStep::Install) && self.done == self.steps.len()
     }
 
     pub(super) fn has_removed_versions(&self) -> bool {
-        self.is_installed() && self.steps.iter().any(Step::retires)
+        self.is_installed() && self.steps.iter().any(UpgradeStep::retires)
     }
 
     pub(super) fn retires(&self, version: &str) -> bool {
         self.steps.iter().any(|step| {
-            matches!(step, Step::Migrate { retire } if retire.iter().any(|name| name == version))
+            matches!(step, UpgradeStep::Migrate { retire } if retire.iter().any(|name| name == version))
         })
     }
 
@@ -160,12 +163,12 @@ impl CrdUpgrade {
         self.is_touched || self.migration.is_some()
     }
 
-    pub(super) fn next_step(&self) -> Option<&Step> {
+    pub(super) fn next_step(&self) -> Option<&UpgradeStep> {
         self.steps.get(self.done)
     }
 }
 
-impl Step {
+impl UpgradeStep {
     pub fn retires(&self) -> bool {
         matches!(self, Self::Migrate { retire } if !retire.is_empty())
     }
@@ -191,7 +194,7 @@ impl Step {
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for UpgradeStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Try { version } => write!(
@@ -224,7 +227,7 @@ impl fmt::Display for Step {
     }
 }
 
-impl Standing {
+impl CrdVersions {
     pub(super) fn of(definition: &Definition) -> serde_json::Result<Self> {
         let crd = definition.crd()?;
         let served = crd

@@ -9,7 +9,7 @@ use restow_core::{
 };
 
 use super::{
-    CrdUpgrade, Outcome, Standing, Step, UpgradeJob,
+    CrdUpgrade, CrdVersions, UpgradeJob, UpgradeOutcome, UpgradeStep,
     judge::{is_cured_by_migration, is_reference, note_converted_entries},
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
 };
 
 impl UpgradeJob<'_> {
-    pub(super) async fn plan(&self) -> Outcome {
+    pub(super) async fn plan(&self) -> UpgradeOutcome {
         let names = BTreeSet::from_iter(self.release.crds.keys().cloned());
         let question = CheckQuestion::Release(self.release);
         let references =
@@ -38,9 +38,9 @@ impl UpgradeJob<'_> {
             name,
             ..CrdUpgrade::default()
         });
-        let mut outcome = Outcome {
+        let mut outcome = UpgradeOutcome {
             crds: crds.collect(),
-            ..Outcome::default()
+            ..UpgradeOutcome::default()
         };
         self.for_each(&mut outcome, async |crd| self.plan_crd(&check, crd).await)
             .await;
@@ -85,7 +85,7 @@ impl UpgradeJob<'_> {
             now => now?,
         };
         let (today, next) = (now.crd()?, released.crd()?);
-        crd.standing = Some(Standing::of(&now)?);
+        crd.versions_now = Some(CrdVersions::of(&now)?);
         crd.digest_before = Some(now.digest());
         crd.left = Some(now.revision());
         crd.helm_release.clone_from(&today.helm_release);
@@ -123,7 +123,7 @@ impl UpgradeJob<'_> {
             || !retire.is_empty()
             || self.options.force
         {
-            crd.steps.push(Step::Migrate {
+            crd.steps.push(UpgradeStep::Migrate {
                 retire: retire.iter().cloned().collect(),
             });
             note_converted_entries(&mut answer, &bridge.version_plan(self.options.clone()));
@@ -137,13 +137,14 @@ impl UpgradeJob<'_> {
         let needs_repair = !retire.is_empty() || found.any(|group| is_reference(&group.finding));
         // A repair points at the target version, which the release must go on serving.
         if self.repairs && needs_repair && next.resource.serves(bridge.resource.best_target()) {
-            crd.steps.push(Step::Repair);
+            crd.steps.push(UpgradeStep::Repair);
             if let Some(references) = check.references.found() {
                 check_rights(self.cluster, references, &bridge, &retire).await?;
             }
         }
         let tried_out = self.try_out_edits(crd, &released).await;
-        // The installer sends the release as it is, without what restow would keep of the cluster's.
+        // The installer sends the release as it is, without what restow would keep of the
+        // cluster's.
         if self.prepares_only && tried_out.is_ok() {
             let upgrade = Upgrade {
                 now: &today,
@@ -160,20 +161,20 @@ impl UpgradeJob<'_> {
         crd.findings = self.judge(answer, &crd.steps);
         tried_out?;
         if now.entries_given_back().is_some()
-            && !crd.steps.contains(&Step::Install)
+            && !crd.steps.contains(&UpgradeStep::Install)
             && !self.prepares_only
         {
-            crd.steps.push(Step::Install);
+            crd.steps.push(UpgradeStep::Install);
             crd.is_replaced = true;
         }
 
         match crd.steps.first() {
-            Some(Step::Try { version }) if self.sweep.mode != Mode::Write => {
+            Some(UpgradeStep::Try { version }) if self.sweep.mode != Mode::Write => {
                 let version = version.clone();
                 crd.findings
                     .push(Finding::from(UpgradeFinding::WebhookNotTried { version }).into());
             }
-            Some(Step::Store {
+            Some(UpgradeStep::Store {
                 is_stored: false, ..
             }) if now.has_webhook() && !crd.is_blocked() && crd.unreadable.is_empty() => {
                 crd.findings
@@ -203,7 +204,7 @@ impl UpgradeJob<'_> {
         released: &Definition,
     ) -> Result<(), EditError> {
         if !self.prepares_only {
-            crd.steps.push(Step::Create);
+            crd.steps.push(UpgradeStep::Create);
         }
         match self
             .cluster
@@ -239,7 +240,7 @@ impl UpgradeJob<'_> {
         };
         let has_bridge = matches!(
             crd.steps.first(),
-            Some(Step::Try { .. } | Step::Store { .. })
+            Some(UpgradeStep::Try { .. } | UpgradeStep::Store { .. })
         );
         crd.is_replaced = differs || has_bridge;
         let mut now = self.cluster.definition(&crd.name).await?;
@@ -257,13 +258,13 @@ impl UpgradeJob<'_> {
             }
         }
         if crd.is_replaced && !self.prepares_only {
-            crd.steps.push(Step::Install);
+            crd.steps.push(UpgradeStep::Install);
         }
         Ok(())
     }
 }
 
-fn steps_to_bridge(now: &Definition, today: &Crd, released: &Definition) -> Vec<Step> {
+fn steps_to_bridge(now: &Definition, today: &Crd, released: &Definition) -> Vec<UpgradeStep> {
     let version = released.storage().to_owned();
     // The webhook can be asked about a closed version only once it is reopened.
     let is_closed = today
@@ -271,13 +272,13 @@ fn steps_to_bridge(now: &Definition, today: &Crd, released: &Definition) -> Vec<
         .version(&version)
         .is_some_and(|version| version.is_closed);
     let needs_trial = now.with_trial_of(released) != *now || (is_closed && now.has_webhook());
-    let trial = needs_trial.then(|| Step::Try {
+    let trial = needs_trial.then(|| UpgradeStep::Try {
         version: version.clone(),
     });
     let is_stored = now.storage() == version;
     trial
         .into_iter()
-        .chain([Step::Store { version, is_stored }])
+        .chain([UpgradeStep::Store { version, is_stored }])
         .collect()
 }
 

@@ -5,7 +5,7 @@ use restow_core::{
     model::{Mode, Options},
 };
 
-use super::{CrdUpgrade, Outcome, Step, UpgradeJob, judge::is_reference};
+use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep, judge::is_reference};
 use crate::{
     cluster::Failure,
     jobs::{
@@ -18,7 +18,7 @@ use crate::{
 impl UpgradeJob<'_> {
     /// Closing does not stop Helm: a deploy that changes no object writes only its record. Once the
     /// version is gone it can write no more such records, so this sees them all.
-    pub(super) async fn confirm_helm_records(&self, outcome: &mut Outcome) {
+    pub(super) async fn confirm_helm_records(&self, outcome: &mut UpgradeOutcome) {
         let crds = outcome.crds.iter().filter(|crd| crd.has_removed_versions());
         let heads = crds.map(|crd| &self.release.crds[&crd.name].head);
         let search = Search {
@@ -49,7 +49,7 @@ impl UpgradeJob<'_> {
     /// It searches anew, since the migration may have taken long.
     pub(super) async fn repair_references(
         &self,
-        outcome: &mut Outcome,
+        outcome: &mut UpgradeOutcome,
         is_due: impl Fn(&CrdUpgrade) -> bool,
     ) {
         let due = Vec::from_iter(outcome.crds.iter_mut().filter(|crd| is_due(crd)));
@@ -109,7 +109,7 @@ impl UpgradeJob<'_> {
                 repaired.dependents.len(),
                 repaired.helm_revisions.len()
             );
-            self.audience.tell(&crd.name, &news);
+            self.progress.tell(&crd.name, &news);
             crd.has_repaired |= !references.dependents.half_repaired.is_empty();
             crd.has_repaired |= repaired.dependents.len() + repaired.helm_revisions.len() > 0;
             crd.findings.retain(|group| !is_reference(&group.finding));
@@ -128,7 +128,7 @@ impl UpgradeJob<'_> {
             crd.findings
                 .extend(take_accepted(&mut left, self.accepted, &crd.name));
             crd.findings.extend(left);
-            let is_step = crd.next_step() == Some(&Step::Repair);
+            let is_step = crd.next_step() == Some(&UpgradeStep::Repair);
             let is_done = !crd.is_blocked() && self.cluster.check_running().is_ok();
             crd.done += usize::from(is_step && is_done);
         }

@@ -2,12 +2,12 @@
 
 use restow_core::findings::{Finding, UpgradeFinding};
 
-use super::{CrdUpgrade, Outcome, Step, UpgradeJob};
+use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep};
 use crate::references::helm::deployed_revision;
 
 impl UpgradeJob<'_> {
-    pub(super) async fn name_the_way_back(&self, outcome: &mut Outcome) {
-        let has_moved = |crd: &&CrdUpgrade| crd.steps.iter().any(Step::is_migration);
+    pub(super) async fn name_the_way_back(&self, outcome: &mut UpgradeOutcome) {
+        let has_moved = |crd: &&CrdUpgrade| crd.steps.iter().any(UpgradeStep::is_migration);
         let Some(crd) = outcome.crds.iter().find(has_moved) else {
             return;
         };

@@ -5,7 +5,7 @@ use restow_core::{
     release::Definition,
 };
 
-use super::{CrdUpgrade, Step, UpgradeJob};
+use super::{CrdUpgrade, UpgradeJob, UpgradeStep};
 use crate::{
     jobs::check::{Answer, Check, CheckQuestion, ReferenceSearch},
     write::crd_editor::{CrdEditor, EditError},
@@ -13,10 +13,10 @@ use crate::{
 
 impl UpgradeJob<'_> {
     pub(super) async fn try_version(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
-        let Some(Step::Try { version }) = crd.next_step() else {
+        let Some(UpgradeStep::Try { version }) = crd.next_step() else {
             return Ok(());
         };
-        self.audience
+        self.progress
             .tell(&crd.name, &format!("trying {version} through the webhook"));
         let released = self.released(&crd.name)?;
         crd.is_touched = true;

@@ -5,7 +5,7 @@ use restow_core::{
     model::{Crd, Mode, Options},
 };
 
-use super::{CrdUpgrade, Outcome, Step, UpgradeJob};
+use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep};
 use crate::{jobs::check::Answer, write::crd_editor::EditError};
 
 impl UpgradeJob<'_> {
@@ -32,7 +32,7 @@ impl UpgradeJob<'_> {
             let plan = crd.version_plan(options.clone());
             !plan.unreadable_versions().is_empty()
         };
-        let migrates = crd.steps.iter().any(Step::is_migration);
+        let migrates = crd.steps.iter().any(UpgradeStep::is_migration);
         if drops_unread || (migrates && (is_at_risk(today) || is_at_risk(bridge))) {
             let stored = today.stored.possible(&today.resource);
             let unreadable = stored.filter(|version| !today.resource.can_read(version));
@@ -50,7 +50,10 @@ impl UpgradeJob<'_> {
     }
 
     /// The first plan could not see the values in those versions, so it is made again.
-    pub(super) async fn plan_with_unserved_versions(&self, mut first: Outcome) -> Outcome {
+    pub(super) async fn plan_with_unserved_versions(
+        &self,
+        mut first: UpgradeOutcome,
+    ) -> UpgradeOutcome {
         if first.crds.iter().all(|crd| crd.unreadable.is_empty()) {
             return first;
         }
@@ -60,7 +63,7 @@ impl UpgradeJob<'_> {
             }
             crd.is_touched = true;
             let editor = self.editor(&crd.name);
-            editor.make_readable(&crd.unreadable, self.audience).await
+            editor.make_readable(&crd.unreadable, self.progress).await
         };
         self.stage(&mut first, serve).await;
         if !self.may_go_on(&first) {
@@ -79,7 +82,7 @@ impl UpgradeJob<'_> {
     }
 
     /// Also where an earlier run was killed.
-    pub(super) async fn unserve_again(&self, outcome: &mut Outcome) {
+    pub(super) async fn unserve_again(&self, outcome: &mut UpgradeOutcome) {
         for crd in &mut outcome.crds {
             if crd.has_read_only_version || !crd.unreadable.is_empty() {
                 crd.is_touched = true;

@@ -9,7 +9,7 @@ use restow_core::{
 };
 
 use super::{
-    CrdUpgrade, Outcome, Step, UpgradeJob,
+    CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep,
     judge::{is_cured_by_migration, is_reference},
 };
 use crate::{
@@ -23,7 +23,7 @@ const ROUNDS: usize = 4;
 
 impl UpgradeJob<'_> {
     /// Afterwards, each CRD that the release changes is verified, unless one of them is blocked.
-    pub(super) async fn close_and_verify(&self, outcome: &mut Outcome) {
+    pub(super) async fn close_and_verify(&self, outcome: &mut UpgradeOutcome) {
         let names = BTreeSet::from_iter(self.release.crds.keys().cloned());
         for round in 1..=ROUNDS {
             let is_last = round == ROUNDS;
@@ -114,7 +114,7 @@ impl UpgradeJob<'_> {
     fn in_the_way(&self, answer: Answer, crd: &CrdUpgrade) -> Vec<FindingGroup> {
         let mut answer = self.with_acceptance(answer, &crd.steps);
         // The bridge serves its storage version, whatever the release does.
-        if crd.steps.iter().any(Step::is_store) {
+        if crd.steps.iter().any(UpgradeStep::is_store) {
             answer.problems.retain(|group| {
                 !matches!(
                     group.finding,

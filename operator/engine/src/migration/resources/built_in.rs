@@ -21,6 +21,7 @@ use crate::{
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
 const AGREEMENT_POLL: Duration = Duration::from_secs(1);
 
+/// Sweeps one built-in resource, once the API servers agree on its encoding.
 pub struct BuiltInMigration {
     pub plan: VersionPlan,
     settings: SweepSettings,

@@ -24,6 +24,7 @@ pub struct Served {
     pub api_versions: Vec<String>,
 }
 
+/// Why a resource that was selected is not swept.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum SkipReason {
     /// It cannot be listed and patched, so nothing of it is stored.
@@ -33,6 +34,7 @@ pub enum SkipReason {
     NotServed,
 }
 
+/// The resources that some names and wildcards stand for.
 #[derive(Default)]
 pub struct Selected {
     pub crds: BTreeSet<String>,
@@ -42,6 +44,7 @@ pub struct Selected {
     pub storage_versions: Option<String>,
 }
 
+/// Why a name could not be turned into resources.
 #[derive(Debug, thiserror::Error)]
 pub enum SelectError {
     #[error("the server has no resource {0:?}")]

@@ -17,6 +17,7 @@ use super::ResourceName;
 
 const MAX_MIB: u64 = 1;
 
+/// The API server's EncryptionConfiguration, without its keys.
 pub struct EncryptionConfig {
     /// Of the file's bytes, as the server's metrics spell it.
     pub hash: String,
@@ -24,6 +25,7 @@ pub struct EncryptionConfig {
     pub entries: Vec<(ResourceName, Provider)>,
 }
 
+/// What the API server writes a resource with.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Provider {
     Identity,

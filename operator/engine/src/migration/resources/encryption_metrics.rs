@@ -16,6 +16,7 @@ const WANTED: [&str; 6] = [CONFIG, OPERATIONS, KEY_POLLED, KEY_USED, BUILD, STAR
 /// The first minor version of Kubernetes that says which file it has loaded.
 const NAMES_FILE_FROM: u32 = 34;
 
+/// What one API server says of the file that it has loaded and the keys that it writes with.
 #[derive(Clone, Default)]
 pub struct EncryptionMetrics {
     /// The hash of the name of the server's Lease. Empty unless it names its file.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
 
+/// A resource, or a wildcard for several, as the user has written it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ResourceName {
     /// A plural, a singular, a kind, a short name, or `*`.

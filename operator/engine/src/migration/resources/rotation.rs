@@ -23,6 +23,7 @@ const POLLS_WITHIN: Duration = Duration::from_secs(80);
 /// Enough for a load balancer to show each server.
 const READINGS_PER_SERVER: usize = 8;
 
+/// Gathers the evidence that every API server writes with the current key.
 pub struct Rotation<'a> {
     pub config: &'a EncryptionConfig,
     /// The servers of which the user says that they have loaded the file.
@@ -39,6 +40,7 @@ pub struct Servers {
     pub unseen: Vec<String>,
 }
 
+/// Whether a sweep has put every object under the current key, or must be made again.
 pub enum Confirmation {
     Confirmed,
     /// A KMS key changed, or was not yet seen in use. Another sweep can show that no row is left.

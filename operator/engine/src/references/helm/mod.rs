@@ -15,8 +15,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::contents::Contents;
-use super::{Removal, Search, Unsearched, Witness, group, owners::AnyObject, witness::Sign};
-use crate::cluster::{Cluster, Detail, Failure, Listable};
+use super::{Referrer, Removal, Search, Unsearched, group, referrer::Sign};
+use crate::{
+    cluster::{Cluster, Detail, Failure, Listable},
+    references::AnyObject,
+};
 
 pub use self::{
     manifest::converted,
@@ -25,9 +28,11 @@ pub use self::{
 
 const NAME_PREFIX: &str = "sh.helm.release.v1.";
 
+/// Every Helm release whose records could be listed.
 #[derive(Default)]
 pub struct HelmReleases(BTreeMap<(ObjectName, Driver), HelmRelease>);
 
+/// One Helm release, with a record for each of its revisions.
 pub struct HelmRelease {
     pub name: ObjectName,
     pub driver: Driver,
@@ -35,6 +40,7 @@ pub struct HelmRelease {
     revisions: BTreeMap<u64, Revision>,
 }
 
+/// What a search keeps of the record of one revision.
 pub struct Revision {
     pub number: u64,
     pub record: AnyObject,
@@ -202,12 +208,12 @@ impl HelmReleases {
     }
 
     /// The record of the revision with this description. An upgrade changes its labels.
-    pub(super) fn witness(&self, description: &str) -> Option<Witness> {
+    pub(super) fn referrer(&self, description: &str) -> Option<Referrer> {
         let revision = self.all().find_map(|release| {
             let mut revisions = release.revisions.values();
             revisions.find(|revision| release.describe(revision) == description)
         })?;
-        Some(Witness {
+        Some(Referrer {
             object: revision.record.clone(),
             sign: Sign::ResourceVersion(revision.resource_version.clone()),
         })

@@ -10,10 +10,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
 use super::{Settings, setting};
-use crate::cluster::transport::{DEADLINE, kubeconfig::certificates, proxy, root_cause};
+use crate::cluster::transport::{DEADLINE, pem::certificates, proxy, root_cause};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
+/// The tokens that an issuer gives for a refresh token.
 #[derive(Deserialize)]
 pub struct Issued {
     pub id_token: Option<String>,

@@ -20,6 +20,7 @@ const EXPIRES_EARLY_BY: f64 = 10.0;
 /// The `config` of the auth provider.
 type Settings = HashMap<String, String>;
 
+/// An OIDC token that has not expired, and how long it has left.
 pub struct IdToken {
     pub text: String,
     /// Zero once it has expired.

@@ -18,6 +18,7 @@ use super::{REFRESH_TOKEN, Settings};
 const LOCK_TRIES: usize = 40;
 const LOCK_PAUSE: Duration = Duration::from_millis(50);
 
+/// The place in a kubeconfig file where a user's tokens are kept.
 #[derive(Clone)]
 pub struct SavedUser {
     pub file: PathBuf,

@@ -1,12 +1,15 @@
 //! The part of a structural schema that decides pruning, defaulting and ownership.
 
+mod object_meta;
+
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Step, is_metadata, object_meta, values::with_defaults};
+use super::{Step, is_metadata};
 
+/// As much of a structural schema as decides pruning, defaulting and ownership.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Schema {
     pub(super) shape: Shape,
@@ -162,35 +165,6 @@ impl Schema {
     /// Has `additionalProperties` of a stated type.
     pub fn is_map(&self) -> bool {
         matches!(&self.shape, Shape::Object { others: Some(others), .. } if others.shape != Shape::Any)
-    }
-
-    /// Whether the server fills in this very value where the field is left out.
-    pub fn is_default(&self, value: &Value) -> bool {
-        let default = self.default.clone();
-        default.is_some_and(|default| with_defaults(default, self) == *value)
-    }
-
-    /// The values that defaulting can put at this path, by its own default or by a parent's. Any
-    /// item or key on the way stands for all of them.
-    pub fn defaults_at(&self, path: &[Step]) -> Vec<Value> {
-        let (mut schema, mut values) = (self, Vec::<Value>::new());
-        for step in path {
-            let inside = |value: Value| match (step, value) {
-                (Step::Field(name), Value::Object(all)) if name == "*" => {
-                    all.into_values().collect()
-                }
-                (Step::Field(name), Value::Object(mut all)) => Vec::from_iter(all.remove(name)),
-                (_, Value::Array(items)) => items,
-                _ => Vec::new(),
-            };
-            schema = schema.child_or_any(step);
-            values = values.into_iter().flat_map(inside).collect();
-            let own = schema.default.clone();
-            values.extend(own.clone());
-            values.extend(own.map(|default| with_defaults(default, schema)));
-        }
-        values.dedup();
-        values
     }
 
     /// A flag or an enum: what webhooks branch on, and what is often equal by chance.

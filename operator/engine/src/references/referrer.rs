@@ -8,11 +8,11 @@ use kube::{
     runtime::{WatchStreamExt, watcher::watch_object},
 };
 
-use super::owners::AnyObject;
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, references::AnyObject};
 
+/// One object that holds a reference. Watching it spares a new search while it does.
 #[derive(Clone)]
-pub struct Witness {
+pub struct Referrer {
     pub(super) object: AnyObject,
     pub(super) sign: Sign,
 }
@@ -24,7 +24,7 @@ pub(super) enum Sign {
     ResourceVersion(String),
 }
 
-impl Witness {
+impl Referrer {
     /// Returns once the object may have lost its reference. If it cannot be watched, that is never.
     pub async fn changed(self, cluster: Cluster) {
         let AnyObject { kind, name } = &self.object;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde_json::{Value, json};
 
-use super::{RawSchema, Schema, schema::Shape};
+use super::{RawSchema, Schema, Shape};
 
 type Fields = BTreeMap<String, Schema>;
 
