@@ -21,7 +21,7 @@ pub fn same_meaning(old: &Value, new: &Value, schema: &Schema) -> bool {
         || (is_enum && old.eq_ignore_ascii_case(&new))
         || equal(&old, &new, duration)
         || equal(&old, &new, |text| text.parse::<jiff::Timestamp>().ok())
-        || (has_unit && equal(&old, &new, thousandths))
+        || (has_unit && equal(&old, &new, billionths))
 }
 
 /// Whether `new` is `old` in another spelling. In free-form content, a text that has become a
@@ -71,19 +71,21 @@ fn duration(text: &str) -> Option<kube::core::Duration> {
         .filter(|_| text.contains(char::is_numeric))
 }
 
-/// A Kubernetes quantity, in thousandths.
-fn thousandths(text: &str) -> Option<f64> {
+/// A Kubernetes quantity, in billionths. With floats, `1.1` would not be `1100m`.
+fn billionths(text: &str) -> Option<i128> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = |units: &[&str]| {
-        units
-            .iter()
-            .position(|known| *known == unit)
-            .map(|power| power as i32)
-    };
-    let decimal = power(&["m", "", "k", "M", "G", "T", "P", "E"]).map(|power| 1000f64.powi(power));
-    let binary =
-        power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|power| 1000.0 * 1024f64.powi(power));
-    Some(number.parse::<f64>().ok()? * decimal.or(binary)?)
+    let power = |units: &[&str]| Some(units.iter().position(|known| *known == unit)? as u32);
+    let decimal = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
+    let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
+    let scale = (decimal.map(|power| 1000_i128.pow(power)))
+        .or(binary.map(|power| 1_000_000_000 * 1024_i128.pow(power)))?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let scaled = format!("{whole}{fraction}")
+        .parse::<i128>()
+        .ok()?
+        .checked_mul(scale)?;
+    let divisor = 10_i128.checked_pow(fraction.len().try_into().ok()?)?;
+    (scaled % divisor == 0).then_some(scaled / divisor)
 }
 
 #[cfg(test)]
@@ -102,6 +104,8 @@ mod tests {
     fn a_canonical_spelling_is_no_loss() {
         assert!(same("90s", "1m30s") && same("1.5h", "1h30m0s"));
         assert!(same("0.5", "500m") && same("1024Mi", "1Gi"));
+        assert!(same("1.1", "1100m") && same("0.007k", "7") && same("1.5Gi", "1536Mi"));
+        assert!(!same("9007199254740993m", "9007199254740992m"));
         assert!(same("2025-01-01T01:00:00+01:00", "2025-01-01T00:00:00Z"));
         assert!(!same("1500ms", "1s") && !same("Fast", "Quick"));
         assert!(!same("1.10", "1.1") && !same("Ab", "ab") && !same("", "0s"));

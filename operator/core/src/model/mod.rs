@@ -17,7 +17,7 @@ pub use self::{
     marks::REHEARSAL_NAME,
     object::{ObjectMetadata, ObjectName, VersionPair, View, WholeObject},
     options::{Mode, Options, parse_duration, parse_version, parse_version_name},
-    resource::{Endpoint, Origin, Resource, Version},
+    resource::{Endpoint, Origin, Resource, Version, split_api_version},
     stored_versions::{StoredVersions, UnprovenTrim},
     temporary::{REPAIR_MANAGER, entries_for_repair, has_temporary, permanent_entries},
     version_plan::{ClientRisk, Coverage, VersionPlan},

@@ -163,3 +163,8 @@ impl Resource {
         BASE64_STANDARD.encode(&digest[..8])
     }
 }
+
+/// The group, which is empty for `v1`, and the version. kube's `GroupVersion` would copy both.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}

@@ -1,6 +1,7 @@
 //! Lists a page, plans each object, and gets the server's answer to what a plan needs to know.
 
 mod answers;
+mod each_object;
 mod pages;
 mod webhook;
 

@@ -3,16 +3,15 @@
 use k8s_openapi::{
     api::admissionregistration::v1::RuleWithOperations, apimachinery::pkg::apis::meta::v1::APIGroup,
 };
-use kube::{api::GetParams, core::Request};
+use kube::{
+    api::{GetParams, ListParams},
+    core::Request,
+};
 use serde::Deserialize;
 
-use super::{
-    Cluster, Failure, ListedPage, Verb,
-    requests::{collection, page},
-};
+use super::{Cluster, Detail, Failure, Listable, Verb};
 
 const GROUP: &str = "admissionregistration.k8s.io";
-const PAGE: usize = 100;
 
 /// A MutatingWebhookConfiguration or a MutatingAdmissionPolicy.
 #[derive(Default, Deserialize)]
@@ -69,19 +68,15 @@ impl Cluster {
         api_version: &str,
         plural: &str,
     ) -> Result<Vec<RuleWithOperations>, Failure> {
-        let (mut rules, mut token) = (Vec::new(), String::new());
-        loop {
-            let request = collection(api_version, plural, None).list(&page(&token, PAGE));
-            let listed: ListedPage = self.send(Verb::List, request).await?.json()?;
-            for item in listed.items.iter().flatten() {
-                let Mutator { webhooks, spec } = serde_json::from_str(item.get())?;
-                rules.extend(webhooks.into_iter().flat_map(|webhook| webhook.rules));
-                rules.extend(spec.match_constraints.resource_rules);
-            }
-            token = listed.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
-                return Ok(rules);
-            }
-        }
+        let kind = Listable {
+            api_version: api_version.to_owned(),
+            ..Listable::core("", plural)
+        };
+        let rules = |Mutator { webhooks, spec }| {
+            let of_webhooks = webhooks.into_iter().flat_map(|webhook| webhook.rules);
+            Vec::from_iter(of_webhooks.chain(spec.match_constraints.resource_rules))
+        };
+        let lister = self.lister(&kind, "", ListParams::default(), Detail::Content);
+        Ok(lister.collect(rules).await?.concat())
     }
 }

@@ -6,7 +6,6 @@ use json_patch::{PatchOperation, jsonptr::Pointer};
 use kube::{
     Resource as _,
     api::{GetParams, ListParams, Patch},
-    core::ObjectList,
 };
 use restow_core::{
     model::{Crd, CrdHead, Entry, ObjectMetadata},
@@ -17,7 +16,7 @@ use restow_fields::patch;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Failure, Persistence, Verb,
+    Cluster, Detail, Failure, Listable, Persistence, Verb,
     requests::{all_of, own_patch, own_post},
 };
 
@@ -159,20 +158,9 @@ impl Cluster {
     }
 
     pub async fn crd_heads(&self, selector: &str) -> Result<Vec<CrdHead>, Failure> {
-        let (mut heads, mut token) = (Vec::new(), String::new());
-        loop {
-            let parameters = ListParams::default()
-                .labels(selector)
-                .limit(Self::CRD_PAGE)
-                .continue_token(&token);
-            let request = all_of::<CrdHead>().list(&parameters);
-            let page: ObjectList<CrdHead> = self.send(Verb::List, request).await?.json()?;
-            heads.extend(page.items.into_iter().map(CrdHead::slimmed));
-            token = page.metadata.continue_.unwrap_or_default();
-            if token.is_empty() {
-                return Ok(heads);
-            }
-        }
+        let selectors = ListParams::default().labels(selector);
+        let lister = self.lister(&Listable::crds(), "", selectors, Detail::Content);
+        lister.collect(CrdHead::slimmed).await
     }
 
     /// Gives the CRD as it is afterwards. Fails with a conflict if the CRD has changed in any way

@@ -5,6 +5,7 @@ use kube::{
     core::Request,
 };
 use restow_core::model::{Crd, ObjectName};
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::{
@@ -33,6 +34,15 @@ impl Listable {
             api_version: "v1".to_owned(),
             plural: plural.to_owned(),
             kind: kind.to_owned(),
+        }
+    }
+
+    pub fn crds() -> Self {
+        Self {
+            name: "customresourcedefinitions.apiextensions.k8s.io".to_owned(),
+            api_version: "apiextensions.k8s.io/v1".to_owned(),
+            plural: "customresourcedefinitions".to_owned(),
+            kind: "CustomResourceDefinition".to_owned(),
         }
     }
 
@@ -113,6 +123,20 @@ impl Lister<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// What `keep` makes of each object, for a kind of which that is small enough to hold.
+    pub async fn collect<T: DeserializeOwned, K>(
+        mut self,
+        keep: impl Fn(T) -> K,
+    ) -> Result<Vec<K>, Failure> {
+        let mut all = Vec::new();
+        while let Some(items) = self.next().await? {
+            for item in items {
+                all.push(keep(serde_json::from_str(item.get())?));
+            }
+        }
+        Ok(all)
     }
 
     async fn fetch(&self, token: &str) -> Result<ListedPage, Failure> {

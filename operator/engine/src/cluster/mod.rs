@@ -5,6 +5,7 @@ mod api_servers;
 pub mod backoff;
 mod catalog;
 mod client;
+pub mod conflicts;
 mod crds;
 mod discovery;
 mod failure;

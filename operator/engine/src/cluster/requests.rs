@@ -7,7 +7,7 @@ use kube::{
     api::{ApiResource, DynamicObject, GetParams, ListParams, PatchParams, PostParams},
     core::Request,
 };
-use restow_core::model::OWN_MANAGER;
+use restow_core::model::{OWN_MANAGER, split_api_version};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -18,7 +18,7 @@ pub fn all_of<K: Resource<DynamicType = ()>>() -> Request {
 
 /// The objects of any resource, through one version.
 pub fn collection(api_version: &str, plural: &str, namespace: Option<&str>) -> Request {
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let (group, version) = split_api_version(api_version);
     let resource = ApiResource {
         group: group.to_owned(),
         version: version.to_owned(),

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::{Resource as _, api::PostParams};
-use restow_core::model::{Crd, CrdHead, ObjectName, Resource};
+use restow_core::model::{Crd, CrdHead, ObjectName, Resource, split_api_version};
 use serde::Serialize;
 use serde_json::json;
 
@@ -67,7 +67,7 @@ impl Cluster {
 
     /// An empty namespace or name stands for all of them.
     pub async fn may_change(&self, kind: &Listable, object: &ObjectName) -> Result<(), Failure> {
-        let (group, _) = kind.api_version.split_once('/').unwrap_or_default();
+        let (group, _) = split_api_version(&kind.api_version);
         for verb in ["get", "patch"] {
             let right = Right {
                 verb,

@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 use kube::core::TypeMeta;
 use restow_core::{
     findings::{Finding, FindingGroup, ReferenceFinding, Severity},
-    model::{Crd, Resource},
+    model::{Crd, Resource, split_api_version},
     release::input::{ADMISSION_GROUP, Release},
 };
 
@@ -93,8 +93,7 @@ impl Search<'_> {
     }
 
     fn wants(&self, api_version: &str) -> bool {
-        let group = api_version.split_once('/').map(|(group, _)| group);
-        group.is_some_and(|group| self.groups.contains(group))
+        self.groups.contains(split_api_version(api_version).0)
     }
 }
 

@@ -7,6 +7,7 @@ use kube::{
     core::TypeMeta,
     runtime::{WatchStreamExt, watcher::watch_object},
 };
+use restow_core::model::split_api_version;
 
 use crate::{cluster::Cluster, references::AnyObject};
 
@@ -29,7 +30,7 @@ impl Referrer {
     pub async fn changed(self, cluster: Cluster) {
         let AnyObject { kind, name } = &self.object;
         let api_version = kind.api_version.as_str();
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let (group, version) = split_api_version(api_version);
         let resource = GroupVersionKind::gvk(group, version, &kind.kind);
         let resource = ApiResource::from_gvk_with_plural(&resource, &kind.plural);
         let api: Api<PartialObjectMeta<DynamicObject>> = match name.namespace.as_str() {

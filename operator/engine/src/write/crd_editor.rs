@@ -3,7 +3,7 @@
 //! Like a repair, an edit records who owned what, and a second patch gives it back. If restow is
 //! killed in between, the next edit sends that patch first.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use restow_core::{
     findings::{Finding, UpgradeFinding},
@@ -11,9 +11,11 @@ use restow_core::{
 };
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::{Cluster, Failure, Persistence};
+use crate::cluster::{
+    Cluster, Failure, Persistence,
+    conflicts::{CONFLICT_TRIES, retry_conflicts},
+};
 
-const CONFLICT_TRIES: usize = 8;
 pub(crate) const POLL: Duration = Duration::from_millis(250);
 const MAX_CAUSES: usize = 5;
 const MAX_CAUSE_CHARS: usize = 300;
@@ -44,6 +46,7 @@ impl<E: Into<Failure>> From<E> for EditError {
                 )
             }
             failure @ (Failure::Denied(..) | Failure::TooLarge) => refused([failure.to_string()]),
+            Failure::Conflict(_) => Self::Blocked(Finding::Contended),
             failure => Self::Failed(failure),
         }
     }
@@ -230,18 +233,20 @@ impl CrdEditor<'_> {
     /// Gives the CRD, with no field of restow's. No stop cancels this.
     pub async fn give_back(&self) -> Result<Definition, EditError> {
         let cluster = self.cluster.unstoppable();
-        for _ in 0..CONFLICT_TRIES {
+        let has_tried = Cell::new(false);
+        let give_back = async || {
             let now = cluster.definition(self.name).await?;
             let Some(entries) = now.entries_given_back() else {
                 return Ok(now);
             };
-            match cluster.set_crd_entries(&now, &entries).await {
-                Ok(after) if after.entries_given_back().is_none() => return Ok(after),
-                Err(Failure::Conflict(_)) => {}
-                Ok(_) | Err(_) => break,
-            }
+            has_tried.set(true);
+            cluster.set_crd_entries(&now, &entries).await
+        };
+        match retry_conflicts(give_back).await {
+            Ok(now) if now.entries_given_back().is_none() => Ok(now),
+            Err(failure) if !has_tried.get() => Err(failure.into()),
+            Ok(_) | Err(_) => Err(UpgradeFinding::EditUnfinished.into()),
         }
-        Err(EditError::Blocked(UpgradeFinding::EditUnfinished.into()))
     }
 }
 

@@ -22,6 +22,7 @@ use self::{
     document::{CRD_KIND, Document, MAX_KEPT, Type},
     helm_source::HelmSources,
 };
+use crate::model::split_api_version;
 
 pub use self::{
     document::Manifests, helm_source::HelmSource, syntax::yaml_options, upcoming::Upcoming,
@@ -202,11 +203,10 @@ impl Release {
 
     /// Whether it has an object of this group and kind, in any version.
     pub fn has_object(&self, found: &TypeMeta, namespace: &str, name: &str) -> bool {
-        let group = |api_version: &str| api_version.split('/').next().map(str::to_owned);
         let mut types = self.manifests.iter();
         types.any(|((api_version, kind), manifests)| {
             *kind == found.kind
-                && group(api_version) == group(&found.api_version)
+                && split_api_version(api_version).0 == split_api_version(&found.api_version).0
                 && manifests.identities.contains(&digest((namespace, name)))
         })
     }

@@ -1,4 +1,7 @@
 //! Chooses the proxy by the rules of Go's `httpproxy`, which kubectl follows.
+//!
+//! hyper-util's `Matcher` follows curl. It knows no port and no `*.` in `NO_PROXY`, and lets
+//! `.example.com` cover `example.com`, so it would choose another way to some clusters.
 
 use std::net::IpAddr;
 

@@ -22,32 +22,28 @@ pub(super) async fn installed(cluster: &Cluster) -> Result<BTreeMap<String, Inst
     struct Listed {
         metadata: ObjectMeta,
     }
-    let kind = Listable {
-        name: "customresourcedefinitions.apiextensions.k8s.io".to_owned(),
-        api_version: "apiextensions.k8s.io/v1".to_owned(),
-        plural: "customresourcedefinitions".to_owned(),
-        kind: "CustomResourceDefinition".to_owned(),
+    let read = |Listed { metadata }| {
+        let name = metadata.name.unwrap_or_default();
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        let mut helm = |key| annotations.remove(&format!("meta.helm.sh/release-{key}"));
+        let holder = helm("namespace").zip(helm("name"));
+        let (plural, group) = name.split_once('.').unwrap_or_default();
+        let crd = Installed {
+            plural: plural.to_owned(),
+            group: group.to_owned(),
+            holder: holder.map(|(namespace, name)| ObjectName { namespace, name }),
+            // Helm reads no other spelling on a live object.
+            is_kept: annotations
+                .get("helm.sh/resource-policy")
+                .is_some_and(|it| it == "keep"),
+        };
+        (name, crd)
     };
-    let mut lister = cluster.lister(&kind, "", ListParams::default(), Detail::Metadata);
-    let mut all = BTreeMap::new();
-    while let Some(items) = lister.next().await? {
-        for item in items {
-            let Listed { metadata } = serde_json::from_str(item.get())?;
-            let name = metadata.name.unwrap_or_default();
-            let mut annotations = metadata.annotations.unwrap_or_default();
-            let (plural, group) = name.split_once('.').unwrap_or_default();
-            let policy = annotations.remove("helm.sh/resource-policy");
-            let namespace = annotations.remove("meta.helm.sh/release-namespace");
-            let crd = Installed {
-                plural: plural.to_owned(),
-                group: group.to_owned(),
-                holder: (namespace.zip(annotations.remove("meta.helm.sh/release-name")))
-                    .map(|(namespace, name)| ObjectName { namespace, name }),
-                // Helm reads no other spelling on a live object.
-                is_kept: policy.is_some_and(|policy| policy == "keep"),
-            };
-            all.insert(name, crd);
-        }
-    }
-    Ok(all)
+    let lister = cluster.lister(
+        &Listable::crds(),
+        "",
+        ListParams::default(),
+        Detail::Metadata,
+    );
+    Ok(lister.collect(read).await?.into_iter().collect())
 }

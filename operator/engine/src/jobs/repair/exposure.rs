@@ -2,16 +2,15 @@
 
 use std::{cell::RefCell, collections::BTreeSet};
 
-use futures::{StreamExt, stream};
 use restow_core::{
     findings::{Finding, FindingGroups},
-    model::{Mode, ObjectMetadata, VersionPlan, View},
+    model::{Mode, ObjectMetadata, ObjectName, VersionPlan, View},
     release::{Held, Outline},
     rewrite::{Due, Returned},
 };
 
 use crate::{
-    assess::{AssessedObject, Assessor, Interruption, Pager},
+    assess::{AssessedObject, Assessor, Pager},
     cluster::{Cluster, Failure, Objects},
 };
 
@@ -32,45 +31,29 @@ pub async fn objects_at_risk(
     let assessor = Assessor::new(cluster, plan, Mode::DryRun);
     let found = RefCell::new((BTreeSet::new(), FindingGroups::default()));
     let views = plan.versions_to_read();
-    let mut pager = Pager::new(assessor.objects.clone(), plan, views, String::new());
-    while let Some(page) = pager.next().await? {
-        let look =
-            stream::iter(&page.items).for_each_concurrent(concurrency, async |(name, json)| {
-                let assessed = AssessedObject::parse(json.get().as_bytes(), page.view, Some(&page));
-                let blockers = blockers(&assessor, assessed.map_err(Into::into)).await;
-                if !blockers.is_empty() {
-                    let (names, findings) = &mut *found.borrow_mut();
-                    names.insert(name.name.clone());
-                    findings.add(Some(name), &blockers);
-                }
-            });
-        look.await;
-        cluster.check_running()?;
-    }
+    let blockers = async |mut assessed: AssessedObject<'_>| {
+        let mut findings = assessor.plan_object(&mut assessed, &DUE).await?.findings;
+        findings.retain(|finding| finding.blocks() && *finding != Finding::Terminating);
+        Ok(findings)
+    };
+    let visit = async |name: &ObjectName, listed: Result<AssessedObject<'_>, _>| {
+        let blockers = assessor
+            .findings((name, listed), &plan.target, &blockers)
+            .await;
+        if !blockers.is_empty() {
+            let (names, findings) = &mut *found.borrow_mut();
+            names.insert(name.name.clone());
+            findings.add(Some(name), &blockers);
+        }
+    };
+    let pager = Pager::new(assessor.objects.clone(), plan, views, String::new());
+    pager.for_each(concurrency, visit).await?;
+    cluster.check_running()?;
     let (names, findings) = found.take();
     let bytes: usize = names.iter().map(|name| name.len() + r#""","#.len()).sum();
     match bytes > MAX_HELD_NAMES_BYTES {
         true => Ok((Held::All, findings)),
         false => Ok((Held::Named(names), findings)),
-    }
-}
-
-async fn blockers(
-    assessor: &Assessor<'_>,
-    assessed: Result<AssessedObject<'_>, Interruption>,
-) -> Vec<Finding> {
-    let VersionPlan {
-        resource, target, ..
-    } = assessor.plan;
-    match async { assessor.plan_object(&mut assessed?, &DUE).await }.await {
-        Ok(planned) => {
-            let at_risk = |finding: &Finding| finding.blocks() && *finding != Finding::Terminating;
-            planned.findings.into_iter().filter(at_risk).collect()
-        }
-        Err(Interruption::Failed(Failure::Deleted)) => Vec::new(),
-        Err(Interruption::Failed(failure)) => vec![failure.finding_for(resource, target)],
-        Err(Interruption::Blocked(finding)) => vec![finding],
-        Err(Interruption::Stale | Interruption::NeedsDryRun) => vec![Finding::Contended],
     }
 }
 

@@ -12,12 +12,11 @@ use serde_json::Value;
 
 use crate::{
     assess::Pager,
-    cluster::{Cluster, Detail, Failure, Objects},
+    cluster::{Cluster, Detail, Failure, Objects, conflicts::CONFLICT_TRIES},
 };
 
 /// How much of the kind is read for a manifest whose own object does not exist, as a hook's.
 const MAX_SAMPLE_BYTES: usize = 200_000;
-const CONFLICT_TRIES: usize = 8;
 
 /// The old version of a manifest, and the name of its object.
 pub type Wanted = (String, ObjectName);

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::exposure::{objects_at_risk, outline};
 use crate::{
     assess::{Pager, list_finding},
-    cluster::{Cluster, Failure, Objects},
+    cluster::{Cluster, Failure, Objects, conflicts::retry_conflicts},
     jobs::{
         check::{Answer, Check, CheckQuestion, Depth, ReferenceSearch},
         steps::{Wait, save_all},
@@ -26,7 +26,6 @@ use crate::{
 const POLL: Duration = Duration::from_millis(250);
 const MIN_SCHEMA_PAUSE: Duration = Duration::from_secs(2);
 const MAX_SCHEMA_PAUSE: Duration = Duration::from_secs(10);
-const CONFLICT_TRIES: usize = 5;
 
 /// Migrates the objects that are stored in a lost or an unserved version.
 pub struct Recovery<'a> {
@@ -333,14 +332,11 @@ impl Recovery<'_> {
 
     /// Makes every object due, and keeps anyone from removing the versions again too early.
     async fn list_as_stored(&self, name: &str, versions: &[String]) -> Result<(), EditError> {
-        for _ in 0..CONFLICT_TRIES {
+        let add = async || {
             let (crd, _) = self.cluster.crd(name).await?;
-            match self.cluster.add_stored_versions(&crd, versions).await {
-                Err(Failure::Conflict(_)) => {}
-                added => return Ok(added?),
-            }
-        }
-        Err(EditError::Blocked(Finding::Contended))
+            self.cluster.add_stored_versions(&crd, versions).await
+        };
+        Ok(retry_conflicts(add).await?)
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use percent_encoding::percent_decode;
 use restow_core::{
-    model::{ObjectMetadata, ObjectName, parse_version_name},
+    model::{ObjectMetadata, ObjectName, parse_version_name, split_api_version},
     rewrite::{Revision, shows_later_write},
 };
 use restow_fields::{Change, ChangeKind, Schema, changes};
@@ -192,7 +192,7 @@ fn read_file(
 ) -> Result<(ObjectMetadata, String, Value), String> {
     let (metadata, content) = read_object(path)?;
     let api_version = content["apiVersion"].as_str().unwrap_or_default();
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    let (group, version) = split_api_version(api_version);
     let is_in_its_folder = metadata.name() == *name
         && kind.split_once('.').map_or("", |(_, group)| group) == group
         && parse_version_name(version).is_ok()

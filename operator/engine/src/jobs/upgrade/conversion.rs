@@ -27,7 +27,6 @@ use crate::{
     jobs::check::take_accepted,
 };
 
-const CONFLICT_TRIES: usize = 8;
 const MAX_ASKED_AGAIN: usize = 10_000;
 const POLL: Duration = Duration::from_millis(250);
 /// How long a webhook may be out of reach, as it is until its `caBundle` is injected.
@@ -130,7 +129,7 @@ impl ConversionCheck<'_> {
             .keys()
             .copied()
             .chain([self.new.name.as_str()]);
-        let mut pager = Pager::new(objects.clone(), plan, views.collect(), String::new());
+        let pager = Pager::new(objects.clone(), plan, views.collect(), String::new());
         let (groups, doubtful) = (
             RefCell::new(FindingGroups::default()),
             RefCell::new(Vec::new()),
@@ -139,30 +138,17 @@ impl ConversionCheck<'_> {
             self.assessor.mask_refusals(name, &mut findings).await;
             groups.borrow_mut().add(Some(name), &findings);
         };
-        // One object learns the rules, so that the others need not repeat its dry runs.
-        let mut learners = 1;
-        while let Some(page) = pager.next().await? {
-            let (first, others) = page
-                .items
-                .split_at(page.items.len().min(std::mem::take(&mut learners)));
-            for items in [first, others] {
-                stream::iter(items)
-                    .for_each_concurrent(concurrency, async |(name, json)| {
-                        let listed =
-                            AssessedObject::parse(json.get().as_bytes(), page.view, Some(&page));
-                        let findings = self.object(name, listed.map_err(Into::into)).await;
-                        if findings.iter().any(Finding::can_be_accepted)
-                            && doubtful.borrow().len() < MAX_ASKED_AGAIN
-                        {
-                            doubtful.borrow_mut().push(name.clone());
-                        } else {
-                            note(name, findings).await;
-                        }
-                    })
-                    .await;
+        let visit = async |name: &ObjectName, listed: Result<AssessedObject<'_>, _>| {
+            let findings = self.object(name, listed).await;
+            if findings.iter().any(Finding::can_be_accepted)
+                && doubtful.borrow().len() < MAX_ASKED_AGAIN
+            {
+                doubtful.borrow_mut().push(name.clone());
+            } else {
+                note(name, findings).await;
             }
-            objects.cluster.check_running()?;
-        }
+        };
+        pager.for_each(concurrency, visit).await?;
         // A field can be immutable in one object, and teach its rule in a later one.
         stream::iter(doubtful.take())
             .for_each_concurrent(concurrency, async |name| {
@@ -180,27 +166,12 @@ impl ConversionCheck<'_> {
     async fn object(
         &self,
         name: &ObjectName,
-        mut read: Result<AssessedObject<'_>, Interruption>,
+        read: Result<AssessedObject<'_>, Interruption>,
     ) -> Vec<Finding> {
-        for _ in 0..CONFLICT_TRIES {
-            let judged = match read {
-                Ok(assessed) => self.judge(assessed).await,
-                Err(interruption) => Err(interruption),
-            };
-            return match judged {
-                Ok(findings) => findings,
-                Err(Interruption::Stale | Interruption::NeedsDryRun) => {
-                    read = self.assessor.read(name).await;
-                    continue;
-                }
-                Err(Interruption::Failed(Failure::Deleted | Failure::Stopped)) => Vec::new(),
-                Err(Interruption::Blocked(finding)) => vec![finding],
-                Err(Interruption::Failed(failure)) => {
-                    vec![failure.finding_for(&self.assessor.plan.resource, &self.new.name)]
-                }
-            };
-        }
-        vec![Finding::Contended]
+        let judge = async |assessed: AssessedObject<'_>| self.judge(assessed).await;
+        self.assessor
+            .findings((name, read), &self.new.name, judge)
+            .await
     }
 
     async fn judge(&self, mut assessed: AssessedObject<'_>) -> Result<Vec<Finding>, Interruption> {

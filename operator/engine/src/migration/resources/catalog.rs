@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use restow_core::model::split_api_version;
 use serde::Serialize;
 
 use super::ResourceName;
@@ -81,10 +82,6 @@ impl Served {
     }
 }
 
-fn split(api_version: &str) -> (&str, &str) {
-    api_version.split_once('/').unwrap_or(("", api_version))
-}
-
 pub async fn select(
     cluster: &Cluster,
     names: &[ResourceName],
@@ -94,7 +91,7 @@ pub async fn select(
     let mut selected = Selected {
         storage_versions: api_versions
             .iter()
-            .find(|each| split(each).0 == STORAGE_VERSIONS_GROUP)
+            .find(|each| split_api_version(each).0 == STORAGE_VERSIONS_GROUP)
             .cloned(),
         ..Selected::default()
     };
@@ -108,7 +105,7 @@ pub async fn select(
         |group: &str, version: &str| wildcards.iter().any(|name| name.can_be_in(group, version));
     for api_version in aggregated
         .iter()
-        .filter(|each| is_in_wildcard(split(each).0, split(each).1))
+        .filter(|each| is_in_wildcard(split_api_version(each).0, split_api_version(each).1))
     {
         selected
             .skipped
@@ -136,7 +133,9 @@ pub async fn select(
                 .crds
                 .iter()
                 .any(|crd| crd.ends_with(&format!(".{group}")))
-                || aggregated.iter().any(|each| split(each).0 == group);
+                || aggregated
+                    .iter()
+                    .any(|each| split_api_version(each).0 == group);
             if !name.is_wildcard() && group.contains('.') && is_crd(&name.to_string()).await? {
                 selected.crds.insert(name.to_string());
             } else if name.is_wildcard() && has_others {
@@ -183,12 +182,17 @@ fn check_unmatched_entry(
     let loose = ResourceName::parse(&name.to_string()).ok();
     let alike = || (all.iter()).filter(|served| name.is_alias_of(&served.resource, true));
     let in_group = alike().find(|served| {
-        let mut versions = served.api_versions.iter().map(|each| split(each).1);
+        let mut versions = served
+            .api_versions
+            .iter()
+            .map(|each| split_api_version(each).1);
         versions.any(|version| loose.iter().any(|it| it.can_be_in(&served.group, version)))
     });
     let meant = in_group.or(alike().next().filter(|_| !may_be_missing));
-    let is_not_installed =
-        group.contains('.') && api_versions.iter().all(|each| split(each).0 != group);
+    let is_not_installed = group.contains('.')
+        && api_versions
+            .iter()
+            .all(|each| split_api_version(each).0 != group);
     if meant.is_none() && (may_be_missing || is_not_installed) {
         return Ok(());
     }
@@ -209,7 +213,7 @@ async fn discover(
         let names = Vec::from_iter(names);
         let named = api_versions
             .iter()
-            .map(|each| split(each))
+            .map(|each| split_api_version(each))
             .filter(|(group, version)| names.iter().any(|name| name.can_be_in(group, version)));
         BTreeSet::from_iter(named.map(|(group, _)| group))
     };
@@ -223,10 +227,10 @@ async fn discover(
     let certain = groups_named(&mut all.filter(|name| name.group.is_some()));
     let wanted = api_versions
         .iter()
-        .filter(|each| groups.contains(split(each).0));
+        .filter(|each| groups.contains(split_api_version(each).0));
     let mut answers = stream::iter(wanted)
         .map(async |api_version| {
-            let group = split(api_version).0;
+            let group = split_api_version(api_version).0;
             let must_answer = !aggregated.contains(api_version)
                 && (certain.contains(group) || !group.contains('.'));
             let listed = match must_answer {
@@ -242,7 +246,7 @@ async fn discover(
         .buffered(CONCURRENCY);
     let mut all: Vec<Served> = Vec::new();
     while let Some((api_version, listed)) = answers.next().await {
-        let (group, version) = split(api_version);
+        let (group, version) = split_api_version(api_version);
         for resource in listed? {
             match all
                 .iter_mut()
@@ -270,7 +274,7 @@ fn matching<'s>(
         served
             .api_versions
             .iter()
-            .any(|each| name.can_be_in(&served.group, split(each).1))
+            .any(|each| name.can_be_in(&served.group, split_api_version(each).1))
     });
     if name.is_wildcard() {
         return in_group

@@ -328,16 +328,17 @@ async fn statuses(
 ) -> Result<BTreeMap<u64, String>, Failure> {
     let selectors = ListParams::default().labels(&format!("owner=helm,name={}", release.name));
     let kind = driver.kind();
-    let mut lister = cluster.lister(&kind, &release.namespace, selectors, Detail::Metadata);
-    let mut statuses = BTreeMap::new();
-    while let Some(items) = lister.next().await? {
-        for item in items {
-            let Stored { metadata, .. } = serde_json::from_str(item.get())?;
-            let number = metadata.release_and_revision().map(|(_, number)| number);
-            statuses.extend(number.map(|number| (number, metadata.status().to_owned())));
-        }
-    }
-    Ok(statuses)
+    let status = |Stored { metadata, .. }| {
+        let (_, number) = metadata.release_and_revision()?;
+        Some((number, metadata.status().to_owned()))
+    };
+    let lister = cluster.lister(&kind, &release.namespace, selectors, Detail::Metadata);
+    Ok(lister
+        .collect(status)
+        .await?
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 /// `None` also if this user may not see the records.
