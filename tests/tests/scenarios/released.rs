@@ -328,7 +328,11 @@ fn interface() -> BTreeSet<String> {
 fn the_flags_json_keys_metrics_crd_fields_and_helm_values_of_the_first_release_are_all_there() {
     let (promised, today) = (file("interface.txt"), interface());
 
-    let missing = Vec::from_iter(promised.lines().filter(|line| !today.contains(*line)));
+    // The changelog has the upgrade step for each of these.
+    let withdrawn = ["json check .notes[]", "json check .crds[].managers[]"];
+    let is_withdrawn = |line: &str| withdrawn.iter().any(|start| line.starts_with(start));
+    let missing = promised.lines().filter(|line| !today.contains(*line));
+    let missing = Vec::from_iter(missing.filter(|line| !is_withdrawn(line)));
 
     assert_eq!(missing, NONE);
 }

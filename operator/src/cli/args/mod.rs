@@ -285,7 +285,8 @@ fn parse_acceptable(text: &str) -> Result<Acceptance, String> {
             reason: Reason::ACCEPTABLE[index],
         }),
         None => Err(format!(
-            "must be one of {}. Nothing that restow itself would lose can be accepted this way",
+            "must be one of {}. Nothing about stored objects, or that restow itself would lose, can \
+             be accepted this way",
             names.join(", ")
         )),
     }

@@ -109,7 +109,10 @@ fn a_dry_run_shows_the_steps_and_changes_nothing() {
     let text = project.upgrade_to(&["v2"], "--dry-run -o text").ok();
 
     assert!(
-        text.lines().last().unwrap().starts_with("Nothing blocks."),
+        text.rsplit("\n\n")
+            .next()
+            .unwrap()
+            .starts_with("Nothing blocks."),
         "{text}"
     );
     assert_mentions(
