@@ -176,38 +176,44 @@ impl Verdicts<'_> {
     }
 
     fn next_steps(&self, question: CheckQuestion, findings: &[Found]) -> Vec<Line> {
-        let mut steps = Vec::from_iter(self.crds.values().flat_map(|answer| &answer.steps));
         let is_release = matches!(question, CheckQuestion::Release(_));
-        if is_release {
-            steps = Advice::of_whole_release(steps);
-        }
-        let retires = steps.iter().any(|step| step.moves_clients);
-        steps.retain(|step| !step.moves_clients);
-        let blockers = findings.iter().filter(|found| found.label != Label::Note);
+        let of_crds = self.crds.values();
+        // One upgrade takes all CRDs of a release, and so the flags for all of them.
+        let advice: Vec<(Option<&str>, &Advice)> = match is_release {
+            true => Advice::of_whole_release(of_crds.flat_map(|it| &it.steps).collect())
+                .into_iter()
+                .map(|step| (None, step))
+                .collect(),
+            false => of_crds
+                .flat_map(|it| it.steps.iter().map(|step| (Some(it.name.as_str()), step)))
+                .collect(),
+        };
         let takes = |flag: &Flag| match flag {
             Flag::Accept(_) => is_release,
             _ => matches!(flag, Flag::AllowLoss(_)),
         };
-        let (flags, gives_up) = flags_for(&Vec::from_iter(blockers.copied()), &takes);
-        let mut lines = Vec::from_iter(retires.then(|| Line::prose(RETIRING)));
-        for (index, step) in steps.iter().enumerate() {
-            let takes_flags = is_release && step.command.is_some() && index + 1 == steps.len();
-            let (flags, gives_up) = if takes_flags {
-                (&*flags, &*gives_up)
-            } else {
-                ("", "")
-            };
-            if step.command.is_none() || !matches!(question, CheckQuestion::Overview) {
+        let (moves, steps): (Vec<_>, Vec<_>) =
+            advice.into_iter().partition(|(_, step)| step.moves_clients);
+        let mut lines = Vec::from_iter(moves.first().map(|_| Line::prose(RETIRING)));
+        for (crd, step) in steps {
+            let is_own_command = step
+                .command
+                .as_ref()
+                .is_some_and(|it| it.starts_with("restow "));
+            let blockers = findings.iter().filter(|found| {
+                is_own_command
+                    && found.label != Label::Note
+                    && crd.is_none_or(|crd| crd == found.crd)
+            });
+            let (flags, gives_up) = flags_for(&Vec::from_iter(blockers.copied()), &takes);
+            if step.command.is_none()
+                || !flags.is_empty()
+                || !matches!(question, CheckQuestion::Overview)
+            {
                 lines.push(Line::prose(format!("{} {gives_up}", step.text)));
             }
             let command = self.command(step);
-            lines.extend(command.map(|command| Line::verbatim(command + flags).indented()));
-        }
-        if !(is_release || flags.is_empty() || lines.is_empty()) {
-            lines.push(Line::prose(format!(
-                "To accept the losses, add these flags. {gives_up}"
-            )));
-            lines.push(Line::verbatim(flags.trim()).indented());
+            lines.extend(command.map(|command| Line::verbatim(command + &flags).indented()));
         }
         lines
     }

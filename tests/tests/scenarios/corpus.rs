@@ -212,7 +212,9 @@ fn reports_about_real_crds_fit_a_hundred_columns() {
     ] {
         let text = restow.run(&format!("{command} {names}")).exits(1).stdout;
 
-        let widest = text.lines().map(|line| line.chars().count()).max();
+        // A command stays on one line, so that it can be pasted.
+        let prose = text.lines().filter(|line| !line.starts_with("  restow "));
+        let widest = prose.map(|line| line.chars().count()).max();
         assert!(widest <= Some(100), "{text}");
     }
 }

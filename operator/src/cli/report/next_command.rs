@@ -12,7 +12,7 @@ pub(super) fn lines(invocation: &Invocation, blockers: &[Found], takes: Takes) -
     let (flags, gives_up) = flags_for(blockers, takes);
     let is_covered = |found: &Found| found.group.finding.flags().iter().any(takes);
     let mut text = match (flags.is_empty(), blockers.iter().all(is_covered)) {
-        (true, _) => "Follow the remedies above, then run the same command again:".to_owned(),
+        (true, _) => "Follow the remedies above, then run the same command again.".to_owned(),
         (_, true) => format!("Follow the remedies above, or go on with this command. {gives_up}"),
         _ => format!(
             "Follow the remedies above. This command takes the place of those that name it or its \
