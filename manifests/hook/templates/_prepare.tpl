@@ -44,6 +44,7 @@ data:
 {{- include "restow-hook.refuse-deleting-crds" (list $hook $crds) }}
 {{- $args := list "upgrade" "--prepare" "--filename=/release" }}
 {{- $rules := include "restow-hook.crd-rules" (list $crds (list "get" "patch")) }}
+{{- $rules = print $rules "\n" (include "restow-hook.scratch-rules" $crds) }}
 {{- $task := dict "hook" $hook "args" $args "rules" $rules "configMaps" $configMaps }}
 {{- /* Another release makes another Job, which a GitOps controller then runs. */}}
 {{- $_ := set $task "podAnnotations" (dict "restow.dev/release-checksum" (sha256sum (last .))) }}

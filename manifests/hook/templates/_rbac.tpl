@@ -47,6 +47,21 @@ subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $hook.R
 {{- end }}
 {{- end }}
 
+{{/* Takes the names of CRDs. With these, the server judges their objects by the release's rules. */}}
+{{- define "restow-hook.scratch-rules" -}}
+{{- $groups := list }}
+{{- range . }}
+{{- $groups = append $groups (print (splitn "." 2 .)._1 ".scratch.restow.dev") | uniq }}
+{{- end }}
+{{- range $groups }}
+- {apiGroups: [{{ quote . }}], resources: [drafts], verbs: [create]}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: ["drafts.{{ . }}"]
+  verbs: [get, create, patch, delete]
+{{- end }}
+{{- end }}
+
 {{/* Takes resources and wildcards. It grants what `restow rbac --resource` prints. */}}
 {{- define "restow-hook.resource-rules" -}}
 - {apiGroups: [internal.apiserver.k8s.io], resources: [storageversions], verbs: [get]}

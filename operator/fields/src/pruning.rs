@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     Path, Schema,
     schema::Shape,
-    values::{children, is_value, is_well_typed},
+    values::{children, is_value, is_well_typed, with_defaults},
 };
 
 /// The paths of the values in `content` that do not survive `schema`.
@@ -13,6 +13,34 @@ pub fn pruned(content: &Value, schema: &Schema) -> Vec<Path> {
     let mut found = Vec::new();
     visit(content, schema, &mut Vec::new(), &mut found);
     found
+}
+
+/// `value` as the server makes it fit `schema` before validation: pruned, and then defaulted.
+pub fn coerced(mut value: Value, schema: &Schema) -> Value {
+    prune(&mut value, schema);
+    with_defaults(value, schema)
+}
+
+fn prune(value: &mut Value, schema: &Schema) {
+    match value {
+        _ if schema.shape == Shape::Any => {}
+        Value::Object(fields) => fields.retain(|name, field| {
+            let Some(below) = schema.field(name) else {
+                return schema.preserves_unknown;
+            };
+            prune(field, below);
+            if field.is_null() && !below.is_nullable && below.shape != Shape::Any {
+                *field = below.default.clone().unwrap_or_default();
+                return !field.is_null();
+            }
+            true
+        }),
+        Value::Array(items) => {
+            let below = schema.items().unwrap_or(Schema::undescribed());
+            items.iter_mut().for_each(|item| prune(item, below));
+        }
+        _ => {}
+    }
 }
 
 fn visit(value: &Value, schema: &Schema, path: &mut Path, found: &mut Vec<Path>) {

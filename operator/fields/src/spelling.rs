@@ -74,11 +74,17 @@ fn duration(text: &str) -> Option<kube::core::Duration> {
 /// A Kubernetes quantity, in billionths. With floats, `1.1` would not be `1100m`.
 fn billionths(text: &str) -> Option<i128> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let exponent = unit
+        .strip_prefix(['e', 'E'])
+        .and_then(|rest| rest.parse::<i32>().ok());
+    let exponential = exponent
+        .and_then(|exponent| 10_i128.checked_pow(exponent.checked_add(9)?.try_into().ok()?));
     let power = |units: &[&str]| Some(units.iter().position(|known| *known == unit)? as u32);
     let decimal = power(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
     let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]);
     let scale = (decimal.map(|power| 1000_i128.pow(power)))
-        .or(binary.map(|power| 1_000_000_000 * 1024_i128.pow(power)))?;
+        .or(binary.map(|power| 1_000_000_000 * 1024_i128.pow(power)))
+        .or(exponential)?;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let scaled = format!("{whole}{fraction}")
         .parse::<i128>()
@@ -105,6 +111,7 @@ mod tests {
         assert!(same("90s", "1m30s") && same("1.5h", "1h30m0s"));
         assert!(same("0.5", "500m") && same("1024Mi", "1Gi"));
         assert!(same("1.1", "1100m") && same("0.007k", "7") && same("1.5Gi", "1536Mi"));
+        assert!(same("4.1G", "4100M") && same("8.2Mi", "8396.8Ki") && same("1e3", "1k"));
         assert!(!same("9007199254740993m", "9007199254740992m"));
         assert!(same("2025-01-01T01:00:00+01:00", "2025-01-01T00:00:00Z"));
         assert!(!same("1500ms", "1s") && !same("Fast", "Quick"));

@@ -48,6 +48,7 @@ pub async fn check(typed: &Typed, arguments: CheckArgs) -> Result<Exit, CouldNot
     let names = names(&cluster, &arguments, release.as_ref()).await?;
     let invocation = Invocation {
         check_flags: arguments.flags(),
+        is_about_release: release.is_some(),
         ..invocation(
             typed,
             &arguments.connection,
@@ -134,12 +135,13 @@ async fn poll<'i>(
             concurrency: CONCURRENCY,
             may_dry_run: is_last,
             references: &references,
-            upgrade: None,
+            accepted: &arguments.accept,
+            scratch: None,
         };
         let mut answers = join_all(
             names
                 .iter()
-                .map(|name| limiter.run(async || check.answer(name).await)),
+                .map(|name| limiter.run(async || check.answer(name, None).await)),
         )
         .await;
         (verdicts.not_checked, verdicts.notices) = references.gaps();
@@ -150,7 +152,7 @@ async fn poll<'i>(
             }
             match left_behind(cluster, release).await {
                 Ok(mut found) => {
-                    let problems = found.extract_if(.., |(_, group)| group.finding.blocks());
+                    let problems = found.extract_if(.., |(_, group)| group.blocks());
                     add_problems(&mut answers, problems.collect());
                     verdicts
                         .notices

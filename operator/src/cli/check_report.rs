@@ -5,7 +5,7 @@ use std::{
     io,
 };
 
-use restow_core::findings::{Finding, FindingGroup, Flag, Invocation, Reason};
+use restow_core::findings::{Finding, FindingGroup, Flag, Invocation, Reason, Weight};
 use restow_crds::Cause;
 use restow_engine::jobs::check::{Advice, Answer, CheckQuestion, Verdict};
 use serde_json::{Value, json};
@@ -189,7 +189,7 @@ impl Verdicts<'_> {
                 .collect(),
         };
         let takes = |flag: &Flag| match flag {
-            Flag::Accept(_) => is_release,
+            Flag::Accept(_) | Flag::DropWebhook => is_release,
             _ => matches!(flag, Flag::AllowLoss(_)),
         };
         let (moves, steps): (Vec<_>, Vec<_>) =
@@ -293,10 +293,13 @@ fn all_of(answer: &Answer) -> Vec<Found<'_>> {
 fn beyond_the_row(answer: &Answer) -> Vec<Found<'_>> {
     let mut all = all_of(answer);
     all.retain(|Found { label, group, .. }| match label {
-        Label::Note => matches!(
-            group.finding,
-            Finding::Reference(_) | Finding::PlainWrite(_) | Finding::Accepted(_)
-        ),
+        Label::Note => {
+            group.weight == Weight::Accepted
+                || matches!(
+                    group.finding,
+                    Finding::Reference(_) | Finding::PlainWrite(_) | Finding::Removal(_)
+                )
+        }
         _ if answer.verdict() == Verdict::Safe => false,
         _ => !matches!(
             group.finding.reason(),

@@ -163,7 +163,7 @@ impl Printer<'_> {
             )));
         }
         lines.extend(section(
-            Line::prose("These managers had not moved to a newer version. Make sure that they do:"),
+            Line::prose("These managers had not moved to a newer version:"),
             writers(&snapshot.not_moved),
         ));
         for ((manager, version), paths) in snapshot.moves.0.iter().filter(|_| self.is_dry_run()) {
@@ -184,7 +184,7 @@ pub fn not_moved<'s>(snapshots: impl Iterator<Item = &'s Snapshot>) -> Vec<Line>
     let writers = snapshots.flat_map(|snapshot| &snapshot.not_moved);
     let managers = BTreeSet::from_iter(writers.map(|writer| writer.manager.clone()));
     let sentence = format!(
-        "These managers had not moved to a newer version. Make sure that they do: {}",
+        "These managers had not moved to a newer version: {}",
         some_of(managers.iter().cloned(), managers.len())
     );
     Vec::from_iter((!managers.is_empty()).then(|| Line::prose(sentence)))

@@ -55,7 +55,7 @@ impl Exit {
     /// For a command that has run to its end, or was stopped.
     fn after<'f>(cluster: &Cluster, findings: impl Iterator<Item = &'f FindingGroup>) -> Self {
         let of_finding = |group: &FindingGroup| match group.finding.reason() {
-            _ if !group.finding.blocks() => Self::Done,
+            _ if !group.blocks() => Self::Done,
             Reason::Forbidden => Self::CouldNotRun,
             _ => Self::Blocked,
         };
@@ -180,6 +180,7 @@ fn invocation(typed: &Typed, connection: &ConnectionArgs, sweep_flags: String) -
         command_line: typed.program.to_owned()
             + &String::from_iter(typed.arguments.iter().map(word)),
         reads_stdin: typed.arguments.iter().any(is_stdin),
+        is_about_release: false,
         connection_flags: connection.flags(),
         sweep_flags,
         check_flags: String::new(),

@@ -57,9 +57,7 @@ pub struct Causes {
 impl Causes {
     pub fn of(groups: &[FindingGroup], wording: &Wording) -> Self {
         let [blockers, notices] = [true, false].map(|blocks| {
-            let chosen = groups
-                .iter()
-                .filter(|group| group.finding.blocks() == blocks);
+            let chosen = groups.iter().filter(|group| group.blocks() == blocks);
             chosen.map(|group| group.cause(wording)).collect()
         });
         Self { blockers, notices }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use restow_core::release::validation::ScratchCrd;
 use serde_json::{Value, json};
 
 use super::{CouldNotRun, args::RbacArgs};
@@ -41,6 +42,21 @@ pub fn role(arguments: &RbacArgs) -> Result<String, CouldNotRun> {
             "resources": ["customresourcedefinitions"],
             "verbs": ["create", "patch"],
         }));
+        let scratch = Vec::from_iter(groups.iter().map(|group| ScratchCrd::for_group(group)));
+        rules.extend([
+            json!({
+                "apiGroups": crds,
+                "resources": ["customresourcedefinitions"],
+                "resourceNames": Vec::from_iter(scratch.iter().map(ScratchCrd::name)),
+                "verbs": ["delete"],
+            }),
+            json!({
+                "apiGroups": Vec::from_iter(scratch.iter().map(|crd| &crd.group)),
+                "resources": [ScratchCrd::PLURAL],
+                "verbs": ["create"],
+            }),
+            json!({"apiGroups": [""], "resources": ["services"], "verbs": ["get"]}),
+        ]);
     }
     if arguments.references || arguments.repair {
         let verbs = if arguments.repair {

@@ -34,7 +34,7 @@ use super::{
 pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
     let release = arguments.release.read()?;
     let cluster = connect_to_write(&arguments.common).await?;
-    let crds = match select(&cluster, &arguments, release.as_ref()).await {
+    let mut crds = match select(&cluster, &arguments, release.as_ref()).await {
         Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
         crds => crds?,
     };
@@ -54,9 +54,23 @@ pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldN
         ..recovery.options.clone()
     };
     let limiter = StartLimiter::new();
-    let planned = crds
-        .iter()
-        .map(|(crd, _)| limiter.run(async || recovery.plan(&crd.name).await));
+    // The webhook comes first, since nothing else can be read while that fails.
+    let planned = crds.iter_mut().map(|(crd, retire)| {
+        limiter.run(async || {
+            let options = &options_with(retire);
+            let recovery = Recovery {
+                options,
+                ..recovery
+            };
+            let of_webhook = match arguments.drop_webhook {
+                true => recovery.drop_webhook(crd).await,
+                false => recovery.look_at_webhook(crd).await,
+            };
+            let mut planned = recovery.plan(&crd.name).await;
+            planned.findings.extend(of_webhook);
+            planned
+        })
+    });
     let mut recovered = join_all(planned).await;
     let search = Search {
         groups: crds
@@ -65,6 +79,7 @@ pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldN
             .collect(),
         release: None,
         names_kept: usize::MAX,
+        reads_specs: false,
     };
     let Ok(mut references) = cluster.unless_stopped(search.run(&cluster)).await else {
         return Ok(Exit::Blocked);
@@ -264,7 +279,10 @@ impl RepairReport {
                 .collect(),
             verdict: verdict(exit, self.mode, &so_far, &unseen(&self.shared)),
             ending: Ending::SameCommand(&|flag| {
-                matches!(flag, Flag::AllowLoss(_) | Flag::Retire(_))
+                matches!(
+                    flag,
+                    Flag::AllowLoss(_) | Flag::Retire(_) | Flag::DropWebhook
+                )
             }),
         }
     }

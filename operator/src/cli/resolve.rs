@@ -80,7 +80,7 @@ pub async fn resolve(
                 Err(
                     Failure::Deleted
                     | Failure::PathGone
-                    | Failure::Internal(400)
+                    | Failure::Internal(400, _)
                     | Failure::Unsendable(_),
                 ) => {}
                 Err(failure) => return Err(explain(cluster, failure)),

@@ -6,7 +6,7 @@ use restow_core::{
 };
 use restow_engine::{
     jobs::{
-        check::Depth,
+        check::{Depth, ScratchCrds},
         upgrade::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep},
     },
     migration::Snapshot,
@@ -63,6 +63,8 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
         },
         prepares_only: arguments.prepare,
         repairs: arguments.repair,
+        drops_webhooks: arguments.drop_webhook,
+        scratch: &ScratchCrds::default(),
         depth: match (arguments.shallow, arguments.repair) {
             (true, _) => Depth::Shallow,
             (_, true) => Depth::ForRepair,
@@ -91,7 +93,10 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
         mode: job.sweep.mode,
         prepares_only: arguments.prepare,
         is_shallow: arguments.shallow,
-        invocation: &invocation(typed, &arguments.common.connection, sweep_flags),
+        invocation: &Invocation {
+            is_about_release: true,
+            ..invocation(typed, &arguments.common.connection, sweep_flags)
+        },
     };
     match arguments.common.output {
         Format::Text => report.text().print(arguments.common.verbose)?,

@@ -168,8 +168,7 @@ impl Summary {
             group.finding,
             Finding::Policy(PolicyFinding::RecentlyWritten { .. })
         );
-        summary.needs_a_person |=
-            state == CrdState::Waiting && group.finding.blocks() && !passes_in_time;
+        summary.needs_a_person |= state == CrdState::Waiting && group.blocks() && !passes_in_time;
         summary.then(group.finding.actor(), next_step)
     }
 

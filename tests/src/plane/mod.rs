@@ -252,8 +252,9 @@ impl ControlPlane {
             .ok();
     }
 
-    /// Runs the real garbage collector until the process is dropped. Only conda's package has it.
-    pub fn garbage_collector(&self) -> Process {
+    /// Runs one of Kubernetes' own controllers until the process is dropped. Only conda's package
+    /// has them.
+    pub fn controller(&self, name: &str) -> Process {
         let folder = self.scratch();
         Self::write_kubeconfig(
             &folder.join("kubeconfig"),
@@ -268,7 +269,7 @@ impl ControlPlane {
             .stdout(Stdio::null());
         command.args([
             "--kubeconfig=kubeconfig",
-            "--controllers=garbagecollector",
+            &format!("--controllers={name}"),
             "--secure-port=0",
             "--leader-elect=false",
         ]);

@@ -76,6 +76,7 @@ fn a_backup_that_cannot_be_written_stops_the_sweep_before_the_write() {
         [""; 0].map(PathBuf::from)
     );
     widgets.assert_held_in("v1", &["w0000", "w0001", "w0002"]);
+    restow.run(&migration(&widgets, "--backup other")).done();
 }
 
 #[test]

@@ -103,12 +103,9 @@ fn a_conversion_webhook_that_is_gone_and_no_longer_needed() {
 
     let problem = recognised(&widgets, "WebhookFailed");
 
-    assert_mentions(&problem["remedy"], &["remove them and spec.conversion"]);
     check(&widgets, "--remove v2").done();
-    widgets.remove("v2").ok();
-    widgets
-        .try_edit(|crd| crd["spec"]["conversion"] = Value::Null)
-        .ok();
+    carry_out(&restow(&widgets), commands_in(&problem["remedy"])[0]).ok();
+    until(|| widgets.list("v2").is_ok());
     check(&widgets, "").done();
 }
 
@@ -133,5 +130,35 @@ fn objects_left_in_a_deleted_namespace() {
     plane.create_namespace("doomed");
     migrate(&widgets, "").done();
     widgets.assert_migrated_to("v2");
+    check(&widgets, "").done();
+}
+
+#[test]
+fn a_stored_value_of_another_type_than_the_schema_declares_is_named() {
+    let widgets = Definition::empty()
+        .version("v1", json!({"level": integer()}))
+        .install();
+    widgets
+        .apply("alice v1", "a", json!({"spec": {"level": 4}}))
+        .ok();
+    widgets.edit_version("v1", |version| {
+        version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["level"] = text()
+    });
+    let apply = |writer| widgets.apply(writer, "a", json!({"spec": {"level": "4"}}));
+    assert_eq!(apply("alice v1").code, 500);
+
+    let problem = check(&widgets, "").blocked_by("Invalid");
+
+    assert_eq!(
+        [strings(&problem["objects"]), strings(&problem["paths"])],
+        [["default/a"], ["spec.level"]]
+    );
+    let edit = commands_in(&problem["remedy"])[1];
+    let restow = restow(&widgets);
+    restow.write("quote.sed", r#"s/level: 4/level: "4"/"#);
+    restow
+        .script(&format!("KUBE_EDITOR='sed -i -f quote.sed' {edit}"))
+        .ok();
+    apply("alice v1 force").ok();
     check(&widgets, "").done();
 }

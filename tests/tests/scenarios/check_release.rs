@@ -111,6 +111,8 @@ fn objects_in_the_input_that_use_a_dropped_version_are_named_with_their_line() {
         .blocked_by("UsedInInput");
 
     assert_eq!(strings(&problem["objects"]), ["old (next.json:2)"]);
+    let moved = widgets.manifest("v2", "old", json!({}));
+    check_release(&widgets, &[moved, widgets.released(&["v2"])], "").done();
 }
 
 #[test]

@@ -218,6 +218,9 @@ fn field_kinds() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
                     {"pattern": "(?i)^[[:alpha:]]+-"},
                     {"anyOf": [{"pattern": "^a"}, {"minLength": 9}]},
                     {"not": {"enum": ["a"]}},
+                    {"anyOf": [{"format": "ipv4"}, {"format": "cidr"}]},
+                    {"oneOf": [{"format": "date"}, {"format": "uuid"}, {"maxLength": 2}]},
+                    {"not": {"format": "mac"}},
                 ])),
                 cel(&[
                     "self.size() <= 3",
@@ -230,6 +233,32 @@ fn field_kinds() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
             items(texts.clone()),
         ),
         (text(), formats, items(texts)),
+        (
+            with(text(), json!({"nullable": true})),
+            [
+                items(json!([{"enum": ["a"]}, {"minLength": 2}, {"nullable": false}])),
+                cel(&["self == 'a'"]),
+            ]
+            .concat(),
+            items(json!([null, "a", "ab"])),
+        ),
+        (
+            list(with(integer(), json!({"nullable": true}))),
+            vec![list(integer())],
+            items(json!([[1], [1, null]])),
+        ),
+        (
+            object(
+                json!({"a_b": integer(), "c__d": integer(), "ratio": {"type": "number"}, "in": text()}),
+            ),
+            cel(&[
+                "self.a_b > 0",
+                "has(self.c__underscores__d)",
+                "self.ratio * 2.0 > 1.0",
+                "has(self.__in__)",
+            ]),
+            items(json!([{"a_b": 1, "ratio": 1}, {"a_b": 0, "c__d": 1, "ratio": 0.25, "in": "x"}])),
+        ),
         (
             integer(),
             [
@@ -274,11 +303,14 @@ fn field_kinds() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
                     "self.all(x, x.weight > 1)",
                     "self.all(x, !has(x.weight) || x.weight > 1)",
                     "self.map(x, x.name).size() < 2",
+                    "self.exists(x, x.weight == 3)",
+                    "!self.all(x, x.weight < 3)",
                 ]),
             ]
             .concat(),
             items(json!([
                 [{"name": "a"}],
+                [{"name": "a"}, {"name": "b", "weight": 3}],
                 [{"name": "a", "weight": 2}, {"name": "a", "weight": 1}],
                 [{"name": "a", "weight": 2}, {"name": "b", "weight": 3}],
             ])),
@@ -303,7 +335,7 @@ fn field_kinds() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
 fn agrees_with_the_server(seed: u64) -> [usize; 2] {
     let mut random = StdRng::seed_from_u64(seed);
     let (mut old, mut new, mut specs) = (json!({}), json!({}), Vec::new());
-    for (number, (schema, rules, values)) in field_kinds().into_iter().cycle().take(18).enumerate()
+    for (number, (schema, rules, values)) in field_kinds().into_iter().cycle().take(27).enumerate()
     {
         let field = format!("field{number}");
         new[&field] = with(schema.clone(), rules.choose(&mut random).unwrap().clone());
@@ -347,7 +379,7 @@ fn agrees_with_the_server(seed: u64) -> [usize; 2] {
     assert_same(found, expected, &format!("seed {seed}"));
     for open in not_checked.iter().map(describe) {
         assert!(
-            !open.is_ascii() && open.contains("size"),
+            (!open.is_ascii() && open.contains("size")) || open.contains("format"),
             "seed {seed}: {open}"
         );
     }
@@ -392,9 +424,11 @@ fn a_version_that_the_release_adds_is_judged_too_and_takes_null_for_absent() {
         .push(added);
     let restow = restow(&widgets);
 
-    let problem = check_release(&restow, release, "").blocked_by("Invalid");
+    let notice = check_release(&restow, release, "")
+        .exits(0)
+        .cause("Invalid");
 
-    assert_eq!(strings(&problem["objects"]), ["default/null"]);
+    assert_eq!(strings(&notice["objects"]), ["default/null"]);
     restow
         .script("kubectl apply --server-side --force-conflicts -f next.yaml")
         .ok();

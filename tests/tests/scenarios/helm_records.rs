@@ -193,6 +193,12 @@ fn a_release_is_left_alone_while_helm_is_at_work_on_it() {
         assert_eq!(strings(&blocker["objects"]), ["default/busy"]);
         assert_eq!(stored()[..2], before[..2]);
         assert_ne!(stored()[2], before[2]);
+        let finished = json!({"metadata": {"labels": {"status": "failed"}}});
+        plane.api.merge(&Api::path_of(&records[1]), &finished).ok();
+        restow(&widgets)
+            .run(&repairing(&widgets, "--retire v1"))
+            .done();
+        assert_ne!(stored()[0], before[0]);
     });
 }
 

@@ -12,6 +12,7 @@ mod corpus;
 mod crowded;
 mod damage;
 mod data;
+mod dead_webhook;
 mod defaults;
 mod differential;
 mod edit_damage;

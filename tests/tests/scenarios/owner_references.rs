@@ -107,7 +107,7 @@ fn the_garbage_collector_deletes_a_repaired_child_and_no_other() {
         .blocked_by("StillReferenced");
     carry_out(&restow, commands_in(&problem["remedy"])[0]).ok();
     let stranded = Child::of(&widgets, "stranded");
-    let _collector = plane.garbage_collector();
+    let _collector = plane.controller("garbagecollector");
 
     widgets.delete("v2", "w0000").ok();
 

@@ -121,7 +121,7 @@ fn an_open_watch_is_a_notice_and_a_problem_once_it_is_observed() {
         json!([])
     );
     let client = restow(&widgets);
-    let _watch = client.spawn_script(&format!(
+    let watch = client.spawn_script(&format!(
         "exec kubectl get --watch widgets.v1.{}",
         widgets.group
     ));
@@ -133,6 +133,8 @@ fn an_open_watch_is_a_notice_and_a_problem_once_it_is_observed() {
 
     assert_mentions(notice, &["StillUsed", "one API server"]);
     remove_v1(&widgets, "--observe 1s").blocked_by("StillUsed");
+    drop(watch);
+    until(|| remove_v1(&widgets, "--observe 1s").code == 0);
 }
 
 #[test]
@@ -209,4 +211,40 @@ fn what_is_stored_cannot_be_accepted() {
         &["stored objects"],
     );
     check(&widgets, "--remove v1 --accept NotChecked,Invalid").blocked_by("StillStored");
+}
+
+#[test]
+fn a_version_in_the_spec_of_another_custom_resource_is_a_notice() {
+    let plane = ControlPlane::start(Setup::default()).unwrap();
+    let widgets = migrated_widgets(&plane);
+    let others = Definition::empty()
+        .version("v1", json!({"to": list(anything())}))
+        .install_on(&plane);
+    let references = [
+        (
+            "whole",
+            json!({"apiVersion": widgets.api_version("v1"), "kind": "Widget"}),
+        ),
+        (
+            "in-parts",
+            json!({"group": widgets.group, "version": "v1", "kind": "Widget"}),
+        ),
+        (
+            "moved",
+            json!({"apiVersion": widgets.api_version("v2"), "kind": "Widget"}),
+        ),
+    ];
+    for (name, reference) in references {
+        others
+            .apply("alice v1", name, json!({"spec": {"to": [reference]}}))
+            .ok();
+    }
+
+    let outcome = restow(&widgets).run(&searching(&format!("{} --remove v1", widgets.name)));
+
+    let named = ["in-parts", "whole"].map(|name| format!("{} default/{name}", others.name));
+    assert_eq!(
+        strings(&outcome.exits(0).cause("InOtherSpec")["objects"]),
+        named
+    );
 }

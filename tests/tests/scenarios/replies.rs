@@ -125,6 +125,34 @@ fn an_object_that_restow_cannot_read_is_one_named_blocker() {
 
     widgets.assert_held_in("v1", &["w0001"]);
     assert_eq!(strings(&blocker["objects"]), ["default/w0001"]);
+    restow(&widgets)
+        .script(commands_in(&blocker["remedy"])[0])
+        .ok();
+    assert!(widgets.delete("v2", "w0001").is_ok());
+    migrate(&widgets, "--retire v1").done();
+}
+
+#[test]
+fn an_answer_that_restow_does_not_know_is_quoted_without_values() {
+    let widgets = due_widgets(1);
+    let proxy = Proxy::answering(&widgets.plane.api, |request, _| {
+        let body = json!({"message": "the quota plugin has no room for red"});
+        request.is_patch().then_some(Reply { code: 500, body })
+    });
+
+    let outcome = restow(&widgets)
+        .via(&proxy)
+        .run(&migration(&widgets, "--patience 1s"));
+
+    let blocker = outcome.blocked_by("RequestFailed");
+    assert_mentions(
+        &blocker["message"],
+        &["500", "the quota plugin has no room for *"],
+    );
+    restow(&widgets)
+        .script(commands_in(&blocker["remedy"])[0])
+        .ok();
+    migrate(&widgets, "").done();
 }
 
 #[test]

@@ -184,6 +184,11 @@ fn a_damaged_file_is_named_and_the_others_go_on() {
     assert_eq!(reasons(&report["blockers"]), ["BackupDamaged"; 2]);
     assert_mentions(&report["blockers"], &["/default/a/", "/default/plain/"]);
     assert_eq!(migrated.as_before(), ["b", "team/c"]);
+    migrated
+        .restow
+        .script("mv saved/*/default/a saved/*/default/plain .")
+        .ok();
+    migrated.restore("").done();
 }
 
 #[test]

@@ -95,7 +95,7 @@ impl Family {
 fn the_garbage_collector_keeps_recreated_dependents_until_their_owner_is_deleted_again() {
     let plane = ControlPlane::exclusive();
     let family = Family::saved_on(&plane);
-    let (widgets, _collector) = (&family.widgets, plane.garbage_collector());
+    let (widgets, _collector) = (&family.widgets, plane.controller("garbagecollector"));
     let gone = reference_to(widgets, "m");
     widgets.delete("v2", "z").ok();
     until(|| family.existing().is_empty());

@@ -165,9 +165,22 @@ impl Finding {
                         Vec::from_iter(quoted).join("; ")
                     ))
                     .remedy(format!(
-                        "Correct the object so that it is valid in {version}, or relax the rule."
+                        "Correct the object and its manifest, so that they are valid in {version}."
                     ))
+                    .with_kubectl("edit")
                     .paths(&rules.iter().map(|(path, _)| path.clone()).collect())
+            }
+            Self::Denied { by, refusal } if refusal.is_of_dry_run() => {
+                is(Reason::Denied, Blocker, Administrator)
+                    .message(format!(
+                        "{by} refuses dry runs, without which restow cannot check a write. \
+                         Nothing is known to be wrong with the object.{}",
+                        refusal.quoted()
+                    ))
+                    .remedy(format!(
+                        "Let dry runs pass it by: add `{{name: no-dry-run, expression: \
+                         '!request.dryRun'}}` to its matchConditions. Then {try_again}."
+                    ))
             }
             Self::Denied { by, refusal } => is(Reason::Denied, Blocker, ObjectOwner)
                 .message(format!(
@@ -175,13 +188,10 @@ impl Finding {
                     refusal.quoted()
                 ))
                 .remedy(format!(
-                    "Correct the object, or exempt restow's user from that check. To see its \
-                     whole message, run {}.",
+                    "To see its whole message, run {}. Correct the object if that says to. If it \
+                     refuses restow's user, or any dry run, exempt those in its matchConditions.",
                     refusal.command(wording)
                 )),
-            Self::AdmissionUnreachable { webhook } => is(Reason::WebhookFailed, Blocker, Nobody)
-                .message(format!("The server could not call {webhook}."))
-                .remedy("Bring the webhook back, or exempt restow's user from it."),
             Self::ConversionFailed { webhook, refusal } => {
                 is(Reason::WebhookFailed, Blocker, Nobody)
                     .message(format!(
@@ -194,17 +204,12 @@ impl Finding {
                         refusal.command(wording)
                     ))
             }
-            Self::ConversionUnreachable { webhook, severity } => {
-                is(Reason::WebhookFailed, *severity, Nobody)
-                    .message(format!(
-                        "The server could not call the conversion webhook ({webhook})."
-                    ))
-                    .remedy(
-                        "Bring the webhook and its service back, with a certificate that the \
-                         CRD's caBundle trusts. If every other version is removable, remove them \
-                         and spec.conversion instead.",
-                    )
-            }
+            Self::ServerFailed { code, refusal } => is(Reason::RequestFailed, Blocker, Nobody)
+                .message(format!("The server answered {code}.{}", refusal.quoted()))
+                .remedy(format!(
+                    "To see its whole message, run {}. If the cause has passed, {try_again}.",
+                    refusal.command(wording)
+                )),
             Self::TooLarge => is(Reason::TooLarge, Blocker, ObjectOwner)
                 .message(
                     "The rewrite would bring the object to etcd's size limit, where the server \
@@ -260,12 +265,7 @@ impl Finding {
             Self::Upgrade(finding) => finding.explain(wording),
             Self::Restore(finding) => finding.explain(wording),
             Self::Resource(finding) => finding.explain(wording),
-            Self::Accepted(finding) => {
-                let mut explanation = finding.explain(wording);
-                explanation.severity = Notice;
-                explanation.message = format!("Accepted with --accept. {}", explanation.message);
-                explanation
-            }
+            Self::Webhook(finding) => finding.explain(wording),
 
             Self::More {
                 reason,
@@ -295,6 +295,7 @@ mod tests {
             program: "kubectl restow",
             command_line: String::new(),
             reads_stdin: false,
+            is_about_release: false,
             connection_flags: " --context 'prod'".into(),
             sweep_flags: " --backup 'saved'".into(),
             check_flags: String::new(),

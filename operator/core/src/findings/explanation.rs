@@ -45,6 +45,7 @@ pub enum Reason {
     StillReferenced,
     InHelmRelease,
     InAdmissionRule,
+    InOtherSpec,
     StillUsed,
     ReleaseRefused,
     MissingRequired,
@@ -111,7 +112,7 @@ pub struct Explanation {
 
 impl Reason {
     /// Those of the findings that can be accepted.
-    pub const ACCEPTABLE: [Self; 14] = [
+    pub const ACCEPTABLE: [Self; 15] = [
         Self::WouldLoseOwners,
         Self::LossyWrites,
         Self::StillReferenced,
@@ -125,6 +126,7 @@ impl Reason {
         Self::CrdDropped,
         Self::GroupRenamed,
         Self::ReleaseRefused,
+        Self::WebhookFailed,
         Self::NotChecked,
     ];
 

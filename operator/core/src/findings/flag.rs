@@ -2,13 +2,14 @@
 
 use super::{
     EntryFinding, Finding, HelmFinding, PlainWriteFinding, Reason, ReferenceFinding,
-    ReleaseFinding, UpgradeFinding, ValueFinding, shell_quoted,
+    ReleaseFinding, UpgradeFinding, ValueFinding, WebhookFinding, shell_quoted,
 };
 
 /// A flag with which a command gets past a blocker.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Flag {
     Repair,
+    DropWebhook,
     Retire(String),
     AllowLoss(String),
     Accept(Reason),
@@ -33,6 +34,7 @@ impl Flag {
         };
         match self {
             Self::Repair => "--repair".to_owned(),
+            Self::DropWebhook => "--drop-webhook".to_owned(),
             Self::Retire(version) => match crd.split_once('.') {
                 Some((_, group)) => format!("--retire {group}/{version}"),
                 None => format!("--retire {version}"),
@@ -59,7 +61,6 @@ impl Finding {
     pub fn flags(&self) -> Vec<Flag> {
         use {ReleaseFinding as Release, UpgradeFinding as Upgrade, ValueFinding as Value};
         match self {
-            Self::Upgrade(Upgrade::InTheWay(finding)) => finding.flags(),
             Self::Value(
                 Value::WouldLoseData { paths, .. }
                 | Value::WouldChangeData { paths, .. }
@@ -68,7 +69,7 @@ impl Finding {
                 | Value::AdmissionWouldLoseData { paths },
             )
             | Self::Release(Release::ReleaseDropsValues { paths, .. })
-            | Self::Upgrade(Upgrade::ValuesMerged { paths, .. })
+            | Self::Upgrade(Upgrade::ValuesChanged { paths, .. })
             | Self::Reference(ReferenceFinding::Helm(HelmFinding::NotConverted {
                 paths, ..
             })) => paths
@@ -84,8 +85,11 @@ impl Finding {
             }) => {
                 vec![Flag::Retire(version.clone())]
             }
+            Self::ListStopped { cause, .. } => cause.flags(),
+            Self::Webhook(finding) => WebhookFinding::flags(finding),
+            Self::PlainWrite(PlainWriteFinding::Mistyped { .. }) => Vec::new(),
             Self::PlainWrite(_)
-            | Self::Upgrade(Upgrade::WrittenToTheLast { .. } | Upgrade::ValuesNotTraced { .. })
+            | Self::Upgrade(Upgrade::WrittenToTheLast { .. })
             | Self::Release(
                 Release::RuleNotEvaluated { .. }
                 | Release::GroupRenamed { .. }

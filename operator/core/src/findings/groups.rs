@@ -9,7 +9,7 @@ use std::{
 use restow_crds::Cause;
 use restow_fields::digest;
 
-use super::{Finding, ReferenceFinding, Severity, UpgradeFinding, Wording};
+use super::{Finding, ReferenceFinding, Severity, Wording};
 use crate::model::{Managers, ObjectName};
 
 const MAX_NAMES: usize = 1000;
@@ -24,6 +24,21 @@ pub struct FindingGroup {
     pub count: i64,
     /// May be only the first of them.
     pub objects: Vec<String>,
+    pub weight: Weight,
+}
+
+/// What the question that was asked, or the user, makes of a finding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// Its own severity decides.
+    #[default]
+    Own,
+    /// It stands in the way of what was asked, even if it is only a notice to a migration.
+    InTheWay,
+    /// The user has looked at it, and made it a notice.
+    Accepted,
+    /// It concerns a version through which no client writes these objects.
+    NobodyAtRisk,
 }
 
 /// Counts the objects of each finding, in bounded memory.
@@ -38,9 +53,41 @@ struct Tally {
 }
 
 impl FindingGroup {
+    pub fn of_objects(finding: impl Into<Finding>, count: i64, objects: Vec<String>) -> Self {
+        Self {
+            finding: finding.into(),
+            count,
+            objects,
+            weight: Weight::Own,
+        }
+    }
+
+    pub fn with_weight(self, weight: Weight) -> Self {
+        Self { weight, ..self }
+    }
+
+    pub fn blocks(&self) -> bool {
+        match self.weight {
+            Weight::Own => self.finding.blocks(),
+            Weight::InTheWay => true,
+            Weight::Accepted | Weight::NobodyAtRisk => false,
+        }
+    }
+
     /// As a report shows it.
     pub fn cause(&self, wording: &Wording) -> Cause {
         let mut explanation = self.finding.explain(wording);
+        match self.weight {
+            Weight::Own | Weight::InTheWay => {}
+            Weight::Accepted => explanation
+                .message
+                .insert_str(0, "Accepted with --accept. "),
+            Weight::NobodyAtRisk => {
+                explanation.remedy =
+                    "No client writes them through that version, so nothing is due until one does."
+                        .to_owned();
+            }
+        }
         if let Some((verb, first)) = explanation.kubectl_verb.zip(self.objects.first()) {
             let command = wording.kubectl(verb, &ObjectName::parse(first));
             explanation.remedy += &format!(" For {first}, run {command}.");
@@ -59,11 +106,7 @@ impl FindingGroup {
 
 impl From<Finding> for FindingGroup {
     fn from(finding: Finding) -> Self {
-        Self {
-            finding,
-            count: 0,
-            objects: Vec::new(),
-        }
+        Self::of_objects(finding, 0, Vec::new())
     }
 }
 
@@ -124,11 +167,7 @@ impl FindingGroups {
                 refusal.object = tally.objects.first().cloned();
             }
             let objects = tally.objects.iter().map(ObjectName::to_string).collect();
-            FindingGroup {
-                finding,
-                count: tally.count,
-                objects,
-            }
+            FindingGroup::of_objects(finding, tally.count, objects)
         };
         let mut groups: Vec<_> = self.0.iter().map(group).collect();
         groups.sort_by_cached_key(|group| group.finding.reason());
@@ -153,9 +192,7 @@ impl Finding {
             Self::Release(finding) => digest(discriminant(finding)),
             Self::PlainWrite(finding) => digest(discriminant(finding)),
             Self::Policy(finding) => digest(discriminant(finding)),
-            Self::Upgrade(UpgradeFinding::InTheWay(finding)) | Self::Accepted(finding) => {
-                finding.kind().0
-            }
+            Self::Webhook(finding) => digest(discriminant(finding)),
             Self::Upgrade(finding) => digest(discriminant(finding)),
             Self::Restore(finding) => digest(discriminant(finding)),
             Self::Resource(finding) => digest(discriminant(finding)),
@@ -254,7 +291,7 @@ mod tests {
         assert_eq!(listed.len(), MAX_GROUPS + 1);
         assert_eq!(listed.iter().map(|group| group.count).sum::<i64>(), 500);
         for group in listed {
-            assert!(group.finding.blocks() && group.finding.reason() == Reason::WouldLoseData);
+            assert!(group.blocks() && group.finding.reason() == Reason::WouldLoseData);
         }
     }
 }

@@ -20,6 +20,7 @@ mod restore;
 mod upgrade;
 mod values;
 mod version_plan;
+mod webhook;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -29,19 +30,20 @@ use crate::model::{Managers, ObjectName};
 pub use entries::{EntryFinding, Restoration};
 pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use flag::{Acceptance, Flag};
-pub use groups::{FindingGroup, FindingGroups, FindingKind};
+pub use groups::{FindingGroup, FindingGroups, FindingKind, Weight};
 pub use helm::HelmFinding;
 pub use paths::PathList;
 pub use plain_write::PlainWriteFinding;
 pub use policy::PolicyFinding;
 pub use reference::ReferenceFinding;
-pub use refusal::{Refusal, WebhookMessage};
+pub use refusal::{Refusal, ServerMessage};
 pub use release::ReleaseFinding;
 pub use removal::RemovalFinding;
 pub use resource::{ALL_SERVERS, ResourceFinding};
 pub use restore::RestoreFinding;
 pub use upgrade::UpgradeFinding;
 pub use values::ValueFinding;
+pub use webhook::{Outage, WebhookFinding};
 pub use wording::{FrontEnd, Invocation, Wording, allow_flags, shell_quoted};
 
 /// Something that is wrong or worth knowing, as data. It names paths, and never values.
@@ -109,16 +111,14 @@ pub enum Finding {
         by: String,
         refusal: Box<Refusal>,
     },
-    AdmissionUnreachable {
-        webhook: String,
-    },
     ConversionFailed {
         webhook: String,
         refusal: Box<Refusal>,
     },
-    ConversionUnreachable {
-        webhook: String,
-        severity: Severity,
+    /// An answer that restow has no meaning for.
+    ServerFailed {
+        code: u16,
+        refusal: Box<Refusal>,
     },
     TooLarge,
     Terminating,
@@ -143,9 +143,7 @@ pub enum Finding {
     Upgrade(UpgradeFinding),
     Restore(RestoreFinding),
     Resource(ResourceFinding),
-
-    /// The user has looked at it, and made it a notice.
-    Accepted(Box<Finding>),
+    Webhook(WebhookFinding),
 
     /// Stands for findings of which there are too many different ones to list.
     More {
@@ -198,7 +196,9 @@ impl Finding {
                 | Self::Release(ReleaseFinding::RuleNotEvaluated { .. })
                 | Self::Release(ReleaseFinding::ReleaseRefused { .. })
                 | Self::Release(ReleaseFinding::CaBundleRefused { .. })
-                | Self::Upgrade(UpgradeFinding::ValuesNotTraced { .. })
+                | Self::Release(ReleaseFinding::DefaultsRefused { .. })
+                | Self::Release(ReleaseFinding::UnknownFields { .. })
+                | Self::Webhook(WebhookFinding::ServiceMissing { .. })
         )
     }
 
@@ -208,6 +208,27 @@ impl Finding {
             Self::PlainWrite(PlainWriteFinding::ErasesEntries { retire, .. }) => retire.as_ref(),
             _ => None,
         }
+    }
+
+    /// Whether a migration ends it, with the versions in question retired.
+    pub fn ends_by_migration(&self) -> bool {
+        matches!(
+            self,
+            Self::UnprovenTrim { .. }
+                | Self::EntriesInRemovedVersion { .. }
+                | Self::Removal(
+                    RemovalFinding::StillStored { .. }
+                        | RemovalFinding::UnservedButInUse { .. }
+                        | RemovalFinding::StillNamed { .. }
+                )
+        )
+    }
+
+    pub fn ends_by_repair(&self) -> bool {
+        matches!(
+            self.reason(),
+            Reason::StillReferenced | Reason::InHelmRelease
+        )
     }
 
     /// Whether it says how a run that was blocked has left a CRD.
@@ -229,19 +250,19 @@ impl Finding {
 
     /// Its objects are then the names of those kinds.
     pub fn is_about_unsearched_kinds(&self) -> bool {
-        match self {
-            Self::Accepted(finding) => finding.is_about_unsearched_kinds(),
-            Self::Reference(
-                ReferenceFinding::SearchForbidden | ReferenceFinding::SearchFailed(_),
-            ) => true,
-            _ => false,
-        }
+        matches!(
+            self,
+            Self::Reference(ReferenceFinding::SearchForbidden | ReferenceFinding::SearchFailed(_))
+        )
     }
 
     pub fn refusal_mut(&mut self) -> Option<&mut Refusal> {
         match self {
-            Self::Denied { refusal, .. } | Self::ConversionFailed { refusal, .. } => Some(refusal),
-            Self::Value(ValueFinding::RehearsalRefused { cause, .. }) => cause.refusal_mut(),
+            Self::Denied { refusal, .. }
+            | Self::ConversionFailed { refusal, .. }
+            | Self::ServerFailed { refusal, .. } => Some(refusal),
+            Self::Value(ValueFinding::RehearsalRefused { cause, .. })
+            | Self::Webhook(WebhookFinding::VersionRefused { cause, .. }) => cause.refusal_mut(),
             _ => None,
         }
     }

@@ -1,7 +1,7 @@
 //! Findings about what an ordinary write by any client would do.
 
 use super::{
-    Actor::Administrator,
+    Actor::{Administrator, ObjectOwner},
     Explanation, Finding, PathList, Reason,
     Severity::{self, Blocker},
     Wording,
@@ -27,6 +27,8 @@ pub enum PlainWriteFinding {
     },
     /// The same, where a migration converts today's entries.
     ErasesEntriesThatReturn { pair: VersionPair, paths: PathList },
+    /// The installed schema asks for another type than these stored values have.
+    Mistyped { version: String, paths: PathList },
 }
 
 impl From<PlainWriteFinding> for Finding {
@@ -50,8 +52,8 @@ impl PlainWriteFinding {
                      write through {through} would then drop these values."
                 ))
                 .remedy(format!(
-                    "In the release, keep spec.conversion or set `served: false` for {through}. If \
-                     no client will ever write {through}, pass `--accept LossyWrites`."
+                    "Move every client off {through}, and pass `--accept LossyWrites`. Or patch the \
+                     release, so that it keeps spec.conversion or has `served: false` for {through}."
                 ))
                 .paths(paths),
             Self::DropsValues {
@@ -69,6 +71,17 @@ impl PlainWriteFinding {
                      put it back or stop serving {through}.",
                     wording.retire(through)
                 ))
+                .paths(paths),
+            Self::Mistyped { version, paths } => is(Reason::Invalid, Blocker, ObjectOwner)
+                .message(format!(
+                    "These stored values have another type than {version} declares, so every \
+                     server-side apply to their objects fails."
+                ))
+                .remedy(
+                    "Give each the declared type with an edit. That erases the object's \
+                     managedFields entries, so have its managers apply with `--force-conflicts` once.",
+                )
+                .with_kubectl("edit")
                 .paths(paths),
             Self::ErasesEntriesThatReturn {
                 pair: VersionPair { from, to },

@@ -41,6 +41,9 @@ pub enum ReferenceFinding {
         severity: Severity,
         command: String,
     },
+    InOtherSpec {
+        version: String,
+    },
     Watched {
         version: String,
         watches: u64,
@@ -84,6 +87,7 @@ impl ReferenceFinding {
             | Self::InHelmReleaseOfCrd { version }
             | Self::DroppedFromChart { version }
             | Self::InHelmHistory { version }
+            | Self::InOtherSpec { version }
             | Self::Watched { version, .. }
             | Self::Used { version, .. } => vec![version],
             Self::InAdmissionRule { versions, .. } => versions.split(" and ").collect(),
@@ -101,15 +105,12 @@ impl ReferenceFinding {
             "Grant the rights that `restow rbac --references GROUP` prints."
         };
         let repair = |version: &str| {
-            // The operator edits no references, and its remedies name no flags.
+            // The operator edits no references, and its remedies for them name no flags.
             if is_for_operator {
-                return format!("the repair that {} prints", wording.restow("check"));
+                return format!("run the repair that {} prints", wording.restow("check"));
             }
-            wording.command(&format!(
-                "restow repair {} --retire {}",
-                wording.resource,
-                shell_quoted(version)
-            ))
+            let flags = format!("--retire {}", shell_quoted(version));
+            wording.repair_or_upgrade_with(&flags, "--repair")
         };
         match self {
             Self::InOwnerReferences { version, severity } => {
@@ -120,7 +121,7 @@ impl ReferenceFinding {
                      objects."
                     ))
                     .remedy(format!(
-                        "Upgrade the controller that writes them, and run {}.",
+                        "Upgrade the controller that writes them, and {}.",
                         repair(version)
                     ))
             }
@@ -131,7 +132,7 @@ impl ReferenceFinding {
                      not served, `helm upgrade`, `test` and `uninstall` can fail."
                     ))
                     .remedy(format!(
-                        "Run {}. Or upgrade each to a chart that uses another version, but not \
+                        "To convert them, {}. Or upgrade each to a chart that uses another version, but not \
                          with Helm 4.0.0 to 4.1.0, which would delete the objects.",
                         repair(version)
                     ))
@@ -143,7 +144,7 @@ impl ReferenceFinding {
                      rollback to this revision."
                 ))
                 .remedy(format!(
-                    "If anything but that upgrade removes {version}, first run {}.",
+                    "If anything but that upgrade removes {version}, first {}.",
                     repair(version)
                 )),
             Self::DroppedFromChart { version } => is(Reason::InHelmRelease, Blocker, ObjectOwner)
@@ -158,7 +159,7 @@ impl ReferenceFinding {
                      served, a rollback to one of them fails."
                 ))
                 .remedy(format!(
-                    "{} mends those that it can convert.",
+                    "To mend those that can be converted, {}.",
                     repair(version)
                 )),
             Self::InAdmissionRule {
@@ -177,6 +178,12 @@ impl ReferenceFinding {
                      is {}.",
                     wording.command(command)
                 )),
+            Self::InOtherSpec { version } => is(Reason::InOtherSpec, Notice, ObjectOwner)
+                .message(format!(
+                    "The specs of these objects name this kind in {version}. While that is not \
+                     served, their controllers may not find what they refer to."
+                ))
+                .remedy("Change the version in their manifests."),
             Self::Watched { version, watches } => is(Reason::StillUsed, Notice, ClientOwner)
                 .message(format!(
                     "Clients have a watch open on {version}: {watches}. {ONE_SERVER}"

@@ -1,4 +1,4 @@
-//! What a webhook or policy said when it refused an object.
+//! What the server, a webhook or a policy said when it refused an object.
 
 use std::{collections::HashSet, fmt};
 
@@ -13,35 +13,43 @@ const MAX_ESCAPE_CHARS: usize = 10;
 
 /// It can quote the object's values, so it is shown only once those are taken out.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum WebhookMessage {
+pub enum ServerMessage {
     #[default]
     None,
     Raw(String),
     Masked(String),
 }
 
-impl fmt::Debug for WebhookMessage {
+impl fmt::Debug for ServerMessage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("WebhookMessage")
+        f.write_str("ServerMessage")
     }
 }
 
 /// What a webhook or policy said, and the request that it refused.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Refusal {
-    pub message: WebhookMessage,
+    pub message: ServerMessage,
     /// As kubectl takes it, with the version that the request went through.
     pub resource: String,
     /// The first of the objects that were refused in this way.
     pub object: Option<ObjectName>,
 }
 
-impl WebhookMessage {
+impl ServerMessage {
     /// What follows the server's own words.
     pub fn after(server_words: &str, message: &str) -> Self {
         let own = message.split_once(server_words).map(|(_, own)| own.trim());
         own.filter(|own| !own.is_empty())
             .map_or(Self::None, |own| Self::Raw(own.to_owned()))
+    }
+
+    /// For a request about a CRD, which holds no object's values.
+    pub fn unmasked(&self) -> &str {
+        match self {
+            Self::None => "",
+            Self::Raw(text) | Self::Masked(text) => text,
+        }
     }
 
     /// Puts `*` for each word that is part of a value in one of these views of the object. Without
@@ -118,9 +126,15 @@ impl Refusal {
     /// A sentence to add to a message, if there is anything to show.
     pub(super) fn quoted(&self) -> String {
         match &self.message {
-            WebhookMessage::Masked(text) => format!(" It said: {text}"),
-            WebhookMessage::None | WebhookMessage::Raw(_) => String::new(),
+            ServerMessage::Masked(text) => format!(" It said: {text}"),
+            ServerMessage::None | ServerMessage::Raw(_) => String::new(),
         }
+    }
+
+    /// Only a real write could prove it, so this goes by the words.
+    pub(super) fn is_of_dry_run(&self) -> bool {
+        let letters = self.message.unmasked().replace([' ', '-', '_'], "");
+        letters.to_lowercase().contains("dryrun")
     }
 
     /// A command that gets the same refusal, and writes nothing.
@@ -146,9 +160,9 @@ mod tests {
 
     use super::*;
 
-    fn masked(message: &str, views: &[Value]) -> WebhookMessage {
+    fn masked(message: &str, views: &[Value]) -> ServerMessage {
         let schema = spec(json!({"url": text()}));
-        let mut message = WebhookMessage::after("said:", message);
+        let mut message = ServerMessage::after("said:", message);
         message.mask(&Vec::from_iter(
             views.iter().map(|view| (view.clone(), &schema)),
         ));
@@ -163,7 +177,7 @@ mod tests {
 
         let message = masked("x said: spec.url:\n\"hunter2\" was earlier", &[object]);
 
-        assert!(message == WebhookMessage::Masked(r#"spec.url: "*" was *"#.into()));
+        assert!(message == ServerMessage::Masked(r#"spec.url: "*" was *"#.into()));
     }
 
     #[test]
@@ -172,7 +186,7 @@ mod tests {
 
         let message = masked(r"x said: user\nhunter2\u003ckey%40db", &[object]);
 
-        assert!(message == WebhookMessage::Masked(r"*\*\*%*".into()));
+        assert!(message == ServerMessage::Masked(r"*\*\*%*".into()));
     }
 
     #[test]
@@ -181,11 +195,11 @@ mod tests {
 
         let message = masked("x said: no my-app.io/v1 has hunter2 of app", &[object]);
 
-        assert!(message == WebhookMessage::Masked("no my-app.io/v1 has * of *".into()));
+        assert!(message == ServerMessage::Masked("no my-app.io/v1 has * of *".into()));
     }
 
     #[test]
     fn without_a_view_of_the_object_nothing_is_shown() {
-        assert!(masked("x said: hunter2", &[]) == WebhookMessage::None);
+        assert!(masked("x said: hunter2", &[]) == ServerMessage::None);
     }
 }

@@ -7,6 +7,10 @@ use super::{
     Wording,
 };
 
+pub(super) const REFUSED_CRD: &str = "Check that the input is the project's own file, and that \
+                                      the project supports this version of Kubernetes. Another \
+                                      scope or kind needs a new CRD, with the objects made anew.";
+
 /// Says what a release would do to a CRD or its objects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReleaseFinding {
@@ -50,6 +54,18 @@ pub enum ReleaseFinding {
         version: String,
         path: String,
         rule: String,
+    },
+    /// The objects are valid once the old schema's defaults at these paths are taken out.
+    DefaultsRefused {
+        version: String,
+        paths: PathList,
+    },
+    UnknownFields {
+        cause: String,
+    },
+    EditDenied {
+        by: String,
+        message: String,
     },
     RuleNotEvaluated {
         version: String,
@@ -131,7 +147,7 @@ impl ReleaseFinding {
                          dropped."
                     ))
                     .remedy(format!(
-                        "Move the values first, or {}.",
+                        "Take the values out of the objects and their manifests, or {}.",
                         wording.accept_loss(paths)
                     ))
                     .paths(paths)
@@ -142,7 +158,10 @@ impl ReleaseFinding {
                         "The release's {version} requires fields that these objects lack, so \
                          writes to them can fail."
                     ))
-                    .remedy("Set the fields first, or give them a default in the release.")
+                    .remedy(
+                        "Set the fields first. If only the release has them, pass `--accept \
+                         MissingRequired`, and set them once its version is served.",
+                    )
                     .paths(paths)
             }
             Self::ReleaseRetypesValues { version, paths } => {
@@ -151,7 +170,10 @@ impl ReleaseFinding {
                         "The release's {version} gives these values another type, so applies \
                          would fail and other writes erase entries."
                     ))
-                    .remedy("Keep the type, convert it with a webhook, or remove the values first.")
+                    .remedy(
+                        "Take the values out of the objects and their manifests, upgrade, and set \
+                         them again with the new type.",
+                    )
                     .paths(paths)
             }
             Self::ReleaseDropsUnreadable { unserved, paths } => {
@@ -188,8 +210,33 @@ impl ReleaseFinding {
                     "These objects break a new rule of the release's {version}, so writes to them \
                      can fail. {path}: {rule}"
                 ))
-                .remedy("Correct the objects first, or relax the rule.")
+                .remedy(
+                    "Correct the objects and their manifests first. If only the release takes the \
+                     right value, pass `--accept Invalid`, and set it once its version is served.",
+                )
                 .paths(&PathList::from_iter([path.clone()])),
+            Self::DefaultsRefused { version, paths } => is(Reason::Invalid, Blocker, Administrator)
+                .message(format!(
+                    "These fields only hold today's defaults, which the release's {version} \
+                     refuses. Today's CRD fills them in again if they are taken out."
+                ))
+                .remedy(
+                    "Upgrade with restow, which takes them out if the storage version changes. \
+                     Otherwise pass `--accept Invalid`, and take them out after the install.",
+                )
+                .paths(paths),
+            Self::UnknownFields { cause } => is(Reason::ReleaseRefused, Blocker, Author)
+                .message(format!(
+                    "The API server would drop a part of the release's CRD, so kubectl refuses it: \
+                     {cause}."
+                ))
+                .remedy(
+                    "Correct the spelling in the input. If the field is for a newer Kubernetes, \
+                     pass `--accept ReleaseRefused` to go on without it.",
+                ),
+            Self::EditDenied { by, message } => is(Reason::Denied, Notice, Administrator).message(
+                format!("A dry run of the release's CRD was refused by {by}. It said: {message}"),
+            ),
             Self::RuleNotEvaluated {
                 version,
                 path,
@@ -200,7 +247,8 @@ impl ReleaseFinding {
                      objects. {path}: {rule}"
                 ))
                 .remedy(
-                    "Hold the objects against the rule yourself, then pass `--accept NotChecked`.",
+                    "An upgrade with the rights of `restow rbac --upgrade GROUP` asks the server. \
+                     Or hold the objects against the rule yourself, and pass `--accept NotChecked`.",
                 )
                 .paths(&PathList::from_iter([path.clone()])),
             Self::CaBundleRefused { cause } => is(Reason::ReleaseRefused, Blocker, Author)
@@ -218,10 +266,7 @@ impl ReleaseFinding {
                     "The API server would refuse the release's CRD. {}",
                     causes.join("; ")
                 ))
-                .remedy(
-                    "Correct the CRD. Another scope or kind needs a new CRD, with the objects \
-                     made anew.",
-                ),
+                .remedy(REFUSED_CRD),
         }
     }
 }

@@ -24,6 +24,11 @@ pub enum RemovalFinding {
         writers: Vec<String>,
         managers: Managers,
     },
+    /// Nothing is stored in the version, and nothing takes it away.
+    ServedAndNamed {
+        version: String,
+        managers: Managers,
+    },
     UnservedStorageNamed {
         version: String,
         writers: Vec<String>,
@@ -67,6 +72,14 @@ impl RemovalFinding {
                      that changes nothing leaves its time as it was."
                 ))
                 .managers(managers),
+            Self::ServedAndNamed { version, managers } => {
+                is(Reason::StillNamed, Notice, ClientOwner)
+                    .message(format!(
+                        "Clients have written {version}. That does no harm while it is served, and \
+                     they must move before a release removes it."
+                    ))
+                    .managers(managers)
+            }
             Self::UnservedStorageNamed {
                 version,
                 writers,

@@ -4,7 +4,9 @@ use super::{
     Actor::{Administrator, Author, ClientOwner, Nobody, ObjectOwner},
     Explanation, Finding, PathList, Reason,
     Severity::{self, Blocker, Notice},
-    Wording, shell_quoted,
+    Wording,
+    release::REFUSED_CRD,
+    shell_quoted,
 };
 use crate::model::{Managers, ObjectName};
 
@@ -14,9 +16,23 @@ pub enum UpgradeFinding {
     EditRefused {
         causes: Vec<String>,
     },
+    /// The server would take the release's CRD, but not the one that restow makes on the way.
+    BridgeRefused {
+        causes: Vec<String>,
+    },
+    EditDenied {
+        by: String,
+        message: String,
+    },
+    HeldByGuard {
+        versions: Vec<String>,
+        message: String,
+    },
     EditUnfinished,
-    /// Only a notice to a migration, but no upgrade starts over it.
-    InTheWay(Box<Finding>),
+    ScratchCrdKept {
+        crd: String,
+        cause: String,
+    },
     EntriesKept {
         version: String,
         managers: Managers,
@@ -60,20 +76,17 @@ pub enum UpgradeFinding {
     },
 
     // About the trial of a version behind a webhook.
-    ControllerComesFirst {
-        version: String,
-        cause: Box<Finding>,
-    },
     WebhookNotTried {
         version: String,
     },
     NothingToConvert {
         version: String,
     },
-    ValuesMerged {
+    ValuesChanged {
         version: String,
         paths: PathList,
     },
+    /// A dry run has not found these values, and cannot follow them further.
     ValuesNotTraced {
         version: String,
         paths: PathList,
@@ -112,20 +125,51 @@ impl UpgradeFinding {
                     "The API server refuses a change of the CRD. {}",
                     causes.join("; ")
                 ))
-                .remedy(
-                    "Correct the CRD, or exempt it from that admission rule. Another scope or \
-                     kind needs a new CRD, with the objects made anew.",
-                ),
+                .remedy(REFUSED_CRD),
+            Self::BridgeRefused { causes } => is(Reason::ReleaseRefused, Blocker, Administrator)
+                .message(format!(
+                    "Nothing is wrong with the release's CRD, but the API server refuses the one \
+                     with both old and new versions that restow makes on the way. {}",
+                    causes.join("; ")
+                ))
+                .remedy("Upgrade to a release in between first, which has both versions."),
+            Self::EditDenied { by, message } => is(Reason::Denied, Blocker, Administrator)
+                .message(format!(
+                    "A change of the CRD was refused by {by}. It said: {message}"
+                ))
+                .remedy(format!(
+                    "Do what it asks, or have its owner exempt this user. Then {try_again}."
+                )),
+            Self::HeldByGuard { versions, message } => is(Reason::Denied, Blocker, Administrator)
+                .message(format!(
+                    "restow's guard still holds {}, though this run has verified that nothing needs \
+                     that. The guard goes by the operator, which is down or may not list this kind. \
+                     It said: {message}",
+                    versions.join(" and ")
+                ))
+                .remedy(format!(
+                    "Run {}, and then {try_again}.",
+                    wording.command(&format!(
+                        "kubectl annotate --overwrite crd {} restow.dev/allow-removal={}",
+                        wording.resource,
+                        versions.join(",")
+                    ))
+                )),
             Self::EditUnfinished => is(Reason::Contended, Blocker, Nobody)
                 .message(
                     "restow still owns fields of the CRD, so its installer's next apply can \
                      conflict.",
                 )
                 .remedy(format!("To give them back, {try_again}.")),
-            Self::InTheWay(finding) => Explanation {
-                severity: Blocker,
-                ..finding.explain(wording)
-            },
+            Self::ScratchCrdKept { crd, cause } => is(Reason::RequestFailed, Notice, Administrator)
+                .message(format!(
+                    "restow has made the CRD {crd} to try a schema out, and could not delete it: \
+                     {cause}."
+                ))
+                .remedy(format!(
+                    "It has no objects, so remove it with {}.",
+                    wording.command(&format!("kubectl delete crd {crd}"))
+                )),
             Self::EntriesKept { version, managers } => is(Reason::StillServed, Notice, ClientOwner)
                 .message(format!(
                     "These objects keep their managedFields entries in {version}. The release \
@@ -241,18 +285,6 @@ impl UpgradeFinding {
                     versions.join(" and ")
                 )),
 
-            Self::ControllerComesFirst { version, cause } => {
-                is(Reason::WebhookFailed, Blocker, Administrator)
-                    .message(format!(
-                        "The running webhook does not convert to {version} yet. {}",
-                        cause.explain(wording).message
-                    ))
-                    .remedy(format!(
-                        "The controller comes first: deploy one whose conversion webhook knows \
-                         both {version} and the stored versions, and leave the CRD as it is. Then \
-                         {try_again}."
-                    ))
-            }
             Self::WebhookNotTried { version } => is(Reason::NotChecked, Notice, Administrator)
                 .message(format!(
                     "What the webhook drops shows only once it converts to {version}. A real run \
@@ -262,11 +294,11 @@ impl UpgradeFinding {
                 .message(format!(
                     "There is no object to show whether the running webhook knows {version}."
                 )),
-            Self::ValuesMerged { version, paths } => {
+            Self::ValuesChanged { version, paths } => {
                 is(Reason::WouldLoseData, Blocker, ObjectOwner)
                     .message(format!(
-                        "The conversion webhook gives the same {version} for other values at \
-                         these paths, so these may not come back as they are."
+                        "These values come back different from {version} through the conversion \
+                         webhook, so storing that would change them."
                     ))
                     .remedy(format!(
                         "Set values that the webhook keeps, or {}.",
@@ -275,17 +307,11 @@ impl UpgradeFinding {
                     .paths(paths)
             }
             Self::ValuesNotTraced { version, paths } => {
-                is(Reason::NotChecked, Blocker, Administrator)
+                is(Reason::NotChecked, Notice, Administrator)
                     .message(format!(
-                        "Whether the conversion webhook keeps these values shows only once \
-                         {version} is stored. It gives other values the same {version}, or the \
-                         server refused the dry runs."
+                        "A dry run cannot show whether the conversion webhook keeps these values \
+                         in {version}. A real run checks that before it moves storage."
                     ))
-                    .remedy(
-                        "To go on, pass `--accept NotChecked` and `--backup DIR`. The migration \
-                         then holds back each object that would lose a value, but anyone else's \
-                         write can drop it.",
-                    )
                     .paths(paths)
             }
             Self::TrialKept { version } => {

@@ -19,6 +19,8 @@ pub struct Invocation {
     /// The whole command as it was typed, for a shell.
     pub command_line: String,
     pub reads_stdin: bool,
+    /// The run makes an upgrade, or asks whether one can be made.
+    pub is_about_release: bool,
     /// Make `restow` and `kubectl` reach the same cluster.
     pub connection_flags: String,
     /// Make another migration or repair save and accept what this one does.
@@ -119,6 +121,19 @@ impl<'a> Wording<'a> {
     /// One of restow's commands, for this resource.
     pub(super) fn restow(&self, verb: &str) -> String {
         self.command(&format!("restow {verb} {}", self.resource))
+    }
+
+    /// An upgrade does the work of a repair itself, at the moment when that can be done.
+    pub(super) fn repair_or_upgrade_with(&self, of_repair: &str, of_upgrade: &str) -> String {
+        match self.front_end {
+            FrontEnd::Command(invocation) if invocation.is_about_release => {
+                format!("run `restow upgrade` with `{of_upgrade}`")
+            }
+            _ => {
+                let command = format!("restow repair {} {of_repair}", self.resource);
+                format!("run {}", self.command(&command))
+            }
+        }
     }
 
     pub(super) fn accept_loss(&self, paths: &PathList) -> String {

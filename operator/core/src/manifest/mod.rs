@@ -64,14 +64,15 @@ type Parts<'l> = BTreeMap<&'l [Step], Vec<(&'l Leaf<'l>, Option<Path>)>>;
 impl ManifestConverter<'_> {
     /// Whether live objects can say more about this manifest than the schemas do.
     pub fn needs_live_objects(&self, manifest: &Value) -> bool {
-        let resource = &self.plan.resource;
-        let is_gone = resource.version(self.from).is_none();
-        resource.webhook.is_some() || (is_gone && !self.fits(manifest))
+        self.plan.resource.webhook.is_some() || !self.fits(manifest)
     }
 
     /// Fails with the paths that it cannot be sure of.
     pub fn convert(&self, manifest: &Value, live: Option<&LiveObject>) -> Result<Value, PathList> {
-        let own = live.and_then(|live| self.destinations_in(manifest, live));
+        let may_have_moved =
+            self.plan.resource.webhook.is_some() || self.plan.resource.version(self.from).is_none();
+        let beside = live.filter(|_| may_have_moved);
+        let own = beside.and_then(|live| self.destinations_in(manifest, live));
         let all = leaves(manifest);
         let mut parts = Parts::new();
         let destinations = self.destinations_of(manifest, own.as_ref());
@@ -100,7 +101,7 @@ impl ManifestConverter<'_> {
                 .pattern(),
             )
         });
-        let reshaped = live.filter(|_| !left.is_empty()).and_then(|live| {
+        let reshaped = beside.filter(|_| !left.is_empty()).and_then(|live| {
             let reshaping = Reshaping {
                 manifest,
                 parts: left.keys().copied().collect(),
@@ -235,8 +236,11 @@ impl ManifestConverter<'_> {
             .filter(|live| live.relation != Relation::Unrelated)
             .and_then(|live| live.old);
         let is_left_out = old.is_some_and(|old| locate(old, schema, &leaf.path).is_none());
+        // The server has dropped it already, and would on a rollback today.
+        let is_never_stored =
+            is_left_out && live.is_some_and(|live| live.relation == Relation::LastApplied);
         leaf.value.is_null()
-            || (is_default && self.plan.resource.webhook.is_none())
+            || ((is_default || is_never_stored) && self.plan.resource.webhook.is_none())
             || (is_left_out && (is_default || is_zero(leaf.value) || is_empty(leaf.value)))
     }
 

@@ -19,6 +19,8 @@ pub use self::{
     options::{Mode, Options, parse_duration, parse_version, parse_version_name},
     resource::{Endpoint, Origin, Resource, Version, split_api_version},
     stored_versions::{StoredVersions, UnprovenTrim},
-    temporary::{REPAIR_MANAGER, entries_for_repair, has_temporary, permanent_entries},
+    temporary::{
+        REPAIR_MANAGER, ROUND_TRIP_MANAGER, entries_for_repair, has_temporary, permanent_entries,
+    },
     version_plan::{ClientRisk, Coverage, VersionPlan},
 };

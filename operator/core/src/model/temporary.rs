@@ -23,6 +23,8 @@ use super::{
 const RECORD_MANAGER: &str = "restow-defaults";
 /// The record of an edit, by which the next repair finds an object that was left with it.
 pub const REPAIR_MANAGER: &str = "restow-repair";
+/// The manager whose dry-run apply takes an object to another version and back.
+pub const ROUND_TRIP_MANAGER: &str = "restow-round-trip";
 const MAX_UPDATE_ENTRIES: usize = 10;
 /// Followed by the entry's `apiVersion`, a space and its subresource.
 const UPDATE_MARK: &str = "restow.dev/update ";
@@ -39,7 +41,20 @@ fn edit_mark() -> Path {
 
 /// Whether a rewrite made this entry. What restow applies, and what it writes to a status, stays.
 pub fn is_temporary(entry: &Entry) -> bool {
-    (is_own_update(entry) && entry.subresource.is_empty()) || is_record(entry)
+    (is_own_update(entry) && entry.subresource.is_empty())
+        || is_record(entry)
+        || entry.manager == ROUND_TRIP_MANAGER
+}
+
+/// On an apply, the server converts the object to the version of the applier's entry, takes out what
+/// that owned, and converts it back. These own a field that no object has, so all of it makes the
+/// trip. The field is at the top, since the server takes out a field's parents with it.
+pub fn round_trip_entries(api_version: &str) -> [Entry; 2] {
+    let fields = || FieldSet::from_iter([[Step::field("restow.dev/round-trip")]]);
+    ["", "status"].map(|subresource| Entry {
+        subresource: subresource.to_owned(),
+        ..Entry::applied(ROUND_TRIP_MANAGER, api_version.to_owned(), fields())
+    })
 }
 
 fn is_record(entry: &Entry) -> bool {

@@ -7,7 +7,7 @@ use restow_fields::{
 };
 use serde_json::Value;
 
-use crate::model::{Crd, Version};
+use crate::model::{Crd, Version, View};
 
 type Paths = BTreeSet<String>;
 
@@ -181,6 +181,11 @@ impl Comparison<'_> {
 
     pub fn mistyped(&self, content: &Value) -> Paths {
         &mistyped(content, &self.to.schema) - &mistyped(content, self.today)
+    }
+
+    /// Whether the new defaults would take the object to etcd's limit.
+    pub fn is_too_large(&self, view: &View) -> bool {
+        self.to.storage && view.outgrows_etcd_as(&view.content, &self.to.schema)
     }
 
     /// Where values would be lost, if there are any.

@@ -4,8 +4,10 @@ mod closure;
 mod comparison;
 mod definition;
 pub mod input;
+mod keywords;
 mod plain_write;
 pub mod validation;
+mod webhook_need;
 
 pub use self::{
     closure::Closure,

@@ -92,7 +92,12 @@ impl Mutation {
             .partition(is_loss);
         let (accepted, lost) =
             ValuePath::partition(losses.into_iter().map(path_of), &plan.options.allow_loss);
-        let others = others.into_iter().map(path_of).map(ValuePath::into_shown);
+        let is_of_server = |change: &Change| match change.is_in_metadata() {
+            true => false,
+            false => is_only_converted || holds_default(&after.content, storage, &change.path),
+        };
+        let others = others.into_iter().filter(|change| !is_of_server(change));
+        let others = others.map(path_of).map(ValuePath::into_shown);
         let notices = [
             PathList::unless_empty(accepted)
                 .map(|paths| Finding::Value(ValueFinding::LossAccepted { paths })),

@@ -100,6 +100,16 @@ pub fn choose_attempts(
 }
 
 impl Rewrite {
+    /// Makes it leave the entries that let a dry run take the object to this version and back.
+    pub fn allow_round_trip(&mut self, api_version: &str) {
+        for attempt in &mut self.attempts {
+            attempt
+                .entries
+                .extend(temporary::round_trip_entries(api_version));
+        }
+        (self.needs_dry_run, self.leaves_temporary) = (true, true);
+    }
+
     /// The server skips a write that changes no byte. So this adds an empty record, unless the
     /// patch has a record to add or to take away.
     pub fn ensure_write(&mut self, live: &[Entry], resource: &Resource) {

@@ -97,6 +97,8 @@ pub struct Rewrite {
     /// validation.
     pub validate_in_target: bool,
     pub needs_dry_run: bool,
+    /// No second patch takes restow's temporary entries away, since a later rewrite will.
+    pub leaves_temporary: bool,
     /// The object's size, if the dry run must show that it still fits in etcd.
     pub size_to_check: Option<usize>,
     /// The manager and old version of each entry that is converted or pruned.

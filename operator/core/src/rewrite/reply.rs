@@ -1,9 +1,11 @@
 //! Reads the entries in the reply to a rewrite. The server answers 200 to writes that lose them.
 
-use restow_fields::collapse;
+use restow_fields::{Schema, collapse, with_defaults};
+use serde_json::Value;
 
+use super::CHECK_SIZE_ABOVE;
 use crate::model::{
-    Entry, ObjectMetadata, VersionPlan,
+    Entry, ObjectMetadata, VersionPlan, View,
     entry::{owned_by, unite},
     temporary::{has_temporary, is_temporary, permanent_entries, unmarked},
 };
@@ -22,6 +24,14 @@ pub enum EntriesInReply {
     /// Something removed keys from entries.
     Stripped,
     Wrong,
+}
+
+impl View {
+    /// Whether the object would reach etcd's limit as this content, with this schema's defaults.
+    pub fn outgrows_etcd_as(&self, content: &Value, schema: &Schema) -> bool {
+        let size = || with_defaults(content.clone(), schema).to_string().len();
+        self.bytes > CHECK_SIZE_ABOVE && outgrows_etcd(self.bytes, size())
+    }
 }
 
 impl EntriesInReply {

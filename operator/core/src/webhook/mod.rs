@@ -4,4 +4,4 @@
 pub mod owners;
 mod values;
 
-pub use self::values::{Conversion, Foresight, ValueCheck, ValueRules};
+pub use self::values::{Conversion, Trip, ValueCheck, ValueRules};

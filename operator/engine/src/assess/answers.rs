@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use restow_core::{
-    findings::{Finding, Severity, WebhookMessage},
+    findings::{Finding, ServerMessage},
     model::{Mode, ObjectMetadata, ObjectName, VersionPair, VersionPlan, View},
     rewrite::{Due, Evidence, ObjectPlan, Question, plan_object},
     webhook::{ValueRules, owners::Learner},
@@ -130,38 +130,12 @@ impl<'a> Assessor<'a> {
         }
     }
 
-    /// A notice if the conversion webhook cannot be called. A list can come from a cache and hide
-    /// that.
-    pub async fn dead_webhook(&self, name: &ObjectName) -> Option<Finding> {
-        let resource = &self.plan.resource;
-        let webhook = resource.webhook.as_ref()?;
-        let may_convert =
-            |version: &str| self.plan.possibly_stored().any(|stored| stored != version);
-        for version in resource
-            .versions
-            .iter()
-            .filter(|version| version.served && may_convert(&version.name))
-        {
-            let read = self
-                .objects
-                .get(&version.name, name, Detail::Metadata)
-                .await;
-            if let Err(Failure::ConversionDown) = read {
-                return Some(Finding::ConversionUnreachable {
-                    webhook: webhook.clone(),
-                    severity: Severity::Notice,
-                });
-            }
-        }
-        None
-    }
-
     /// Takes the object's values out of what a webhook said about it, so that this can be shown.
     pub async fn mask_refusals(&self, name: &ObjectName, findings: &mut [Finding]) {
         let refusals = Vec::from_iter(findings.iter_mut().filter_map(Finding::refusal_mut));
         let has_message = refusals
             .iter()
-            .any(|refusal| refusal.message != WebhookMessage::None);
+            .any(|refusal| refusal.message != ServerMessage::None);
         let objects = Objects {
             cluster: self.objects.cluster.without_retries(),
             ..self.objects.clone()

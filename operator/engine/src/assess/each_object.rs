@@ -1,12 +1,15 @@
 //! The loop over a kind's objects for those who only look. A sweep has its own, which can stop and
 //! go on at any page.
 
-use std::mem::take;
+use std::{cell::RefCell, mem::take};
 
 use futures::{StreamExt, stream};
-use restow_core::{findings::Finding, model::ObjectName};
+use restow_core::{
+    findings::{Finding, FindingGroup, FindingGroups},
+    model::ObjectName,
+};
 
-use super::{AssessedObject, Assessor, Interruption, Pager};
+use super::{AssessedObject, Assessor, Interruption, Pager, list_finding};
 use crate::cluster::{Failure, conflicts::CONFLICT_TRIES};
 
 impl<'a> Pager<'a> {
@@ -35,6 +38,40 @@ impl<'a> Pager<'a> {
 }
 
 impl Assessor<'_> {
+    /// Shows `judge` each object, with its views through these versions. Gives what has kept
+    /// objects from being read.
+    pub async fn read_all(
+        &self,
+        (versions, concurrency): (&[&str], usize),
+        judge: impl AsyncFn(&AssessedObject<'_>),
+    ) -> Vec<FindingGroup> {
+        let unread = RefCell::new(FindingGroups::default());
+        let with_views = async |mut assessed: AssessedObject<'_>| {
+            for version in versions {
+                assessed.fetch_view(&self.objects, version).await?;
+            }
+            judge(&assessed).await;
+            Ok(Vec::new())
+        };
+        let through = versions.first().copied().unwrap_or_default();
+        let visit = async |name: &ObjectName, listed: Result<AssessedObject<'_>, _>| {
+            let mut failures = self.findings((name, listed), through, &with_views).await;
+            self.mask_refusals(name, &mut failures).await;
+            unread.borrow_mut().add(Some(name), &failures);
+        };
+        let pager = Pager::new(
+            self.objects.clone(),
+            self.plan,
+            versions.to_vec(),
+            String::new(),
+        );
+        let listed = pager.for_each(concurrency, visit).await;
+        if let Err(failure) = listed.and(self.objects.cluster.check_running()) {
+            (unread.borrow_mut()).add(None, [&list_finding(self.plan, &failure, None)]);
+        }
+        unread.take().list()
+    }
+
     /// Gives what `judge` finds, and reads the object anew whenever someone has written it since. A
     /// failure is laid to the version `through`.
     pub async fn findings(

@@ -126,7 +126,7 @@ impl<'a> Pager<'a> {
                 }
                 Err(
                     Failure::ConversionRefused(_)
-                    | Failure::ConversionDown
+                    | Failure::ConversionDown(_)
                     | Failure::StoredInRemoved(_)
                     | Failure::Undecryptable(_)
                     | Failure::ReplyTooLarge,
@@ -199,7 +199,7 @@ impl<'a> Pager<'a> {
                 self.objects.list(version, detail, &token, self.limit).await,
                 others.next(),
             ) {
-                (Err(Failure::ConversionRefused(_) | Failure::ConversionDown), Some(other)) => {
+                (Err(Failure::ConversionRefused(_) | Failure::ConversionDown(_)), Some(other)) => {
                     version = other
                 }
                 (result, _) => break result?,

@@ -4,10 +4,10 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use json_patch::PatchOperation;
 use restow_core::{
-    findings::WebhookMessage,
+    findings::ServerMessage,
     model::{Endpoint, ObjectMetadata, REHEARSAL_NAME, VersionPair, View, owned_by},
     webhook::{
-        Conversion, ValueCheck,
+        Conversion, Trip, ValueCheck,
         owners::{Answer, Mapping, MappingError, ObjectPaths, Probe},
     },
 };
@@ -24,7 +24,7 @@ fn shared<K: Ord + Clone, V: Default>(all: &RefCell<BTreeMap<K, Rc<V>>>, key: &K
 }
 
 /// A rehearsal through a version that refuses clients has another.
-fn with_own_generate_name(mut reply: Value, content: Option<&Value>) -> Value {
+pub fn with_own_generate_name(mut reply: Value, content: Option<&Value>) -> Value {
     let own = content.and_then(|content| content["metadata"].get("generateName"));
     if let Some(Value::Object(metadata)) = reply.get_mut("metadata")
         && metadata
@@ -37,11 +37,21 @@ fn with_own_generate_name(mut reply: Value, content: Option<&Value>) -> Value {
     reply
 }
 
+/// Whether this is the server's answer to a rehearsal, and no failure to give one. Webhooks refuse a
+/// changed value that they cannot parse.
+pub fn is_refusal(failure: &Failure, is_changed: bool) -> bool {
+    match failure {
+        Failure::Invalid(_) | Failure::Denied(..) => true,
+        Failure::ConversionRefused(_) | Failure::Internal(..) => is_changed,
+        _ => false,
+    }
+}
+
 impl From<MappingError> for Interruption {
     fn from(error: MappingError) -> Self {
         match error {
             MappingError::UnreliableWebhook => {
-                Self::Failed(Failure::ConversionRefused(WebhookMessage::None))
+                Self::Failed(Failure::ConversionRefused(ServerMessage::None))
             }
             MappingError::Stale => Self::Stale,
         }
@@ -69,12 +79,8 @@ impl Assessor<'_> {
                     let reply = serde_json::from_slice(&reply)?;
                     Ok(Ok(with_own_generate_name(reply, content(&pair.from))))
                 }
-                Err(refusal @ (Failure::Invalid(_) | Failure::Denied(..))) => {
-                    Ok(Err(refusal.finding_for(resource, &pair.from)))
-                }
-                // Webhooks refuse values that they cannot parse.
-                Err(refusal @ Failure::ConversionRefused(_)) if is_changed => {
-                    Ok(Err(refusal.finding_for(resource, &pair.from)))
+                Err(failure) if is_refusal(&failure, is_changed) => {
+                    Ok(Err(failure.finding_for(resource, &pair.from)))
                 }
                 Err(failure) => Err(Interruption::from(failure)),
             }
@@ -85,6 +91,7 @@ impl Assessor<'_> {
             content: content(&pair.from).ok_or(Interruption::Stale)?,
             converted: content(&pair.to),
             owned: &owned_by(&object.entries),
+            trip: Trip::ToStorage,
         };
         conversion
             .check(&shared(&self.rules.values, pair), rehearse)
@@ -138,7 +145,7 @@ impl Assessor<'_> {
                     }
                     // Conflicts are found first, so these mean that there was none.
                     Ok(())
-                    | Err(Failure::Invalid(_) | Failure::Denied(..) | Failure::AdmissionDown(_)) => {
+                    | Err(Failure::Invalid(_) | Failure::Denied(..) | Failure::AdmissionDown(..)) => {
                         Ok(Answer::Conflicts(Vec::new()))
                     }
                     Err(failure) => Err(failure),
@@ -150,7 +157,7 @@ impl Assessor<'_> {
             } => self.probe_by_patch(object, &operations, endpoint).await,
         };
         match answer {
-            Err(Failure::ConversionRefused(_) | Failure::Internal(_)) => Ok(Answer::Unconvertible),
+            Err(Failure::ConversionRefused(_) | Failure::Internal(..)) => Ok(Answer::Unconvertible),
             answer => answer,
         }
     }

@@ -13,18 +13,29 @@ use restow_core::{
     release::Definition,
 };
 use restow_fields::patch;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Cluster, Detail, Failure, Listable, Persistence, Verb,
-    requests::{all_of, own_patch, own_post},
+    requests::{BuiltRequest, all_of, own_patch, own_post},
 };
 
+const MAX_UNKNOWN_CHARS: usize = 500;
 const ENTRIES: &Pointer = Pointer::from_static("/metadata/managedFields");
 
 fn unchanged_since(crd: &Definition) -> PatchOperation {
     let read = crd.json()["metadata"]["resourceVersion"].clone();
     patch::replace(Pointer::from_static("/metadata/resourceVersion"), read)
+}
+
+fn dry_run_of_spec(crd: &Definition) -> BuiltRequest {
+    let replace = patch::replace(Pointer::from_static("/spec"), crd.json()["spec"].clone());
+    let body = Patch::<()>::Json(json_patch::Patch(vec![replace]));
+    all_of::<CrdHead>().patch_metadata(crd.name(), &own_patch().dry_run(), &body)
+}
+
+fn creation(crd: &Definition, persistence: Persistence) -> BuiltRequest {
+    all_of::<CrdHead>().create(&own_post(persistence), crd.json().to_string().into_bytes())
 }
 
 impl Cluster {
@@ -45,19 +56,31 @@ impl Cluster {
         ))
     }
 
-    /// The CRD's `spec`, with all the rules of its schemas.
-    pub async fn crd_spec(&self, name: &str) -> Result<Value, Failure> {
-        let request = all_of::<CrdHead>().get(name, &GetParams::default());
-        let mut crd: Value = self.send(Verb::Get, request).await?.json()?;
-        Ok(crd["spec"].take())
+    /// Fails if the server would not take this CRD's `spec` in place of the installed one's.
+    pub async fn dry_run_crd_spec(&self, crd: &Definition) -> Result<(), Failure> {
+        let sent = self.send(Verb::DryRun, dry_run_of_spec(crd)).await;
+        sent.map(drop).map_err(Failure::quoting_server)
     }
 
-    /// Fails if the server would not take this `spec` for the CRD.
-    pub async fn dry_run_crd_spec(&self, name: &str, spec: Value) -> Result<(), Failure> {
-        let replace = patch::replace(Pointer::from_static("/spec"), spec);
-        let body = Patch::<()>::Json(json_patch::Patch(vec![replace]));
-        let request = all_of::<CrdHead>().patch_metadata(name, &own_patch().dry_run(), &body);
-        self.send(Verb::DryRun, request).await.map(drop)
+    /// The server's words for the fields of this CRD that it would drop. `None` also if it is not
+    /// asked, for want of rights.
+    pub async fn unknown_fields(&self, crd: &Definition, is_installed: bool) -> Option<String> {
+        let request = match is_installed {
+            true => dry_run_of_spec(crd),
+            false => creation(crd, Persistence::DryRun),
+        };
+        // kube has this parameter only for a patch.
+        let mut request = request.ok()?;
+        *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri())
+            .parse()
+            .ok()?;
+        let message = match self.send(Verb::DryRun, Ok(request)).await.err()? {
+            Failure::Invalid(causes) => causes.into_iter().next()?.message,
+            Failure::Internal(400, message) => message.unmasked().to_owned(),
+            _ => return None,
+        };
+        let (_, fields) = message.rsplit_once("strict decoding error: ")?;
+        Some(format!("{fields:.MAX_UNKNOWN_CHARS$}"))
     }
 
     pub async fn definition(&self, name: &str) -> Result<Definition, Failure> {
@@ -106,7 +129,8 @@ impl Cluster {
         };
         let body = Patch::<()>::Json(json_patch::Patch(operations));
         let request = all_of::<CrdHead>().patch(now.name(), &parameters, &body);
-        self.send(verb, request).await?.json()
+        let sent = self.send(verb, request).await;
+        sent.map_err(Failure::quoting_server)?.json()
     }
 
     pub async fn create_definition(
@@ -114,14 +138,13 @@ impl Cluster {
         crd: &Definition,
         persistence: Persistence,
     ) -> Result<(), Failure> {
-        let request =
-            all_of::<CrdHead>().create(&own_post(persistence), serde_json::to_vec(crd.json())?);
         let verb = if persistence == Persistence::Store {
             Verb::EditCrd
         } else {
             Verb::DryRun
         };
-        self.send(verb, request).await.map(drop)
+        let sent = self.send(verb, creation(crd, persistence)).await;
+        sent.map(drop).map_err(Failure::quoting_server)
     }
 
     /// Makes `status.storedVersions` name these versions too, and all that were in doubt: restow
@@ -181,6 +204,7 @@ impl Cluster {
         };
         let request =
             all_of::<CrdHead>().patch_subresource("status", &crd.name, &parameters, &patch);
-        Ok(Crd::parse(&self.send(Verb::Trim, request).await?.body)?)
+        let sent = self.send(Verb::Trim, request).await;
+        Ok(Crd::parse(&sent.map_err(Failure::quoting_server)?.body)?)
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResource, APIResourceList},
 };
 use kube::{api::GetParams, core::Request};
-use restow_core::model::Resource;
+use restow_core::model::{ObjectName, Resource};
 
 use super::{
     Cluster, Failure, Listable, Verb,
@@ -20,6 +20,13 @@ impl Cluster {
             self.send(Verb::Get, request).await,
             Err(Failure::NamespaceGone)
         )
+    }
+
+    /// Whether the server says that there is no such Service.
+    pub async fn lacks_service(&self, service: &ObjectName) -> bool {
+        let services = Listable::core("Service", "services");
+        let read = self.get_object(&services, service).await;
+        matches!(read, Err(Failure::Deleted | Failure::NamespaceGone))
     }
 
     /// Whether discovery shows the storage version. An unserved one may have no hash, which counts

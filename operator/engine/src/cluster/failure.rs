@@ -8,9 +8,12 @@ use std::{error::Error, iter::successors, time::Duration};
 
 use kube::core::{Status, response::StatusCause};
 use restow_core::{
-    findings::{Finding, Refusal, ResourceFinding, Severity, WebhookMessage},
+    findings::{
+        Finding, Outage, Refusal, ResourceFinding, ServerMessage, Severity, WebhookFinding,
+    },
     model::Resource,
 };
+use serde_json::Value;
 
 use super::validation;
 
@@ -26,6 +29,9 @@ const DECRYPTION_ERRORS: [&str; 9] = [
     "failed to decrypt DEK",
     "data from the storage is not transformable",
 ];
+
+const MAX_QUOTED_CHARS: usize = 1000;
+const DENIED: &str = " denied the request:";
 
 /// Why a request failed, as far as that decides what restow does next.
 #[derive(Debug, thiserror::Error)]
@@ -50,17 +56,17 @@ pub enum Failure {
     #[error("{0}")]
     Forbidden(String),
     #[error("{0} refused the write")]
-    Denied(String, WebhookMessage),
-    #[error("{0} could not be called")]
-    AdmissionDown(String),
+    Denied(String, ServerMessage),
+    #[error("{0} could not be called. {1}")]
+    AdmissionDown(String, Outage),
     #[error("validation refused the write")]
     Invalid(Vec<StatusCause>),
     #[error("the object is too large")]
     TooLarge,
     #[error("the conversion webhook refused to convert")]
-    ConversionRefused(WebhookMessage),
-    #[error("the conversion webhook could not be called")]
-    ConversionDown,
+    ConversionRefused(ServerMessage),
+    #[error("the conversion webhook could not be called. {0}")]
+    ConversionDown(Outage),
     #[error("an object is stored in {0}, which the CRD no longer has")]
     StoredInRemoved(String),
     /// Holds the object's key in etcd, if the server names it.
@@ -73,7 +79,7 @@ pub enum Failure {
     #[error("{0}")]
     Unavailable(String),
     #[error("the server answered {0}")]
-    Internal(u16),
+    Internal(u16, ServerMessage),
     #[error("the reply is too large")]
     ReplyTooLarge,
     #[error("the reply could not be read")]
@@ -97,9 +103,9 @@ impl Failure {
         matches!(
             self,
             Self::Unavailable(_)
-                | Self::Internal(_)
+                | Self::Internal(..)
                 | Self::ConversionRefused(_)
-                | Self::ConversionDown
+                | Self::ConversionDown(_)
         )
     }
 
@@ -113,12 +119,13 @@ impl Failure {
         if let Some(failure) = Self::named_in(message, code) {
             return failure;
         }
+        let own_words = || ServerMessage::after("", message);
         match code {
             401 => Self::Unauthorized,
             403 if message.contains(" cannot ") && message.contains("User ") => {
                 Self::Forbidden(message.to_owned())
             }
-            403 => Self::Denied("an admission plugin".to_owned(), WebhookMessage::None),
+            403 => Self::Denied("an admission plugin".to_owned(), own_words()),
             // A custom resource can have this plural too.
             404 if kind == "namespaces" && group.is_empty() => Self::NamespaceGone,
             404 if !name.is_empty() => Self::Deleted,
@@ -155,7 +162,7 @@ impl Failure {
                 Self::Unavailable("etcd is not available".to_owned())
             }
             502..=504 => Self::Unavailable(format!("the server answered {code}")),
-            _ => Self::Internal(code),
+            _ => Self::Internal(code, own_words()),
         }
     }
 
@@ -166,7 +173,8 @@ impl Failure {
         if let Some(rest) = message.strip_prefix("admission webhook ") {
             return Some(Self::Denied(
                 format!("admission webhook {:?}", quoted(rest, '"')?),
-                WebhookMessage::after(" denied the request:", rest),
+                // Or else it "does not support dry run".
+                ServerMessage::after(if rest.contains(DENIED) { DENIED } else { "\" " }, rest),
             ));
         }
         // After the kind and the object's name, which have no spaces.
@@ -177,17 +185,15 @@ impl Failure {
                 .filter(|_| kind.ends_with("AdmissionPolicy") || kind == "policy")?;
             return Some(Self::Denied(
                 format!("admission policy {policy:?}"),
-                WebhookMessage::after(" denied request:", rest),
+                ServerMessage::after(" denied request:", rest),
             ));
         }
         if code == 409 || verdict.starts_with("is invalid") {
             return None;
         }
         if let Some((_, rest)) = message.split_once("failed calling webhook ") {
-            return Some(Self::AdmissionDown(format!(
-                "admission webhook {:?}",
-                quoted(rest, '"')?
-            )));
+            let webhook = format!("admission webhook {:?}", quoted(rest, '"')?);
+            return Some(Self::AdmissionDown(webhook, Outage::of(rest)));
         }
         if let Some((_, rest)) = message.split_once("convert CR from an invalid group/version: ") {
             return Some(Self::StoredInRemoved(
@@ -206,16 +212,56 @@ impl Failure {
         }
         // A watch cache that cannot fill answers 429 and quotes this cause.
         if message.contains("conversion webhook for ") {
-            let is_down = message.contains("failed: Post \"");
-            return Some(if is_down {
-                Self::ConversionDown
+            let is_down = [
+                "failed: Post \"",
+                "failed: unable to load root certificates",
+            ];
+            return Some(if is_down.iter().any(|words| message.contains(words)) {
+                Self::ConversionDown(Outage::of(message))
             } else {
-                Self::ConversionRefused(WebhookMessage::after(" failed:", message))
+                Self::ConversionRefused(ServerMessage::after(" failed:", message))
             });
         }
         message
             .contains("database space exceeded")
             .then_some(Self::EtcdFull)
+    }
+
+    /// For a request about a CRD. That holds no object's values, so the server can be quoted.
+    pub(super) fn quoting_server(self) -> Self {
+        match self {
+            Self::Internal(code, message) => Self::Unavailable(format!(
+                "the server answered {code}: {:.MAX_QUOTED_CHARS$}",
+                message.unmasked()
+            )),
+            Self::Denied(by, message) => {
+                let quoted = format!("{:.MAX_QUOTED_CHARS$}", message.unmasked());
+                Self::Denied(by, ServerMessage::Masked(quoted))
+            }
+            failure => failure,
+        }
+    }
+
+    /// What refused a write of an object with these contents, and why, with none of their values.
+    pub fn refusal_of(self, contents: &[&Value], resource: &Resource, version: &str) -> String {
+        let (summary, schema) = (self.to_string(), resource.schema(version));
+        let reason = match self {
+            Self::Invalid(causes) => {
+                let rules = validation::broken_rules(&causes, schema).into_iter();
+                Vec::from_iter(rules.map(|(path, rule)| format!("{path}: {rule}"))).join("; ")
+            }
+            Self::Denied(_, mut message) if resource.may_quote_webhooks() => {
+                message.mask(&Vec::from_iter(
+                    contents.iter().map(|it| ((*it).clone(), schema)),
+                ));
+                message.unmasked().to_owned()
+            }
+            _ => String::new(),
+        };
+        [summary, reason]
+            .join(": ")
+            .trim_end_matches(": ")
+            .to_owned()
     }
 
     pub fn label(&self) -> &'static str {
@@ -224,7 +270,7 @@ impl Failure {
             Self::Deleted | Self::NamespaceGone | Self::PathGone | Self::Expired(_) => "not_found",
             Self::Unauthorized | Self::Forbidden(_) => "forbidden",
             Self::Denied(..) | Self::Invalid(_) | Self::TooLarge => "refused",
-            Self::AdmissionDown(_) | Self::ConversionRefused(_) | Self::ConversionDown => {
+            Self::AdmissionDown(..) | Self::ConversionRefused(_) | Self::ConversionDown(_) => {
                 "webhook_failed"
             }
             Self::Throttled(_) => "throttled",
@@ -235,7 +281,7 @@ impl Failure {
     /// The finding for an object whose request, through `version`, failed like this.
     pub fn finding_for(&self, resource: &Resource, version: &str) -> Finding {
         let webhook = || resource.webhook.clone().unwrap_or_default();
-        let refusal = |message: &WebhookMessage| {
+        let refusal = |message: &ServerMessage| {
             Box::new(Refusal {
                 message: message.clone(),
                 resource: format!("{}.{version}.{}", resource.plural, resource.group),
@@ -249,16 +295,25 @@ impl Failure {
                 by: by.clone(),
                 refusal: refusal(message),
             },
-            Self::AdmissionDown(webhook) => Finding::AdmissionUnreachable {
+            Self::AdmissionDown(webhook, outage) => WebhookFinding::AdmissionUnreachable {
                 webhook: webhook.clone(),
-            },
+                outage: outage.clone(),
+            }
+            .into(),
             Self::ConversionRefused(message) => Finding::ConversionFailed {
                 webhook: webhook(),
                 refusal: refusal(message),
             },
-            Self::ConversionDown => Finding::ConversionUnreachable {
+            Self::ConversionDown(outage) => WebhookFinding::ConversionUnreachable {
                 webhook: webhook(),
+                outage: outage.clone(),
                 severity: Severity::Blocker,
+                can_go: resource.has_one_shape(),
+            }
+            .into(),
+            Self::Internal(code, message) => Finding::ServerFailed {
+                code: *code,
+                refusal: refusal(message),
             },
             Self::Invalid(causes) => Finding::Invalid {
                 version: version.to_owned(),
@@ -287,7 +342,7 @@ impl Failure {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -25,6 +25,7 @@ pub struct Lister<'a> {
     /// `None` after the last page.
     token: Option<String>,
     limit: usize,
+    max_limit: usize,
 }
 
 impl Listable {
@@ -68,6 +69,7 @@ impl Cluster {
             detail,
             token: Some(String::new()),
             limit: page_sizes(detail).0,
+            max_limit: page_sizes(detail).1,
         }
     }
 
@@ -99,6 +101,16 @@ fn page_sizes(detail: Detail) -> (usize, usize) {
 }
 
 impl Lister<'_> {
+    /// For a kind whose objects are mostly not much larger than their metadata.
+    pub fn of_small_objects(self) -> Self {
+        let (limit, max_limit) = page_sizes(Detail::Metadata);
+        Self {
+            limit,
+            max_limit,
+            ..self
+        }
+    }
+
     pub async fn next(&mut self) -> Result<Option<Vec<Box<RawValue>>>, Failure> {
         let mut expiries = 0;
         while let Some(token) = &self.token {
@@ -107,7 +119,7 @@ impl Lister<'_> {
                     let items = listed.items.unwrap_or_default();
                     let bytes: usize = items.iter().map(|item| item.get().len()).sum();
                     if let Some(fitting) = (PAGE_BYTES * items.len()).checked_div(bytes) {
-                        self.limit = fitting.clamp(1, page_sizes(self.detail).1);
+                        self.limit = fitting.clamp(1, self.max_limit);
                     }
                     self.token = listed.metadata.continue_.filter(|token| !token.is_empty());
                     return Ok(Some(items));

@@ -16,6 +16,7 @@ mod own;
 mod pace;
 mod requests;
 mod rights;
+mod scratch;
 mod transport;
 mod validation;
 

@@ -7,7 +7,9 @@ use kube::{
 };
 use restow_core::{
     manifest::LAST_APPLIED,
-    model::{Endpoint, Entry, ObjectMetadata, ObjectName, REHEARSAL_NAME, Resource, View},
+    model::{
+        Endpoint, ObjectMetadata, ObjectName, REHEARSAL_NAME, ROUND_TRIP_MANAGER, Resource, View,
+    },
     rewrite::Attempt,
 };
 use restow_fields::patch;
@@ -279,24 +281,38 @@ impl Objects<'_> {
         self.send(Verb::Probe, request, Detail::Metadata).await
     }
 
-    /// A dry run whose only managedFields entry is `witness`. Gives the reply's metadata. It goes
-    /// to the main resource even for a change of status, since `/status` ignores submitted entries.
-    pub async fn dry_run_with_witness(
+    /// Gives `content` as it is after a trip to the version of the object's round-trip entries, and
+    /// back. Only the part that this endpoint writes makes the trip.
+    pub async fn round_trip(
         &self,
         version: &str,
         name: &ObjectName,
-        change: Option<PatchOperation>,
-        witness: &Entry,
-    ) -> Result<ObjectMetadata, Failure> {
-        let entries = patch::add(
-            Pointer::from_static("/metadata/managedFields"),
-            json!([witness]),
+        content: &Value,
+        endpoint: Endpoint,
+    ) -> Result<Vec<u8>, Failure> {
+        let mut manifest = content.clone();
+        if let Some(Value::Object(metadata)) = manifest.get_mut("metadata") {
+            // The uid keeps it from creating an object that has been deleted.
+            let kept = ["name", "namespace", "uid", "labels", "annotations"];
+            metadata.retain(|key, _| kept.contains(&key.as_str()));
+            if self.takes_only_rehearsals(version) {
+                metadata.insert("generateName".to_owned(), json!(REHEARSAL_NAME));
+            }
+        }
+        let parameters = PatchParams::apply(ROUND_TRIP_MANAGER).dry_run().force();
+        let request = self.patch(
+            version,
+            name,
+            endpoint,
+            &parameters,
+            &Patch::Apply(&manifest),
         );
-        let operations = change.into_iter().chain([entries]).collect();
-        let reply = self
-            .dry_run_probe(version, name, operations, Endpoint::Main)
-            .await?;
-        Ok(ObjectMetadata::parse(&reply)?)
+        self.send(Verb::Rehearsal, request, Detail::Content).await
+    }
+
+    fn takes_only_rehearsals(&self, version: &str) -> bool {
+        let version = self.resource.version(version);
+        version.is_some_and(|version| version.is_brought_back || version.is_read_only)
     }
 
     /// Gives the object as it would read afterwards. Fails with a conflict if it has changed.
@@ -309,17 +325,13 @@ impl Objects<'_> {
     ) -> Result<Vec<u8>, Failure> {
         let [guard, entries] =
             ["/metadata/resourceVersion", "/metadata/managedFields"].map(Pointer::from_static);
-        let takes_only_rehearsals = self
-            .resource
-            .version(version)
-            .is_some_and(|version| version.is_brought_back || version.is_read_only);
         let pass = patch::add(
             Pointer::from_static("/metadata/generateName"),
             json!(REHEARSAL_NAME),
         );
         let operations = change
             .into_iter()
-            .chain(takes_only_rehearsals.then_some(pass))
+            .chain(self.takes_only_rehearsals(version).then_some(pass))
             .chain([
                 patch::replace(guard, json!(object.resource_version)),
                 // Without entries the server has far fewer conversions to make.

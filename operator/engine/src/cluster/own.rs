@@ -46,7 +46,7 @@ impl Cluster {
         match self.send(Verb::Report, request).await {
             Ok(reply) if reply.json::<Value>()?["status"] == status => return reply.json(),
             // An apply leaves what others have added, and fails on a status that breaks the schema.
-            Ok(_) | Err(Failure::Internal(_) | Failure::Invalid(_)) => {}
+            Ok(_) | Err(Failure::Internal(..) | Failure::Invalid(_)) => {}
             Err(failure) => return Err(failure),
         }
         let replace = patch::add(Pointer::from_static("/status"), status);

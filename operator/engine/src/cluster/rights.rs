@@ -2,7 +2,10 @@
 
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::{Resource as _, api::PostParams};
-use restow_core::model::{Crd, CrdHead, ObjectName, Resource, split_api_version};
+use restow_core::{
+    model::{Crd, CrdHead, ObjectName, Resource, split_api_version},
+    release::validation::ScratchCrd,
+};
 use serde::Serialize;
 use serde_json::json;
 
@@ -51,6 +54,25 @@ impl Cluster {
 
     pub async fn may_edit(&self, crd: &Crd) -> Result<(), Failure> {
         self.may_patch_crd(crd, "").await
+    }
+
+    /// A scratch CRD is made only by someone who can use it, and take it away again.
+    pub async fn may_use_scratch(&self, scratch: &ScratchCrd) -> Result<(), Failure> {
+        let on_drafts = Right {
+            verb: "create",
+            group: &scratch.group,
+            resource: ScratchCrd::PLURAL,
+            ..Right::default()
+        };
+        let on_crd = Right {
+            verb: "delete",
+            group: &CrdHead::group(&()),
+            resource: &CrdHead::plural(&()),
+            name: &scratch.name(),
+            ..Right::default()
+        };
+        self.require(on_drafts).await?;
+        self.require(on_crd).await
     }
 
     async fn may_patch_crd(&self, crd: &Crd, subresource: &str) -> Result<(), Failure> {

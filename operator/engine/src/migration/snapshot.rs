@@ -91,11 +91,11 @@ impl Snapshot {
     }
 
     pub fn blockers(&self) -> impl Iterator<Item = &FindingGroup> {
-        self.findings.iter().filter(|group| group.finding.blocks())
+        self.findings.iter().filter(|group| group.blocks())
     }
 
     pub fn notices(&self) -> impl Iterator<Item = &FindingGroup> {
-        self.findings.iter().filter(|group| !group.finding.blocks())
+        self.findings.iter().filter(|group| !group.blocks())
     }
 
     pub fn has_blocker(&self, reason: Reason) -> bool {

@@ -337,10 +337,7 @@ mod tests {
             asked: &["v1".to_owned()].into(),
             severity: &|version| (version != "v2").then_some(Severity::Blocker),
         };
-        rules
-            .against(&removal)
-            .iter()
-            .any(|group| group.finding.blocks())
+        rules.against(&removal).iter().any(|group| group.blocks())
     }
 
     #[test]

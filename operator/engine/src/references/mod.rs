@@ -8,6 +8,8 @@ mod any_object;
 pub mod helm;
 pub mod owners;
 mod referrer;
+mod scan;
+mod specs;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +22,7 @@ use restow_core::{
     release::input::{ADMISSION_GROUP, Release},
 };
 
-use self::{admission::AdmissionRules, helm::HelmReleases, owners::Dependents};
+use self::{admission::AdmissionRules, helm::HelmReleases, owners::Dependents, specs::InSpecs};
 use crate::cluster::{Cluster, Failure, Listable};
 
 pub use any_object::AnyObject;
@@ -38,11 +40,14 @@ pub struct Search<'a> {
     pub release: Option<&'a Release>,
     /// How many dependents of each type of owner to keep the names of.
     pub names_kept: usize,
+    /// It reads custom resources whole, where their metadata would do for owner references.
+    pub reads_specs: bool,
 }
 
 /// All that a search has found, and the kinds that it could not list.
 pub struct References {
     pub dependents: Dependents,
+    in_specs: InSpecs,
     pub helm: HelmReleases,
     pub admission: AdmissionRules,
     unsearched: Unsearched,
@@ -79,8 +84,10 @@ impl Search<'_> {
     pub async fn run(&self, cluster: &Cluster) -> References {
         let mut unsearched = Unsearched::default();
         let kinds = listable_kinds(cluster, &mut unsearched).await;
+        let (dependents, in_specs) = self.scan(cluster, &kinds, &mut unsearched).await;
         References {
-            dependents: Dependents::find(cluster, self, &kinds, &mut unsearched).await,
+            dependents,
+            in_specs,
             helm: HelmReleases::find(cluster, self, &mut unsearched).await,
             admission: AdmissionRules::find(cluster, self, &kinds, &mut unsearched).await,
             unsearched,
@@ -160,6 +167,7 @@ impl References {
     pub fn against(&self, removal: &Removal) -> Vec<FindingGroup> {
         [
             self.dependents.against(removal),
+            self.in_specs.against(removal),
             self.helm.against(removal),
             self.admission.against(removal),
         ]
@@ -204,9 +212,5 @@ impl References {
 
 pub fn group(finding: ReferenceFinding, objects: impl IntoIterator<Item = String>) -> FindingGroup {
     let objects = Vec::from_iter(objects);
-    FindingGroup {
-        finding: Finding::Reference(finding),
-        count: objects.len() as i64,
-        objects,
-    }
+    FindingGroup::of_objects(Finding::Reference(finding), objects.len() as i64, objects)
 }

@@ -1,24 +1,16 @@
 //! `ownerReferences`, in objects of any kind.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::collections::BTreeMap;
 
-use futures::{StreamExt, stream};
-use kube::{api::ListParams, core::TypeMeta};
+use kube::core::TypeMeta;
 use restow_core::{
     findings::{FindingGroup, ReferenceFinding},
-    model::{ObjectName, REPAIR_MANAGER},
+    model::REPAIR_MANAGER,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{
-    AnyObject, CONCURRENCY, Referrer, Removal, Search, Unsearched, group, patient_with,
-    referrer::Sign,
-};
-use crate::cluster::{Cluster, Detail, Failure, Listable};
-
-/// The garbage collector leaves them to their own time to live.
-const EVENTS: [&str; 2] = ["events", "events.events.k8s.io"];
+use super::{AnyObject, Referrer, Removal, Search, group, referrer::Sign};
 
 /// The objects whose owner references name a kind that was searched for.
 #[derive(Default)]
@@ -29,16 +21,11 @@ pub struct Dependents {
     pub half_repaired: Vec<AnyObject>,
 }
 
-#[derive(Deserialize)]
-struct Dependent {
-    metadata: Metadata,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
+pub(super) struct Metadata {
+    pub namespace: String,
+    pub name: String,
     owner_references: Vec<TypeMeta>,
     managed_fields: Vec<EntryManager>,
     deletion_timestamp: Option<String>,
@@ -52,47 +39,7 @@ struct EntryManager {
 }
 
 impl Dependents {
-    pub(super) async fn find(
-        cluster: &Cluster,
-        search: &Search<'_>,
-        kinds: &[Listable],
-        unsearched: &mut Unsearched,
-    ) -> Self {
-        let found = RefCell::new(Self::default());
-        let scan = async |kind: &Listable| -> Result<(), Failure> {
-            let cluster = patient_with(cluster, &kind.api_version);
-            let mut lister = cluster.lister(kind, "", ListParams::default(), Detail::Metadata);
-            let kind = Rc::new(kind.clone());
-            while let Some(items) = lister.next().await? {
-                for item in items {
-                    let Dependent { metadata } = serde_json::from_str(item.get())?;
-                    found.borrow_mut().add(search, &kind, metadata);
-                }
-            }
-            Ok(())
-        };
-        let kinds = kinds
-            .iter()
-            .filter(|kind| !EVENTS.contains(&kind.name.as_str()));
-        let results: Vec<_> = stream::iter(kinds)
-            .map(async |kind| (kind, scan(kind).await))
-            .buffer_unordered(CONCURRENCY)
-            .collect()
-            .await;
-        for (kind, result) in results {
-            unsearched.unless_failed(&kind.name, &kind.api_version, result);
-        }
-        found.into_inner()
-    }
-
-    fn add(&mut self, search: &Search, kind: &Rc<Listable>, metadata: Metadata) {
-        let object = AnyObject {
-            kind: kind.clone(),
-            name: ObjectName {
-                namespace: metadata.namespace,
-                name: metadata.name,
-            },
-        };
+    pub(super) fn add(&mut self, search: &Search, object: &AnyObject, metadata: Metadata) {
         if metadata
             .managed_fields
             .iter()

@@ -6,7 +6,7 @@
 use std::{cell::Cell, time::Duration};
 
 use restow_core::{
-    findings::{Finding, UpgradeFinding},
+    findings::{Finding, ServerMessage, UpgradeFinding},
     release::Definition,
 };
 use tokio::time::{Instant, sleep};
@@ -45,7 +45,10 @@ impl<E: Into<Failure>> From<E> for EditError {
                     }),
                 )
             }
-            failure @ (Failure::Denied(..) | Failure::TooLarge) => refused([failure.to_string()]),
+            Failure::Denied(by, ServerMessage::Masked(message)) => {
+                UpgradeFinding::EditDenied { by, message }.into()
+            }
+            failure @ Failure::TooLarge => refused([failure.to_string()]),
             Failure::Conflict(_) => Self::Blocked(Finding::Contended),
             failure => Self::Failed(failure),
         }
@@ -67,6 +70,16 @@ impl EditError {
     pub fn reverted(now: &Definition) -> Self {
         let managers = now.version_managers();
         UpgradeFinding::Reverted { managers }.into()
+    }
+
+    /// For an edit that the release does not ask for.
+    pub fn of_bridge(self) -> Self {
+        match self {
+            Self::Blocked(Finding::Upgrade(UpgradeFinding::EditRefused { causes })) => {
+                UpgradeFinding::BridgeRefused { causes }.into()
+            }
+            error => error,
+        }
     }
 
     pub fn is_contention(&self) -> bool {
@@ -158,7 +171,16 @@ impl CrdEditor<'_> {
                 }
                 Err(failure) => {
                     self.give_back().await?;
-                    return Err(failure.into());
+                    return Err(match &failure {
+                        Failure::Denied(_, message) if is_own_guard(&failure) => {
+                            UpgradeFinding::HeldByGuard {
+                                versions: now.versions_lacked_by(&wanted),
+                                message: message.unmasked().to_owned(),
+                            }
+                            .into()
+                        }
+                        _ => failure.into(),
+                    });
                 }
             }
         }

@@ -18,7 +18,16 @@ pub struct TriedEdit<'e>(Edit<'e>);
 impl Writer<'_> {
     pub async fn try_edit<'e>(&self, edit: Edit<'e>) -> Result<TriedEdit<'e>, WriteError> {
         let objects = self.objects();
-        let reply = self.send_values(&edit, Persistence::DryRun).await?;
+        let reply = match self.send_values(&edit, Persistence::DryRun).await {
+            Err(refusal @ (Failure::Invalid(_) | Failure::Denied(..))) => {
+                // A webhook can quote the old values as well as the new ones.
+                let live = edit.live.as_ref().map(|live| &live.view.content);
+                let contents = Vec::from_iter(live.into_iter().chain([&edit.content]));
+                let cause = refusal.refusal_of(&contents, &self.plan.resource, edit.through);
+                return Err(WriteError::Refused { cause });
+            }
+            reply => reply?,
+        };
         // A built-in kind is stored in a form that is smaller than its JSON.
         let size = edit.live.as_ref().map_or(0, |live| live.view.bytes);
         if outgrows_etcd(size, reply.view.bytes) && !self.plan.resource.is_built_in() {

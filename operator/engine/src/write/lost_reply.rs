@@ -78,7 +78,7 @@ impl Writer<'_> {
         }
         let read = objects.get(through, name, detail).await;
         read.map_err(|failure| match failure {
-            Failure::Deleted | Failure::ConversionDown | Failure::ConversionRefused(_) => {
+            Failure::Deleted | Failure::ConversionDown(_) | Failure::ConversionRefused(_) => {
                 failure.into()
             }
             _ => Interruption::Blocked(Finding::WriteUnverified {

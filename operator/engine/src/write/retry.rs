@@ -69,6 +69,7 @@ impl WriteError {
             Self::Blocked(findings) => findings,
             Self::Failed(Failure::Stopped) => Vec::new(),
             Self::Failed(failure) => vec![failure.finding()],
+            Self::Refused { cause } => vec![Finding::RequestFailed { cause }],
             _ => vec![Finding::Contended],
         }
     }

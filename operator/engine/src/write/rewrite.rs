@@ -56,6 +56,7 @@ impl Writer<'_> {
         );
         let of_second_patch = match entries {
             EntriesInReply::Exact | EntriesInReply::Unchanged => Vec::new(),
+            EntriesInReply::Temporary if rewrite.leaves_temporary => Vec::new(),
             _ => {
                 let mut patch = SecondPatch::after_rewrite(self, before, after.clone(), rewrite);
                 if view.is_some() && self.plan.resource.is_built_in() {

@@ -114,6 +114,9 @@ pub struct RepairArgs {
         conflicts_with = "all"
     )]
     pub retire: Vec<String>,
+    /// Take the conversion webhook out of the CRD, unless a value needs it
+    #[arg(long, conflicts_with = "all")]
+    pub drop_webhook: bool,
     /// Send every patch as a dry run, and print what would happen
     #[arg(long)]
     pub dry_run: bool,

@@ -22,6 +22,10 @@ pub struct UpgradeArgs {
     /// Also repair the owner references and Helm records that name a retired version
     #[arg(long)]
     pub repair: bool,
+    /// First take out each conversion webhook that fails or that the release lacks, unless a value
+    /// needs it
+    #[arg(long)]
+    pub drop_webhook: bool,
     /// Also retire this version, which the release goes on serving
     #[arg(long, value_name = "VERSION", value_delimiter = ',', value_parser = parse_version)]
     pub retire: Vec<String>,

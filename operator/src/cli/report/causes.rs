@@ -35,7 +35,7 @@ impl<'a> Found<'a> {
     ) -> impl Iterator<Item = Self> {
         groups.into_iter().map(move |group| Self {
             crd,
-            label: if group.finding.blocks() {
+            label: if group.blocks() {
                 Label::Blocker
             } else {
                 Label::Note

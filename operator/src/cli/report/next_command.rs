@@ -43,6 +43,9 @@ pub fn flags_for(blockers: &[Found], takes: Takes) -> (String, String) {
             Flag::Retire(version) => versions.insert(version.clone()),
             Flag::Accept(reason) => reasons.insert(reason.to_string()),
             Flag::Repair => sentences.insert("It edits Helm's records and owner references."),
+            Flag::DropWebhook => {
+                sentences.insert("It takes the conversion webhook out of the CRD.")
+            }
             Flag::Overwrite => sentences.insert("It undoes what others have written since."),
             Flag::Recreate => sentences.insert("It creates the deleted objects again."),
         };

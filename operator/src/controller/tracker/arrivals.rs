@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use restow_core::{
-    findings::{EntryFinding, FindingGroup, Severity},
+    findings::{EntryFinding, FindingGroup, Severity, Weight},
     model::ObjectName,
 };
 use restow_crds::ManagerEntries;
@@ -77,6 +77,7 @@ pub fn amend(snapshot: &mut Snapshot, index: &EntryIndex, since: u64, incoming: 
                     }
                     .into(),
                     count: tally.entries,
+                    weight: Weight::Own,
                     objects: tally.examples.iter().map(ObjectName::to_string).collect(),
                 });
                 tally.entries

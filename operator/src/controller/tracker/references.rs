@@ -40,12 +40,13 @@ pub struct CrdReferences {
 
 /// A kind that the operator was told to search and may not is as open a question as one that fails.
 fn holds(group: &FindingGroup) -> bool {
-    group.finding.blocks() || group.finding == Finding::Reference(ReferenceFinding::SearchForbidden)
+    group.blocks() || group.finding == Finding::Reference(ReferenceFinding::SearchForbidden)
 }
 
 /// Gives the result, and how long it is good.
 pub async fn search(context: &Context) -> (Searched, Duration) {
     let search = Search {
+        reads_specs: false,
         groups: context.groups.borrow().clone(),
         release: None,
         names_kept: NAMES_KEPT,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::{CertificateParams, DnType, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 
 use crate::prelude::*;
 
@@ -439,4 +439,75 @@ fn lists_are_asked_for_compressed_and_are_bounded_once_inflated() {
 
     assert_mentions(check_with_padding(1 << 20), &["no CRD matches"]);
     assert_mentions(check_with_padding(17 << 20), &["too large"]);
+}
+
+#[test]
+fn a_kubeconfig_as_people_have_it_is_read_as_by_kubectl() {
+    let client = Client::new();
+    let cluster = client.kubeconfig()["clusters"][0]["cluster"].take();
+    let authority = cluster["certificate-authority-data"]
+        .as_str()
+        .unwrap()
+        .as_bytes();
+    let lines = authority
+        .chunks(76)
+        .map(|line| String::from_utf8_lossy(line) + "\n");
+    client.extend_cluster(json!({"certificate-authority-data": String::from_iter(lines)}));
+    let chosen = client.kubeconfig()["contexts"][0].take();
+    client.set(
+        "/contexts",
+        json!([{"name": "stale", "context": {"user": "gone"}}, chosen]),
+    );
+
+    client.both_connect("", "");
+
+    client.set_user(json!({"token": format!("{}\n", client.restow.user.token)}));
+    client.check("", "").ok();
+    client.set_user(json!({"token": format!("{SECRET}\nmore")}));
+    assert_mentions(
+        client.check("", "").could_not_run(),
+        &["characters that cannot be sent"],
+    );
+}
+
+#[test]
+fn a_server_whose_own_certificate_is_the_authority_is_trusted_under_its_name_alone() {
+    let self_signed = || {
+        let mut parameters = CertificateParams::new(["api.example".to_owned()]).unwrap();
+        let key = KeyPair::generate().unwrap();
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        (
+            parameters.self_signed(&key).unwrap().pem(),
+            key.serialize_pem(),
+        )
+    };
+    let ((certificate, key), folder) = (self_signed(), tempfile::tempdir().unwrap());
+    let [certificate_file, key_file] = [("crt", &certificate), ("key", &key)].map(|(name, pem)| {
+        fs::write(folder.path().join(name), pem).unwrap();
+        folder.path().join(name).display().to_string()
+    });
+    let flag =
+        format!("--tls-sni-cert-key={certificate_file},{key_file}:api.example,unlisted.example");
+    let setup = Setup {
+        flags: &[&flag],
+        ..Setup::default()
+    };
+    let client = Client::on(&ControlPlane::start(setup).unwrap());
+    let trust = |pem: &str, name: &str| {
+        let authority = BASE64_STANDARD.encode(pem);
+        client.extend_cluster(
+            json!({"certificate-authority-data": authority, "tls-server-name": name}),
+        );
+    };
+
+    trust(&certificate, "api.example");
+    client.both_connect("", "");
+
+    for (pem, name) in [
+        (&certificate, "unlisted.example"),
+        (&self_signed().0, "api.example"),
+    ] {
+        trust(pem, name);
+        assert_mentions(client.check("", "").could_not_run(), &["certificate"]);
+    }
 }

@@ -81,4 +81,6 @@ fn a_narrow_policy_of_higher_priority_beats_a_broad_one_and_idle_patterns_are_re
         plane.policy_when("void", "InvalidPolicy")["matchedCount"],
         0
     );
+    (plane.put_policy("void", json!({"crds": {"names": ["gadgets.*"]}}))).ok();
+    plane.policy_when("void", "Accepted");
 }

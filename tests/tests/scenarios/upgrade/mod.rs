@@ -9,9 +9,13 @@ mod interrupted;
 mod left_behind;
 mod meanwhile;
 mod next_writes;
+mod refusals;
+mod remedies;
+mod round_trips;
 mod soak;
 pub mod staging;
 mod through_webhook;
+mod validation;
 
 pub use self::through_webhook::{renamed_project, renaming};
 use crate::prelude::*;
@@ -81,6 +85,17 @@ impl Project {
         self.restow.write("next.json", release);
         self.restow
             .run(&upgrading(&with_defaults(flags, &["--settle 1s"])))
+    }
+
+    /// Runs the upgrade as text, and then the command that its report ends with. Gives that report.
+    #[track_caller]
+    pub fn follow_next_command(&self, release: &Value, flags: &str) -> String {
+        let report = self
+            .upgrade(release, &format!("{flags} -o text"))
+            .exits(1)
+            .stdout;
+        self.restow.script(report.lines().last().unwrap()).ok();
+        report
     }
 
     /// With no force.

@@ -101,6 +101,8 @@ fn a_value_that_the_webhook_drops_is_found_before_storage_moves() {
     project
         .widgets
         .tamper("relic", |object| object["spec"]["legacy"] = json!("same"));
+    // The server stores it in its own spelling, as any write of a trial would.
+    project.widgets.update("bob v1", "relic", json!({})).ok();
     let before = (project.definition(), project.widgets.snapshot());
 
     let blocker = project.upgrade_to(&["v2"], "").blocked_by("WouldLoseData");
@@ -312,13 +314,12 @@ fn all_that_real_webhooks_do_to_values_raises_no_false_alarm() {
             }
         }
 
-        // Two members of this enum become one, which no dry run can see through yet.
-        let doubt = project
-            .upgrade_to(&["v2"], "--accept NotChecked")
-            .exits(0)
-            .cause("NotChecked");
+        let report = project.upgrade_to(&["v2"], "").done();
 
-        assert_eq!(strings(&doubt["paths"]), ["spec.tier", "status.tier"]);
+        assert!(
+            !reasons(&report["notices"]).contains(&"NotChecked"),
+            "{report}"
+        );
         project.assert_at(&["v2"]);
     }
 }

@@ -15,6 +15,7 @@ mod release;
 mod tests;
 mod trial;
 mod unserved;
+mod webhook;
 mod widening;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -23,6 +24,7 @@ use restow_fields::drop_nulls;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::keywords::remove_keyword;
 use crate::model::Crd;
 
 pub use self::{lost_version::Held, outline::Outline};
@@ -118,8 +120,12 @@ impl Definition {
             .is_some_and(|version| version["served"] == true && !unserved::is_read_only(version))
     }
 
-    pub fn has_webhook(&self) -> bool {
-        self.0["spec"]["conversion"]["strategy"] == "Webhook"
+    /// The version's `openAPIV3Schema`. It is null if there is no such version.
+    pub fn schema(&self, name: &str) -> &Value {
+        self.version(name).map_or(
+            &Value::Null,
+            |version| &version["schema"]["openAPIV3Schema"],
+        )
     }
 
     /// Whether the two differ in nothing that an edit sets.
@@ -219,19 +225,6 @@ impl Definition {
 
 /// They make up most of a CRD. Any other object is left as it is.
 pub fn drop_descriptions(crd: &mut Value) {
-    fn from_schema(schema: &mut Value) {
-        let Some(keywords) = schema.as_object_mut() else {
-            return;
-        };
-        keywords.remove("description");
-        for (key, part) in keywords {
-            match (key.as_str(), part) {
-                ("properties", Value::Object(fields)) => fields.values_mut().for_each(from_schema),
-                ("items" | "additionalProperties", part) => from_schema(part),
-                _ => {}
-            }
-        }
-    }
     let versions = crd
         .pointer_mut("/spec/versions")
         .and_then(Value::as_array_mut);
@@ -239,5 +232,5 @@ pub fn drop_descriptions(crd: &mut Value) {
         .into_iter()
         .flatten()
         .filter_map(|version| version.pointer_mut("/schema/openAPIV3Schema"));
-    schemas.for_each(from_schema);
+    schemas.for_each(|schema| remove_keyword(schema, "description"));
 }

@@ -57,6 +57,17 @@ impl Definition {
         next
     }
 
+    /// The server never establishes a new CRD whose `caBundle` is no certificate.
+    pub fn without_placeholder(mut self) -> Self {
+        let config = self.0.pointer_mut("/spec/conversion/webhook/clientConfig");
+        if let Some(Value::Object(config)) = config {
+            config.retain(|key, value| {
+                key != "caBundle" || !NO_CERTIFICATE.contains(&value.as_str().unwrap_or_default())
+            });
+        }
+        self
+    }
+
     /// What says that a Helm release holds this CRD.
     pub fn helm_marks(&self) -> Option<Vec<Value>> {
         let marks = HELM_MARKS

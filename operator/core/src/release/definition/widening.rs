@@ -4,10 +4,13 @@ use json_patch::jsonptr::{Pointer, PointerBuf};
 use restow_fields::BORROWED;
 use serde_json::Value;
 
+use crate::release::keywords::remove_keyword;
+
 const ROOT: &Pointer = Pointer::from_static("/schema/openAPIV3Schema");
 
 /// Takes two items of `spec.versions`, and gives the pointers to what it has added to the first.
-/// The added fields are optional and have no default, so no object reads differently.
+/// The added fields are optional and have no default, so no object reads differently. Nor have they
+/// CEL rules, which the server judges by the lists around them, and could refuse here.
 pub fn widen(version: &mut Value, other: &Value) -> Vec<String> {
     let mut added = Vec::new();
     if let (Some(schema), Some(wider)) = (
@@ -52,6 +55,7 @@ fn widen_schema(schema: &mut Value, wider: &Value, pointer: PointerBuf, added: &
                 if let Some(keywords) = field.as_object_mut() {
                     keywords.remove("default");
                 }
+                remove_keyword(&mut field, "x-kubernetes-validations");
                 schema["properties"][name] = field;
                 added.push(below.to_string());
             }

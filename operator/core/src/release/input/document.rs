@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::{
     ADMISSION_GROUP,
+    object_limit::ObjectLimit,
     tree::{MAX_OBJECT_MIB, Size},
 };
 
@@ -137,6 +138,7 @@ impl Document {
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        ObjectLimit::begin_object();
         deserializer.deserialize_any(DocumentVisitor)
     }
 }

@@ -2,6 +2,7 @@
 
 mod document;
 mod helm_source;
+mod object_limit;
 mod syntax;
 mod tree;
 mod upcoming;
@@ -22,7 +23,7 @@ use self::{
     document::{CRD_KIND, Document, MAX_KEPT, Type},
     helm_source::HelmSources,
 };
-use crate::model::split_api_version;
+use crate::model::{ObjectName, split_api_version};
 
 pub use self::{
     document::Manifests, helm_source::HelmSource, syntax::yaml_options, upcoming::Upcoming,
@@ -135,8 +136,8 @@ impl Release {
             return Err(cause);
         }
         for (found, mut manifests) in document.manifests {
-            // Only the group of a custom resource is sure to have a dot.
-            if found.0.contains('.') {
+            // Only the group of a custom resource is sure to have a dot. A webhook has a Service.
+            if found.0.contains('.') || found.1 == "Service" {
                 manifests
                     .names
                     .iter_mut()
@@ -211,9 +212,18 @@ impl Release {
         })
     }
 
+    /// A manifest may leave its namespace to the installer.
+    pub fn has_service(&self, service: &ObjectName) -> bool {
+        let (api_version, kind) = ("v1".to_owned(), "Service".to_owned());
+        let services = TypeMeta { api_version, kind };
+        let has = |namespace| self.has_object(&services, namespace, &service.name);
+        has("") || has(&service.namespace)
+    }
+
     pub fn manifests(&self) -> impl Iterator<Item = (TypeMeta, &Manifests)> {
         self.manifests
             .iter()
+            .filter(|((api_version, _), _)| api_version.contains('.'))
             .map(|((api_version, kind), manifests)| {
                 let (api_version, kind) = (api_version.clone(), kind.clone());
                 (TypeMeta { api_version, kind }, manifests)

@@ -5,7 +5,7 @@ use serde_saphyr::{
     DuplicateKeyPolicy, NonFiniteFloatPolicy, Options, Spanned, alias_limits, budget, options,
 };
 
-use super::{MAX_BYTES, document::Document};
+use super::{MAX_BYTES, document::Document, object_limit::ObjectLimit};
 
 const MAX_DEPTH: usize = 128;
 /// Keys, values and brackets that anchors may hold, and that aliases may add.
@@ -103,7 +103,7 @@ fn yaml(
     mut take: impl FnMut(usize, Document) -> Result<(), String>,
 ) -> Result<(), Fault> {
     let (skipped, text) = without_notices(text);
-    let (mut reader, mut expanded) = (text.as_bytes(), 0);
+    let (mut reader, mut expanded) = (ObjectLimit::of(text), 0);
     for read in serde_saphyr::read_with_options::<_, Spanned<Document>>(&mut reader, yaml_options())
     {
         let document = read.map_err(|error| {

@@ -133,6 +133,7 @@ fn broken_input_names_its_line_and_quotes_no_value() {
             CRD.replace("  scope: Namespaced\n", ""),
             "missing field `scope`",
         ),
+        (format!("{CRD}specs: {{a: b}}\n"), "unknown field \"specs\""),
         (CRD.replace(", schema: *schema", ""), "no schema for \"v2\""),
         (CRD.replace("name: v2", "name: v2;ls"), "not a version name"),
         (
@@ -173,6 +174,8 @@ fn input_past_a_limit_is_refused() {
             .contains("128 levels")
     );
     assert!(endless.unwrap_err().contains("128 MiB"));
+    let one_scalar = format!("{WIDGET}---\nnote: {}", "x".repeat(33 << 20));
+    assert!(read(one_scalar).unwrap_err().contains("limit of 32 MiB"));
 }
 
 #[test]

@@ -1,4 +1,7 @@
 //! Reads a document into a tree as kubectl would, and no more of it than fits in an object.
+//!
+//! A lower limit on the input would not do in its place: a large provider's CRDs come as one list,
+//! and a tree of small maps takes a hundred times the memory of its text.
 
 use std::{cell::Cell, fmt};
 

@@ -24,24 +24,38 @@ pub struct Upcoming {
 
 impl Upcoming {
     pub fn crd(&self) -> serde_json::Result<Crd> {
-        let name = Value::from(self.head.name());
-        serde_json::from_str(&format!(
-            r#"{{"metadata":{{"name":{name}}},"spec":{}}}"#,
-            self.spec
-        ))
+        serde_json::from_str(&self.reduced())
     }
 
-    pub fn spec(&self) -> serde_json::Result<Value> {
-        serde_json::from_str(&self.spec)
-    }
-
+    /// Unless the release was read to be installed, it has only a name and a spec.
     pub fn definition(&self) -> serde_json::Result<Definition> {
-        Definition::of_manifest(self.whole.as_deref().unwrap_or_default())
+        match &self.whole {
+            Some(manifest) => Definition::of_manifest(manifest),
+            None => Definition::of_manifest(&self.reduced()),
+        }
+    }
+
+    fn reduced(&self) -> String {
+        let name = Value::from(self.head.name());
+        format!(r#"{{"metadata":{{"name":{name}}},"spec":{}}}"#, self.spec)
     }
 
     pub fn has_spec_of(&self, other: &Self) -> bool {
         self.spec == other.spec
     }
+}
+
+/// Outside `spec`, which is left to the server.
+fn unknown_field(crd: &Value) -> Option<&String> {
+    const AT_ROOT: &str = "apiVersion kind metadata spec";
+    const IN_METADATA: &str = "name generateName namespace selfLink uid resourceVersion generation \
+                               creationTimestamp deletionTimestamp deletionGracePeriodSeconds \
+                               labels annotations ownerReferences finalizers managedFields";
+    let parts = [(crd, AT_ROOT), (&crd["metadata"], IN_METADATA)];
+    parts.into_iter().find_map(|(part, known)| {
+        let mut keys = part.as_object()?.keys();
+        keys.find(|key| known.split(' ').all(|name| name != *key))
+    })
 }
 
 pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String> {
@@ -56,6 +70,9 @@ pub fn upcoming(mut value: Value, api_version: &str) -> Result<Upcoming, String>
         .and_then(|fields| fields.remove("status"));
     drop_nulls(&mut value);
     drop_descriptions(&mut value);
+    if let Some(field) = unknown_field(&value) {
+        return Err(format!("has the unknown field {field:?}"));
+    }
     let invalid = |error| format!("is not valid: {error}");
     let crd = Crd::deserialize(&value).map_err(invalid)?;
     let head = CrdHead::deserialize(&value).map_err(invalid)?;

@@ -5,10 +5,13 @@ use std::collections::HashSet;
 use jsonschema::{Draft, Validator};
 use serde_json::{Map, Value, json};
 
-use super::{Fault, formats};
+use super::{
+    Fault,
+    formats::{self, Bound},
+};
 
 /// Each rule with the keywords that state it.
-const OPEN_API: [&[&str]; 15] = [
+const OPEN_API: [&[&str]; 16] = [
     &["enum"],
     &["minimum", "exclusiveMinimum"],
     &["maximum", "exclusiveMaximum"],
@@ -16,6 +19,7 @@ const OPEN_API: [&[&str]; 15] = [
     &["minLength"],
     &["maxLength"],
     &["pattern"],
+    &["format"],
     &["minItems"],
     &["maxItems"],
     &["minProperties"],
@@ -32,69 +36,67 @@ const EMBEDDED: &str = "x-kubernetes-embedded-resource";
 pub struct Keyword {
     /// As the schema has it, such as `maximum: 5`.
     pub text: String,
+    pub is_new: bool,
     test: Test,
 }
 
 enum Test {
-    JsonSchema(Box<Validator>),
+    /// restow cannot state every rule exactly, so it has one schema for each [`Bound`].
+    JsonSchema(Box<[Validator; 2]>),
+    /// A null is no member of any, even where it is allowed.
+    Enum(Vec<Value>),
     /// Items differ in these keys, or else as a whole.
     UniqueItems(Option<Vec<String>>),
     Unsupported,
 }
 
 impl Keyword {
-    pub fn new_in(old: &Value, new: &Value) -> Vec<Self> {
-        let stated = |keys: &[&str]| {
-            let is_new = !new[keys[0]].is_null() && keys.iter().any(|key| old[key] != new[key]);
+    pub fn all_in(old: &Value, new: &Value) -> Vec<Self> {
+        let keyword = |keys: &[&str], test: &dyn Fn(Value) -> Test| {
+            new.get(keys[0])?;
             let held = keys
                 .iter()
                 .filter_map(|key| Some((key.to_string(), new.get(key)?.clone())));
-            is_new.then(|| Map::from_iter(held))
-        };
-        let keyword = |rule: &Map<String, Value>, test| {
+            let rule = Map::from_iter(held);
             let parts = rule.iter().map(|(key, value)| format!("{key}: {value}"));
-            Self {
+            Some(Self {
                 text: Vec::from_iter(parts).join(", "),
-                test,
-            }
+                is_new: keys.iter().any(|key| old[key] != new[key]),
+                test: test(rule.into()),
+            })
         };
-        let mut found = Vec::new();
-        for rule in OPEN_API.into_iter().filter_map(stated) {
-            found.push(keyword(&rule, Test::of(Some(json!(rule)))));
-        }
-        if let Some(rule) = stated(&["format"])
-            && let Some(schema) =
-                formats::as_json_schema(new["format"].as_str().unwrap_or_default())
-        {
-            found.push(keyword(&rule, Test::of(schema.ok())));
-        }
-        if let Some(rule) = stated(&LIST_TYPE).filter(|_| new[LIST_TYPE[0]] != "atomic") {
-            let keys = serde_json::from_value(new[LIST_TYPE[1]].clone()).ok();
-            found.push(keyword(&rule, Test::UniqueItems(keys)));
-        }
-        if let Some(rule) = stated(&[EMBEDDED]).filter(|_| new[EMBEDDED] == true) {
-            found.push(keyword(
-                &rule,
-                Test::of(Some(json!({"required": ["apiVersion", "kind"]}))),
-            ));
-        }
-        found
+        let unique = |_| Test::UniqueItems(serde_json::from_value(new[LIST_TYPE[1]].clone()).ok());
+        let typed = |_| Test::of(json!({"required": ["apiVersion", "kind"]}));
+        let of_open_api = OPEN_API.into_iter().map(|keys| keyword(keys, &Test::of));
+        let of_kubernetes = [
+            keyword(&LIST_TYPE, &unique).filter(|_| new[LIST_TYPE[0]] != "atomic"),
+            keyword(&[EMBEDDED], &typed).filter(|_| new[EMBEDDED] == true),
+        ];
+        of_open_api.chain(of_kubernetes).flatten().collect()
     }
 
     pub fn fault(&self, value: &Value) -> Option<Fault> {
         let is_valid = match &self.test {
-            Test::JsonSchema(validator) => validator.is_valid(value),
+            Test::Enum(members) => {
+                let is_same = |member: &Value| {
+                    member == value || (member.is_number() && member.as_f64() == value.as_f64())
+                };
+                !value.is_null() && members.iter().any(is_same)
+            }
+            _ if value.is_null() => true,
+            Test::JsonSchema(bounds) => match bounds.each_ref().map(|it| it.is_valid(value)) {
+                [true, _] => true,
+                [false, true] => return Some(Fault::NotEvaluated),
+                [false, false] => false,
+            },
             Test::UniqueItems(keys) => {
                 let identity = |item: &Value| match keys {
                     Some(keys) => keys.iter().map(|key| item[key].to_string()).collect(),
                     None => vec![item.to_string()],
                 };
                 let mut seen: HashSet<Vec<String>> = HashSet::new();
-                value
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .all(|item| seen.insert(identity(item)))
+                let mut items = value.as_array().into_iter().flatten();
+                items.all(|item| seen.insert(identity(item)))
             }
             Test::Unsupported => return Some(Fault::NotEvaluated),
         };
@@ -104,13 +106,62 @@ impl Keyword {
 
 impl Test {
     /// OpenAPI 3.0 states its bounds as draft 4 of JSON Schema does.
-    fn of(schema: Option<Value>) -> Self {
+    fn of(rule: Value) -> Self {
+        if let Some(members) = rule["enum"].as_array() {
+            return Self::Enum(members.clone());
+        }
         let options = jsonschema::options()
             .with_draft(Draft::Draft4)
             .should_validate_formats(true);
-        let validator = schema.and_then(|schema| options.build(&schema).ok());
-        validator.map_or(Self::Unsupported, |validator| {
-            Self::JsonSchema(Box::new(validator))
-        })
+        match [Bound::Strict, Bound::Lenient]
+            .map(|bound| options.build(&bounded(&rule, bound)).ok())
+        {
+            [Some(strict), Some(lenient)] => Self::JsonSchema(Box::new([strict, lenient])),
+            _ => Self::Unsupported,
+        }
     }
+}
+
+/// The schema with each keyword that only the server can judge exactly, at any depth, in the place
+/// of one that errs to this side.
+fn bounded(schema: &Value, bound: Bound) -> Value {
+    let Some(keywords) = schema.as_object() else {
+        return schema.clone();
+    };
+    let each = |list: &Value, bound| {
+        let all = list.as_array().into_iter().flatten();
+        Vec::from_iter(all.map(|schema| bounded(schema, bound)))
+    };
+    let clause = |(key, value): (&String, &Value)| match key.as_str() {
+        "format" => formats::as_json_schema(value.as_str().unwrap_or_default(), bound),
+        // The server allows for rounding.
+        "multipleOf" if bound == Bound::Lenient && !value.is_i64() => json!({}),
+        "allOf" | "anyOf" => json!({key: each(value, bound)}),
+        "not" => json!({key: bounded(value, bound.opposite())}),
+        "oneOf" => {
+            let (own, others) = (each(value, bound), each(value, bound.opposite()));
+            let alone = own.into_iter().enumerate().map(|(index, schema)| {
+                let others = others
+                    .iter()
+                    .enumerate()
+                    .filter(|(other, _)| *other != index);
+                let none = others.map(|(_, other)| json!({"not": other}));
+                json!({"allOf": Vec::from_iter(none.chain([schema]))})
+            });
+            json!({"anyOf": Vec::from_iter(alone)})
+        }
+        "items" => json!({key: bounded(value, bound)}),
+        "properties" => {
+            let fields = value.as_object().into_iter().flatten();
+            json!({key: Map::from_iter(fields.map(|(name, it)| (name.clone(), bounded(it, bound))))})
+        }
+        "minimum" | "maximum" => {
+            let exclusive = format!("exclusiveM{}", &key[1..]);
+            let is_exclusive = schema[&exclusive] == true;
+            json!({key: value, exclusive: is_exclusive})
+        }
+        "exclusiveMinimum" | "exclusiveMaximum" => json!({}),
+        _ => json!({key: value}),
+    };
+    json!({"allOf": Vec::from_iter(keywords.iter().map(clause).chain([json!({})]))})
 }

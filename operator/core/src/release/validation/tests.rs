@@ -42,10 +42,8 @@ fn only_the_rules_that_are_new_count() {
         ruled(&["false", "unknown(self)", "self == 'a'"]),
     );
 
-    assert_eq!(
-        judged(old.clone(), new.clone(), json!("a")),
-        Judgement::default()
-    );
+    let valid = judged(old.clone(), new.clone(), json!("a"));
+    assert!(valid.broken.is_empty() && valid.not_evaluated.is_empty());
     assert_eq!(
         judged(old, new, json!("b")).broken,
         [("spec.*".into(), "rule: self == 'a'".into())].into()

@@ -5,7 +5,6 @@
 //! teaches a rule. `docs/webhooks.md` has the method.
 
 mod arrivals;
-mod foresight;
 mod one_way;
 mod order;
 mod rehearsal;
@@ -28,7 +27,7 @@ use crate::{
     model::{Endpoint, Version},
 };
 
-pub use self::{foresight::Foresight, rules::ValueRules};
+pub use self::rules::ValueRules;
 
 type Paths = BTreeSet<ValuePath>;
 
@@ -60,14 +59,17 @@ pub struct Conversion<'a> {
     pub converted: Option<&'a Value>,
     /// What the object's entries name.
     pub owned: &'a FieldSet,
+    pub trip: Trip,
 }
 
-/// What becomes of the fields that the webhook leaves out.
+/// The way that a rehearsal takes an object, there and back.
 #[derive(Clone, Copy, PartialEq)]
-enum Gaps {
-    Stay,
-    /// The new version has defaults for some, so only a rehearsal shows whether they stay empty.
-    MayBeFilled,
+pub enum Trip {
+    /// To the storage version, whose defaults it gets there.
+    ToStorage,
+    /// To the new version, while that is not stored yet. The object gets the old version's defaults
+    /// on its return, and none of the new one's.
+    ForAnEntry,
 }
 
 /// The object as it would read after a dry run, or why that was refused.
@@ -86,28 +88,32 @@ impl Conversion<'_> {
             .converted
             .filter(lacks_defaults)
             .map(|view| with_defaults(view.clone(), &self.to.schema));
+        let filled = (defaulted.as_ref().zip(self.converted))
+            .map(|(defaulted, converted)| leaves_not_in(defaulted, converted, &self.to.schema));
         let stored = Conversion {
             converted: defaulted.as_ref().or(self.converted),
             ..*self
         };
-        let gaps = if defaulted.is_some() {
-            Gaps::MayBeFilled
-        } else {
-            Gaps::Stay
-        };
-        stored.check_stored(rules, gaps, dry_run).await
+        (stored.check_stored(rules, &filled.unwrap_or_default(), dry_run)).await
     }
 
+    /// `filled` are the defaults that the new version puts where the webhook has left a field out.
+    /// Only a rehearsal shows whether one takes the place of an old value.
     async fn check_stored<E>(
         &self,
         rules: &ValueRules,
-        gaps: Gaps,
+        filled: &[Leaf],
         dry_run: impl AsyncFn(Option<PatchOperation>, Endpoint) -> Result<DryRunReply, E>,
     ) -> Result<ValueCheck, E> {
-        let (moved, arrivals) = (self.moved(gaps), self.arrivals());
+        let (moved, arrivals) = (self.moved(filled), self.arrivals());
         let mut check = ValueCheck::default();
         let mut followed = rules.follow(&moved, &arrivals);
-        if gaps == Gaps::MayBeFilled {
+        if self.trip == Trip::ForAnEntry {
+            // It would show nothing about these.
+            let may_go = |leaf: &mut &Leaf| leaf.is_default && !leaf.is_replaced;
+            let defaults = followed.missing.extract_if(.., may_go);
+            followed.dropped_defaults.extend(defaults);
+        } else if !filled.is_empty() {
             followed.missing.append(&mut followed.dropped_defaults);
         }
         if followed.missing.is_empty() {
@@ -116,10 +122,10 @@ impl Conversion<'_> {
         }
         check.reordered = order::reordered(self, &followed.missing);
         let rehearsal = match dry_run(None, Endpoint::Main).await? {
-            Ok(reply) => Rehearsal::new(self, reply),
+            Ok(reply) => Rehearsal::new(self, reply, filled),
             Err(refusal) => {
                 check.refusal = Some(refusal);
-                if gaps == Gaps::MayBeFilled {
+                if !filled.is_empty() {
                     let may_be_filled =
                         |leaf: &mut &Leaf| leaf.is_default || leaf.kind == LeafKind::Empty;
                     let paths = followed
@@ -160,12 +166,40 @@ impl Conversion<'_> {
                 .filter(goes)
                 .for_each(|leaf| rules.learn_that_default_goes(leaf));
         }
-        // A rehearsal goes to storage, so it vouches for no other version.
         followed
             .missing
-            .retain(|leaf| !self.to.storage && rehearsal.returns(leaf));
+            .retain(|leaf| !self.rehearses_new_version() && rehearsal.returns(leaf));
         self.note_unfound(followed, &arrivals, &mut check);
         Ok(check)
+    }
+
+    /// The old version validates what comes back from a trip for an entry, and may not know an
+    /// enum's member that the webhook gives. This puts another member at each path that it has
+    /// refused, so that the trip shows a change there, and the truth elsewhere.
+    pub fn with_other_members(&self, mut content: Value, refusal: &Finding) -> Option<Value> {
+        let Finding::Invalid { rules, .. } = refusal else {
+            return None;
+        };
+        let mut has_changed = false;
+        for leaf in self.all_leaves() {
+            let shown = self.path_of(&leaf.path).into_shown();
+            let [old, new] = [self.from, self.to].map(|it| &it.schema.at(&leaf.path).choices);
+            let others = old.iter().filter(|member| **member != leaf.value);
+            if rules.iter().any(|(path, _)| *path == shown)
+                && let Some(member) = others.max_by_key(|member| new.contains(member))
+            {
+                content
+                    .pointer_mut(leaf.pointer.as_str())?
+                    .clone_from(member);
+                has_changed = true;
+            }
+        }
+        has_changed.then_some(content)
+    }
+
+    /// A rehearsal vouches for no version but the one that it passes.
+    fn rehearses_new_version(&self) -> bool {
+        self.to.storage || self.trip == Trip::ForAnEntry
     }
 
     /// For the values that no rule has found, and that no rehearsal has judged.
@@ -185,14 +219,18 @@ impl Conversion<'_> {
     }
 
     /// The values that the new version does not have at the same path.
-    fn moved(&self, gaps: Gaps) -> Vec<Leaf> {
+    fn moved(&self, filled: &[Leaf]) -> Vec<Leaf> {
         let converted = self.converted.unwrap_or(&Value::Null);
         let mut leaves = leaves_not_in(self.content, converted, &self.from.schema);
         leaves.retain(|leaf| match leaf.kind {
             LeafKind::Stashed => false,
-            LeafKind::Empty => gaps == Gaps::MayBeFilled,
+            LeafKind::Empty => !filled.is_empty(),
             _ => !(leaf.is_replaced && self.is_of_webhook(&leaf.path)),
         });
+        // What the webhook itself makes of an old default is the project's word for it.
+        for leaf in leaves.iter_mut().filter(|leaf| leaf.is_default) {
+            leaf.is_replaced &= filled.iter().any(|default| default.pointer == leaf.pointer);
+        }
         leaves
     }
 

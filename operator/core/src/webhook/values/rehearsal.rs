@@ -10,7 +10,8 @@ use restow_fields::{
 use serde_json::Value;
 
 use super::{
-    Arrivals, Conversion, DryRunReply, Paths, ValueCheck, one_way::OneWayMoves, rules::Followed,
+    Arrivals, Conversion, DryRunReply, Paths, Trip, ValueCheck, one_way::OneWayMoves,
+    rules::Followed,
 };
 use crate::model::Endpoint;
 
@@ -18,14 +19,25 @@ use crate::model::Endpoint;
 pub struct Rehearsal<'a> {
     conversion: &'a Conversion<'a>,
     reply: Value,
+    /// The defaults that the new version has filled in.
+    filled: &'a [Leaf],
     /// What vanished or came back different, by JSON pointer.
     suspects: BTreeMap<String, Change>,
     reordered: Vec<Change>,
 }
 
 impl<'a> Rehearsal<'a> {
-    pub fn new(conversion: &'a Conversion<'a>, reply: Value) -> Self {
+    pub fn new(conversion: &'a Conversion<'a>, mut reply: Value, filled: &'a [Leaf]) -> Self {
         let (content, schema) = (conversion.content, &conversion.from.schema);
+        // Once the new version is stored, its defaults come back too.
+        for default in filled
+            .iter()
+            .filter(|_| conversion.trip == Trip::ForAnEntry)
+        {
+            if let Some(value) = reply.pointer_mut(default.pointer.as_str()) {
+                value.clone_from(&default.value);
+            }
+        }
         let is_respelled = |change: &Change| {
             let [old, new] = [content, &reply].map(|view| view.pointer(change.pointer.as_str()));
             let values = old.zip(new);
@@ -48,6 +60,7 @@ impl<'a> Rehearsal<'a> {
         Self {
             conversion,
             reply,
+            filled,
             suspects,
             reordered,
         }
@@ -124,7 +137,8 @@ impl<'a> Rehearsal<'a> {
             if !is_kept
                 && !is_replaced
                 && (conversion.has_unmistakably(leaf, &all, arrivals)
-                    || (conversion.to.storage && one_way.carries(leaf, dry_run).await?))
+                    || (conversion.rehearses_new_version()
+                        && one_way.carries(leaf, dry_run).await?))
             {
                 is_kept = true;
                 moved_one_way.push(leaf.clone());
@@ -138,12 +152,26 @@ impl<'a> Rehearsal<'a> {
             let leaves = Vec::from_iter(group.iter().map(|(_, verdict)| *verdict));
             if suspect.kind == ChangeKind::Vanished {
                 self.note_vanished(&leaves, suspect.path.len(), check);
-            } else if leaves.iter().any(|verdict| !verdict.is_kept) {
+            } else if leaves.iter().all(|verdict| verdict.is_kept) {
+            } else if self.is_translated_default(suspect) {
+                check.defaults.insert(conversion.path_of(&suspect.path));
+            } else {
                 altered.push(suspect);
             }
         }
         self.note_altered(altered, dry_run, check).await?;
         Ok(moved_one_way)
+    }
+
+    /// Whether nobody chose the old value, and no new default is what has taken its place.
+    fn is_translated_default(&self, altered: &Change) -> bool {
+        let Conversion { content, from, .. } = self.conversion;
+        let now = self.reply.pointer(altered.pointer.as_str());
+        holds_default(content, &from.schema, &altered.path)
+            && self
+                .filled
+                .iter()
+                .all(|default| Some(&default.value) != now)
     }
 
     /// Names the outermost paths of which nothing is kept. The leaves share `depth` steps.

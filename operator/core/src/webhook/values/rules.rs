@@ -38,7 +38,7 @@ impl Default for ValueRules {
 }
 
 /// Webhooks treat each flag value and enum member in a way of its own, and leave zero values out.
-pub(super) fn rule_key(leaf: &Leaf) -> u64 {
+fn rule_key(leaf: &Leaf) -> u64 {
     let is_special = leaf.is_switch || leaf.is_default || is_zero(&leaf.value);
     digest((leaf.pattern, is_special.then_some(&leaf.value)))
 }

@@ -67,6 +67,7 @@ impl Server {
             content: &content,
             converted: Some(&converted),
             owned: &FieldSet::default(),
+            trip: Trip::ToStorage,
         };
         let Ok(check) = block_on(conversion.check(&self.rules, dry_run));
         check

@@ -222,9 +222,9 @@ impl Cluster {
                 outage.is_some_and(|at| at.elapsed() < STARTUP)
             }
             Failure::ConversionRefused(_)
-            | Failure::ConversionDown
-            | Failure::AdmissionDown(_)
-            | Failure::Internal(_)
+            | Failure::ConversionDown(_)
+            | Failure::AdmissionDown(..)
+            | Failure::Internal(..)
             | Failure::PathGone => tries < FEW_TRIES,
             _ => false,
         }

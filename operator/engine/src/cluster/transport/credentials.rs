@@ -2,6 +2,7 @@
 
 use std::{fs, time::Duration};
 
+use http::HeaderValue;
 use kube::{client::AuthError, config::AuthInfo};
 
 use super::{
@@ -10,6 +11,7 @@ use super::{
     plugin, root_cause,
 };
 
+const UNSENDABLE_TOKEN: &str = "the token has characters that cannot be sent";
 /// As often as client-go does.
 const READ_TOKEN_FILE_EVERY: Duration = Duration::from_secs(60);
 
@@ -45,6 +47,11 @@ impl Credentials {
         if let Some(exec) = user.exec.take().filter(|_| !has_others) {
             lifetime = plugin::run(&exec, &mut user).await?;
         }
+        // The library would panic.
+        let token = serde_json::json!(user)["token"].take();
+        if HeaderValue::from_str(token.as_str().unwrap_or_default()).is_err() {
+            return Err(UNSENDABLE_TOKEN.to_owned());
+        }
         Ok(Self { user, lifetime })
     }
 }
@@ -72,9 +79,7 @@ pub fn explain_auth(error: &AuthError) -> String {
         AuthError::AuthExecRun { cmd, out } => {
             format!("the auth provider's command {cmd} failed: {}", out.status)
         }
-        AuthError::InvalidBearerToken(_) => {
-            "the token has characters that cannot be sent".to_owned()
-        }
+        AuthError::InvalidBearerToken(_) => UNSENDABLE_TOKEN.to_owned(),
         error => error.to_string(),
     }
 }

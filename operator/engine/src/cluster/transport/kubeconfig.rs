@@ -3,23 +3,15 @@
 //! The client library's own loader fails on a missing file in `KUBECONFIG`, takes a broken
 //! kubeconfig for none, and reads the proxy variables by other rules than Go.
 
-use std::{
-    env,
-    error::Error,
-    fs,
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::{env, error::Error, fs, io::ErrorKind, path::PathBuf};
 
 use http::Uri;
 use kube::{
     Config,
     config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig, KubeconfigError, LoadDataError},
 };
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
 
-use super::{oidc::SavedUser, pem::certificates, proxy};
+use super::{authority::certificates, kubeconfig_file, oidc::SavedUser, proxy};
 
 /// Where the address and the credentials come from.
 #[derive(Clone, Default)]
@@ -87,16 +79,13 @@ impl Source {
     fn read(&self) -> Result<(Kubeconfig, Vec<SavedUser>), String> {
         let (mut merged, mut users) = (Kubeconfig::default(), Vec::new());
         for file in self.files() {
-            let mut next = match Kubeconfig::read_from(&file) {
-                Err(KubeconfigError::ReadConfig(error, _))
-                    if error.kind() == ErrorKind::NotFound && self.kubeconfig.is_none() =>
-                {
+            let next = match fs::read(&file) {
+                Err(error) if error.kind() == ErrorKind::NotFound && self.kubeconfig.is_none() => {
                     continue;
                 }
-                read => read.map_err(|error| unreadable(&file, &error))?,
+                Err(error) => return Err(format!("{}: {error}", file.display())),
+                Ok(bytes) => kubeconfig_file::parse(&bytes, &file)?,
             };
-            next.current_context.take_if(|name| name.is_empty());
-            (next.kind, next.api_version) = (None, None);
             users.extend(next.auth_infos.iter().map(|named| SavedUser {
                 file: file.clone(),
                 name: named.name.clone(),
@@ -145,7 +134,7 @@ fn of_context(kubeconfig: &Kubeconfig, name: &str) -> Result<(Config, Option<Str
     let mut users = kubeconfig.auth_infos.iter();
     let user = users.find(|named| Some(&named.name) == context.user.as_ref());
     let user = user.and_then(|named| named.auth_info.clone());
-    let (cluster, mut user) = (set_fields(cluster)?, set_fields(&user.unwrap_or_default())?);
+    let (cluster, mut user) = (cluster.clone(), user.unwrap_or_default());
 
     let loaded = ExecAuthCluster::try_from(&cluster).map_err(|error| explain(&error))?;
     let mut config = Config::new(server_url(&cluster, &user)?);
@@ -174,26 +163,6 @@ fn of_context(kubeconfig: &Kubeconfig, name: &str) -> Result<(Config, Option<Str
     Ok((config, cluster.proxy_url))
 }
 
-/// To kubectl an empty text is an absent one. The library has by now made a folder of an empty
-/// path.
-fn set_fields<T: Serialize + DeserializeOwned>(section: &T) -> Result<T, String> {
-    const FILES: [&str; 4] = [
-        "certificate-authority",
-        "client-certificate",
-        "client-key",
-        "tokenFile",
-    ];
-    let is_unset = |key: &str, value: &Value| {
-        let text = value.as_str();
-        text.is_some_and(|text| text.is_empty() || (FILES.contains(&key) && text.ends_with('/')))
-    };
-    let mut section = json!(section);
-    if let Some(fields) = section.as_object_mut() {
-        fields.retain(|key, value| !is_unset(key, value));
-    }
-    serde_json::from_value(section).map_err(|_| "its cluster or user is not valid".to_owned())
-}
-
 fn server_url(cluster: &Cluster, user: &AuthInfo) -> Result<Uri, String> {
     let server = cluster.server.as_deref();
     let server = server.ok_or("the context's cluster has no server")?;
@@ -211,19 +180,6 @@ fn server_url(cluster: &Cluster, user: &AuthInfo) -> Result<Uri, String> {
     url.map_err(|_| "the cluster's server is not a URL".to_owned())
 }
 
-/// The parser's own message quotes the lines around the fault.
-fn unreadable(file: &Path, error: &KubeconfigError) -> String {
-    let file = file.display();
-    match error {
-        KubeconfigError::ReadConfig(error, _) => format!("{file}: {error}"),
-        KubeconfigError::Parse(error) => match error.location() {
-            Some(place) => format!("{file} does not parse, at line {}", place.line()),
-            None => format!("{file} does not parse"),
-        },
-        error => format!("{file}: {}", explain(error)),
-    }
-}
-
 /// A decoder's own message quotes a byte of the key.
 pub fn explain(error: &KubeconfigError) -> String {
     let text = error.to_string();
@@ -237,12 +193,16 @@ pub fn explain(error: &KubeconfigError) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
 
     #[test]
     fn a_server_gets_the_scheme_that_kubectl_gives_it_and_loses_its_password() {
         let url = |cluster: Value| {
-            let cluster = set_fields(&serde_json::from_value(cluster).unwrap()).unwrap();
+            let file = json!({"clusters": [{"name": "a", "cluster": cluster}]}).to_string();
+            let mut read = kubeconfig_file::parse(file.as_bytes(), "config".as_ref()).unwrap();
+            let cluster = read.clusters.remove(0).cluster.unwrap();
             let url = server_url(&cluster, &AuthInfo::default());
             url.unwrap().to_string()
         };

@@ -4,12 +4,14 @@
 //! The client library's errors can quote a kubeconfig, a proxy's password or a plugin's output, so
 //! none leaves this module as it is.
 
+mod authority;
 mod credentials;
 mod kubeconfig;
+mod kubeconfig_file;
 mod oidc;
-mod pem;
 mod plugin;
 mod proxy;
+mod stack;
 
 use std::{error::Error, iter::successors, sync::Arc, time::Duration};
 
@@ -83,15 +85,13 @@ impl Session {
         let loading = Credentials::load(config.auth_info, destination.user.clone());
         let Credentials { user, lifetime } = loading.await?;
         config.auth_info = user;
-        // The built-in retries would go on for minutes, outside the budget.
-        config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(10));
         config.read_timeout = Some(SILENCE);
         let agent = HeaderValue::from_static(concat!("restow/", env!("CARGO_PKG_VERSION")));
         config.headers.push((header::USER_AGENT, agent));
         let loaded = Instant::now();
         Ok(Self {
-            client: Client::try_from(config).map_err(|error| credentials::explain(&error))?,
+            client: stack::client(&config)?,
             destination,
             loaded,
             expires: lifetime.and_then(|lifetime| loaded.checked_add(lifetime)),

@@ -1,11 +1,17 @@
 //! What a check says about one CRD.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use restow_core::{
-    findings::{Acceptance, Finding, FindingGroup, Reason},
+    findings::{Acceptance, FindingGroup, Reason, Weight},
+    model::ObjectName,
     proof::Writer,
 };
 use restow_crds::{ManagerEntries, VersionReport};
 use serde::Serialize;
+
+/// The objects that hold old defaults which the release's storage version refuses, with the paths.
+pub type RefusedDefaults = BTreeMap<ObjectName, BTreeSet<String>>;
 
 /// The greatest of several is their sum: one certain problem outweighs any doubt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -21,6 +27,7 @@ pub struct Answer {
     pub name: String,
     pub storage_version: String,
     pub stored_versions: Vec<String>,
+    pub has_objects: bool,
     pub versions: Vec<VersionReport>,
     /// Those with entries in the versions in question.
     pub managers: Vec<ManagerEntries>,
@@ -32,6 +39,11 @@ pub struct Answer {
     pub blockers: Vec<FindingGroup>,
     pub not_checked: Vec<FindingGroup>,
     pub notices: Vec<FindingGroup>,
+    /// What a step on the bridge will end. It stands in the way only once that step is past.
+    pub due: Vec<FindingGroup>,
+    /// The bridge has anything to migrate.
+    pub needs_migration: bool,
+    pub refused_defaults: RefusedDefaults,
     /// The question is about a version that is served today.
     pub takes_served_version: bool,
     /// The way to make the versions removable.
@@ -59,9 +71,20 @@ impl Answer {
         }
     }
 
+    /// All that forbids the removal now, each as a blocker.
+    pub fn in_the_way(self) -> Vec<FindingGroup> {
+        as_blockers([self.problems, self.not_checked, self.due].concat())
+    }
+
+    /// All that no step on the bridge will end: the blockers, and then the notices.
+    pub fn beyond_the_bridge(self) -> Vec<FindingGroup> {
+        let blockers = as_blockers([self.problems, self.blockers, self.not_checked].concat());
+        [blockers, self.notices].concat()
+    }
+
     /// As a problem if it blocks, and otherwise as a notice.
     pub(super) fn add(&mut self, group: FindingGroup) {
-        if group.finding.blocks() {
+        if group.blocks() {
             self.problems.push(group);
         } else {
             self.notices.push(group);
@@ -87,11 +110,17 @@ pub fn take_accepted(
         finding.can_be_accepted()
             && accepted.any(|given| given.covers(finding.reason(), finding.crd().unwrap_or(crd)))
     };
-    let as_notice = |group: FindingGroup| FindingGroup {
-        finding: Finding::Accepted(Box::new(group.finding)),
-        ..group
-    };
-    groups.extract_if(.., is_accepted).map(as_notice).collect()
+    let accepted = groups.extract_if(.., is_accepted);
+    accepted
+        .map(|group| group.with_weight(Weight::Accepted))
+        .collect()
+}
+
+pub fn as_blockers(groups: Vec<FindingGroup>) -> Vec<FindingGroup> {
+    let groups = groups.into_iter();
+    groups
+        .map(|group| group.with_weight(Weight::InTheWay))
+        .collect()
 }
 
 /// One thing that the user must do before the versions in question are removable.

@@ -1,146 +1,114 @@
 //! Holds each object's values against the schemas of the release.
 
-use std::collections::BTreeSet;
+use std::{cell::RefCell, collections::BTreeSet};
 
 use restow_core::{
-    findings::{Finding, FindingGroups, PathList, ReleaseFinding, ValueFinding},
-    model::{Version, View, WholeObject},
-    release::{Comparison, Upgrade, Way, input::Upcoming},
+    findings::{Finding, FindingGroups, PathList, ReleaseFinding, ValueFinding, Weight},
+    model::{Mode, ObjectMetadata, Version, View},
+    release::{Comparison, Upgrade},
 };
 use restow_fields::ValuePath;
 
-use super::{Answer, Check, CheckedCrd, rules};
-use crate::{
-    assess::{Pager, list_finding},
-    cluster::{Detail, Failure, Objects},
-};
+use super::{Answer, Check, CheckedCrd, RefusedDefaults, rules::Validation};
+use crate::assess::{AssessedObject, Assessor};
 
 type Paths = BTreeSet<String>;
 
 #[derive(Default)]
 struct Findings {
     found: FindingGroups,
+    /// About a version through which nobody writes the object.
+    out_of_use: FindingGroups,
     not_checked: FindingGroups,
+    refused_defaults: RefusedDefaults,
 }
 
 pub async fn judge(
     check: &Check<'_>,
     checked: &CheckedCrd<'_>,
     upgrade: Upgrade<'_>,
-    upcoming: &Upcoming,
+    validation: &Validation<'_>,
     answer: &mut Answer,
 ) {
     // A kind that cannot be listed is reported already.
-    if checked.snapshot.objects.total == 0 {
+    if !answer.has_objects {
         return;
     }
-    let way = match check.upgrade {
-        Some(_) if upgrade.needs_bridge() => Way::OverBridge,
-        _ => Way::Direct,
-    };
-    let (comparisons, allow_loss) = (upgrade.comparisons(way), &checked.plan.options.allow_loss);
-    let mut findings = Findings::default();
-    let specs = async {
-        Ok::<_, Failure>((
-            check.cluster.crd_spec(&checked.crd.name).await?,
-            upcoming.spec()?,
-        ))
-    };
-    let rules = match specs.await {
-        Ok((now, next)) => rules::of_release(upgrade, way, &now, &next),
-        Err(failure) => {
-            findings.not_checked.add(None, [&failure.finding()]);
-            Vec::new()
-        }
-    };
+    let (plan, all) = (&checked.plan, upgrade.comparisons(checked.way()));
+    let assessor = Assessor::new(check.cluster, plan, Mode::Observe);
+    let (findings, allow_loss) = (RefCell::new(Findings::default()), &plan.options.allow_loss);
     for version in &upgrade.now.resource.versions {
-        let from_here: Vec<_> = comparisons
-            .iter()
-            .filter(|each| each.from.name == version.name)
-            .collect();
-        let rules = Vec::from_iter(
-            rules
-                .iter()
-                .filter(|rules| rules.read_through == version.name),
-        );
-        if !upgrade.now.resource.can_read(&version.name) {
-            findings
-                .not_checked
-                .add(None, &unreadable(version, &from_here, allow_loss));
-        } else if !(from_here.is_empty() && rules.is_empty()) {
-            let judge = |object: &WholeObject, not_checked: &mut FindingGroups| {
-                let (name, view) = (object.metadata.name(), &object.view);
-                let about_view = |comparison: &&Comparison| about(comparison, view, allow_loss);
-                let mut found = Vec::from_iter(from_here.iter().flat_map(about_view));
-                for rules in &rules {
-                    let [broken, not_evaluated] = rules.judge(&view.content);
-                    found.extend(broken);
-                    not_checked.add(Some(&name), &not_evaluated);
+        let comparisons = Vec::from_iter(all.iter().filter(|each| each.from.name == version.name));
+        let rules = validation.versions.iter();
+        let rules = Vec::from_iter(rules.filter(|each| each.read_through.name == version.name));
+        let judge = async |AssessedObject {
+                               object, evidence, ..
+                           }: &AssessedObject<'_>| {
+            let (name, view) = (object.name(), &evidence.views[&version.name]);
+            let (mut found, mut out_of_use, mut not_checked) = (Vec::new(), Vec::new(), Vec::new());
+            for comparison in &comparisons {
+                let is_stored = plan.possibly_stored().any(|stored| stored == version.name);
+                let list = match is_stored || is_written(upgrade, comparison.to, object) {
+                    true => &mut found,
+                    false => &mut out_of_use,
+                };
+                list.extend(about(comparison, view, allow_loss));
+            }
+            for rules in &rules {
+                let ruling = validation.rule(rules, &view.content, &object.entries).await;
+                if !is_written(upgrade, rules.version, object) {
+                    out_of_use.extend(ruling.broken);
+                    continue;
                 }
-                findings.found.add(Some(&name), &found);
-            };
-            visit(
-                check,
-                checked,
-                &version.name,
-                &mut findings.not_checked,
-                judge,
-            )
-            .await;
+                found.extend(ruling.broken);
+                not_checked.extend(ruling.not_evaluated);
+                if rules.version.storage && !ruling.refused_defaults.is_empty() {
+                    let refused = &mut findings.borrow_mut().refused_defaults;
+                    refused.insert(name.clone(), ruling.refused_defaults);
+                }
+            }
+            found.extend(out_of_use.extract_if(.., |finding| !finding.blocks()));
+            let findings = &mut *findings.borrow_mut();
+            findings.found.add(Some(&name), &found);
+            findings.out_of_use.add(Some(&name), &out_of_use);
+            findings.not_checked.add(Some(&name), &not_checked);
+        };
+        if !upgrade.now.resource.can_read(&version.name) {
+            let finding = unreadable(version, &comparisons, allow_loss);
+            answer.not_checked.extend(finding.map(Into::into));
+        } else if !(comparisons.is_empty() && rules.is_empty()) {
+            let unread = assessor
+                .read_all((&[&version.name], check.concurrency), judge)
+                .await;
+            answer.not_checked.extend(unread);
         }
     }
-    if upgrade.stores_through_webhook() && check.upgrade.is_none() {
+    if upgrade.stores_through_webhook() && checked.bridge.is_none() {
         let storage = upgrade.next.resource.storage().to_owned();
-        findings.not_checked.add(
-            None,
-            [&ReleaseFinding::ReleaseConvertsByWebhook { storage }.into()],
-        );
+        let finding = Finding::from(ReleaseFinding::ReleaseConvertsByWebhook { storage });
+        answer.not_checked.push(finding.into());
     }
+    let findings = findings.take();
+    let out_of_use = findings.out_of_use.list().into_iter();
+    let out_of_use = out_of_use.map(|group| group.with_weight(Weight::NobodyAtRisk));
     findings
         .found
         .list()
         .into_iter()
+        .chain(out_of_use)
         .for_each(|group| answer.add(group));
     answer.not_checked.extend(findings.not_checked.list());
+    answer.refused_defaults = findings.refused_defaults;
 }
 
-/// Shows `judge` each object as it reads through `version`.
-pub(super) async fn visit(
-    check: &Check<'_>,
-    checked: &CheckedCrd<'_>,
-    version: &str,
-    not_checked: &mut FindingGroups,
-    mut judge: impl FnMut(&WholeObject, &mut FindingGroups),
-) {
-    let plan = &checked.plan;
-    let objects = Objects {
-        cluster: check.cluster.clone(),
-        resource: &plan.resource,
-    };
-    let mut pager = Pager::new(objects.clone(), plan, vec![version], String::new());
-    loop {
-        let page = match pager.next().await {
-            Ok(Some(page)) => page,
-            Ok(None) => return,
-            Err(failure) => return not_checked.add(None, [&list_finding(plan, &failure, None)]),
-        };
-        for (name, json) in &page.items {
-            // The pager turns to another version where the webhook fails.
-            let object = if page.view == Some(version) {
-                WholeObject::parse(json.get().as_bytes()).map_err(Failure::from)
-            } else {
-                let json = objects.get(version, name, Detail::Content).await;
-                json.and_then(|json| Ok(WholeObject::parse(&json)?))
-            };
-            match object {
-                Ok(object) => judge(&object, not_checked),
-                Err(Failure::Deleted) => {}
-                Err(failure) => {
-                    not_checked.add(Some(name), [&failure.finding_for(&plan.resource, version)])
-                }
-            }
-        }
-    }
+/// Whether, under the release, the object is stored in this version or has a client that writes it.
+fn is_written(upgrade: Upgrade, version: &Version, object: &ObjectMetadata) -> bool {
+    let next = &upgrade.next.resource;
+    let mut named = object
+        .entries
+        .iter()
+        .map(|entry| next.version_in(&entry.api_version));
+    version.storage || version.name == next.best_target() || named.any(|it| it == version.name)
 }
 
 fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Finding> {
@@ -179,6 +147,7 @@ fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Findin
             }
             .into()
         }),
+        comparison.is_too_large(view).then_some(Finding::TooLarge),
     ];
     findings.into_iter().flatten().collect()
 }

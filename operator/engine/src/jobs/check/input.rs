@@ -15,14 +15,12 @@ pub fn unserved(release: &Release, resource: &Resource) -> Vec<FindingGroup> {
         let version = resource
             .version_of(&found)
             .filter(|version| !resource.serves(version))?;
-        Some(FindingGroup {
-            finding: ReleaseFinding::UsedInInput {
-                version: version.to_owned(),
-            }
-            .into(),
-            count: manifests.count,
-            objects: manifests.names.clone(),
-        })
+        let version = version.to_owned();
+        let (finding, names) = (
+            ReleaseFinding::UsedInInput { version },
+            manifests.names.clone(),
+        );
+        Some(FindingGroup::of_objects(finding, manifests.count, names))
     };
     release.manifests().filter_map(problem).collect()
 }

@@ -1,6 +1,7 @@
 //! Answers whether versions are safe to remove: assess, then give a verdict. It changes nothing.
 
 mod answer;
+mod bridge;
 mod content;
 mod input;
 mod installed;
@@ -10,6 +11,7 @@ mod references;
 mod refusals;
 mod renamed_groups;
 mod rules;
+mod scratch;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -18,26 +20,28 @@ mod versions;
 use std::collections::BTreeSet;
 
 use restow_core::{
-    findings::Finding,
+    findings::{Acceptance, Finding},
     model::{Crd, Mode, Options, VersionPlan},
     release::{
-        Upgrade,
+        Upgrade, Way,
         input::{Release, Upcoming},
     },
 };
 use restow_crds::{ManagedFields, ObjectCounts};
 
+use self::rules::Validation;
 use crate::{
     cluster::{Cluster, Failure},
     migration::{Job, Migration, Snapshot},
     sweep::SweepSettings,
 };
 
-pub use answer::{Advice, Answer, Verdict, take_accepted};
+pub use answer::{Advice, Answer, RefusedDefaults, Verdict, as_blockers, take_accepted};
+pub use bridge::Bridge;
 pub use input::unserved_in_cluster;
 pub use left_behind::left_behind;
 pub use references::{Depth, ReferenceSearch};
-pub use refusals::judge as judge_install;
+pub use scratch::ScratchCrds;
 
 /// The CRD can change between two reads of it.
 const READ_TRIES: usize = 5;
@@ -52,7 +56,7 @@ pub enum CheckQuestion<'a> {
     Release(&'a Release),
 }
 
-/// Asks one question about any number of CRDs. It changes nothing.
+/// Asks one question about any number of CRDs.
 pub struct Check<'a> {
     pub cluster: &'a Cluster,
     pub question: CheckQuestion<'a>,
@@ -61,8 +65,9 @@ pub struct Check<'a> {
     /// Dry runs show what a migration would meet. Whatever needs one is not safe either way.
     pub may_dry_run: bool,
     pub references: &'a ReferenceSearch<'a>,
-    /// The options of the upgrade that is to install the release, if restow makes it.
-    pub upgrade: Option<&'a Options>,
+    pub accepted: &'a [Acceptance],
+    /// With these the server judges new validation rules. They are all that a check ever changes.
+    pub scratch: Option<&'a ScratchCrds>,
 }
 
 /// One CRD, and what a sweep of its objects showed.
@@ -73,6 +78,7 @@ struct CheckedCrd<'a> {
     plan: VersionPlan,
     /// The CRD as the release has it.
     next: Option<Crd>,
+    bridge: Option<&'a Bridge<'a>>,
     snapshot: Snapshot,
 }
 
@@ -99,6 +105,7 @@ impl<'a> CheckedCrd<'a> {
             crd,
             plan,
             next,
+            bridge: None,
             snapshot: Snapshot::default(),
         }
     }
@@ -108,6 +115,13 @@ impl<'a> CheckedCrd<'a> {
             now: &self.crd,
             next,
         })
+    }
+
+    fn way(&self) -> Way {
+        match self.bridge.and(self.upgrade()) {
+            Some(upgrade) if upgrade.needs_bridge() => Way::OverBridge,
+            _ => Way::Direct,
+        }
     }
 
     /// Whether the question is about this version, which the CRD need not have.
@@ -134,37 +148,73 @@ impl<'a> CheckedCrd<'a> {
 }
 
 impl Check<'_> {
-    pub async fn answer(&self, name: &str) -> Answer {
+    pub async fn answer(&self, name: &str, bridge: Option<&Bridge<'_>>) -> Answer {
         let mut answer = Answer {
             name: name.to_owned(),
             ..Answer::default()
         };
-        match self.sweep(name).await {
-            Ok(checked) => {
-                versions::judge(&checked, &mut answer);
-                if let Some((upgrade, upcoming)) = checked.upgrade().zip(self.upcoming(name)) {
-                    // An upgrade tries out each of its own edits.
-                    if self.upgrade.is_none() {
-                        refusals::judge(self.cluster, upgrade, upcoming, &mut answer).await;
-                    }
-                    content::judge(self, &checked, upgrade, upcoming, &mut answer).await;
-                }
-                plain_writes::judge(self, &checked, &mut answer).await;
-                self.references.judge(&checked, &mut answer).await;
-                answer.steps = steps::steps(&checked, &answer);
-            }
+        let checked = match self.sweep(name, bridge).await {
+            Ok(checked) => Some(checked),
             // What is not installed has no objects.
-            Err(Failure::Deleted) => {}
-            Err(failure) => answer.not_checked.push(failure.finding().into()),
+            Err(Failure::Deleted) => None,
+            Err(failure) => {
+                answer.not_checked.push(failure.finding().into());
+                return answer;
+            }
+        };
+        if let Some(checked) = &checked {
+            versions::judge(checked, self.references.depth(), &mut answer);
         }
-        if let CheckQuestion::Release(release) = self.question
-            && let Some(Ok(next)) = self.upcoming(name).map(Upcoming::crd)
+        if let (CheckQuestion::Release(release), Some(upcoming)) =
+            (self.question, self.upcoming(name))
+            && let Err(failure) = self
+                .judge_release(release, upcoming, checked.as_ref(), &mut answer)
+                .await
         {
-            answer
-                .problems
-                .extend(input::unserved(release, &next.resource));
+            answer.not_checked.push(failure.finding().into());
+        }
+        if let Some(checked) = &checked {
+            plain_writes::judge(self, checked, &mut answer).await;
+            self.references.judge(checked, &mut answer).await;
+            answer.steps = steps::steps(checked, &answer);
+        }
+        answer.accept(self.accepted);
+        if let Some((bridge, checked)) = bridge.zip(checked.as_ref()) {
+            bridge.sort(checked, &mut answer);
         }
         answer
+    }
+
+    async fn judge_release(
+        &self,
+        release: &Release,
+        upcoming: &Upcoming,
+        checked: Option<&CheckedCrd<'_>>,
+        answer: &mut Answer,
+    ) -> Result<(), Failure> {
+        answer
+            .problems
+            .extend(input::unserved(release, &upcoming.crd()?.resource));
+        let next = upcoming.definition()?;
+        let Some((checked, upgrade)) = checked.and_then(|it| Some((it, it.upgrade()?))) else {
+            refusals::of_any_crd(self, release, (None, &next), answer).await;
+            return Ok(());
+        };
+        let now = self.cluster.definition(&checked.crd.name).await?;
+        // On a bridge these are asked once, with its dry runs.
+        if checked.bridge.is_none() || self.may_dry_run {
+            refusals::of_any_crd(self, release, (Some(&now), &next), answer).await;
+            // restow tries out each of its own edits, which keep what others have injected.
+            if checked
+                .bridge
+                .is_none_or(|bridge| bridge.ends_before_install)
+            {
+                refusals::of_installer(self.cluster, upgrade, &next, answer).await?;
+            }
+        }
+        let validation = Validation::of(self, checked, upgrade, (now, next));
+        content::judge(self, checked, upgrade, &validation, answer).await;
+        Ok(())
     }
 
     fn upcoming(&self, name: &str) -> Option<&Upcoming> {
@@ -174,11 +224,16 @@ impl Check<'_> {
         }
     }
 
-    async fn sweep(&self, name: &str) -> Result<CheckedCrd<'_>, Failure> {
+    async fn sweep<'c>(
+        &'c self,
+        name: &str,
+        bridge: Option<&'c Bridge<'c>>,
+    ) -> Result<CheckedCrd<'c>, Failure> {
         for _ in 0..READ_TRIES {
             let (crd, _) = self.cluster.crd(name).await?;
             let next = self.upcoming(name).map(Upcoming::crd).transpose()?;
             let mut checked = CheckedCrd::new(self.question, crd, next, self.allow_loss.clone());
+            checked.bridge = bridge;
             let job = self.job(&checked).await;
             let is_blind = job.sweep.mode == Mode::Observe
                 && self.wants_dry_runs(&checked, &job.options.retire);
@@ -207,7 +262,7 @@ impl Check<'_> {
             && match self.question {
                 CheckQuestion::Overview => checked.plan.resource.webhook.is_some(),
                 CheckQuestion::Remove(_) | CheckQuestion::Release(_) => {
-                    self.upgrade.is_some() || !retire.is_empty()
+                    checked.bridge.is_some() || !retire.is_empty()
                 }
             }
     }
@@ -220,29 +275,18 @@ impl Check<'_> {
             options,
             ..
         } = &checked.plan;
-        let options = match self.upgrade {
-            // Every object will be rewritten, and its entries will go to a version that may not be
-            // there yet.
-            Some(options)
-                if checked
-                    .upgrade()
-                    .is_some_and(|upgrade| upgrade.needs_bridge()) =>
-            {
-                Options {
-                    force: true,
-                    managed_fields: ManagedFields::Keep,
-                    ..options.clone()
-                }
-            }
-            Some(options) => options.clone(),
-            None => options.clone(),
-        };
+        let mut options = checked
+            .bridge
+            .map_or(options, |bridge| bridge.options)
+            .clone();
+        // Every object will be rewritten, and its entries will go to a version that may not be there
+        // yet.
+        if checked.way() == Way::OverBridge {
+            (options.force, options.managed_fields) = (true, ManagedFields::Keep);
+        }
         let is_named = |name: &String| {
-            self.upgrade.is_some()
-                && options
-                    .retire
-                    .iter()
-                    .any(|given| resource.version_in(given) == name)
+            let mut given = options.retire.iter();
+            given.any(|given| resource.version_in(given) == name)
         };
         let can_retire = |name: &String| {
             (checked.leaves(name) || is_named(name)) && name != target && name != resource.storage()

@@ -1,16 +1,18 @@
 //! Finds the objects that the next ordinary write would cost a value or their owners, under the
 //! release's CRD or else under the cluster's.
 
-use std::collections::BTreeSet;
+use std::{cell::RefCell, collections::BTreeSet};
 
 use restow_core::{
     findings::{Finding, FindingGroups, PathList, PlainWriteFinding, Severity},
-    model::{Resource, Version, VersionPair, WholeObject},
+    model::{Mode, Resource, Version, VersionPair},
     release::values_without_place,
 };
-use restow_fields::{Difference, ValuePath};
+use restow_fields::{Difference, ValuePath, mistyped};
+use serde_json::Value;
 
-use super::{Answer, Check, CheckQuestion, CheckedCrd, content::visit};
+use super::{Answer, Check, CheckQuestion, CheckedCrd};
+use crate::assess::{AssessedObject, Assessor};
 
 struct PlainWrites<'a> {
     allow_loss: &'a BTreeSet<String>,
@@ -29,7 +31,7 @@ pub async fn judge(check: &Check<'_>, checked: &CheckedCrd<'_>, answer: &mut Ans
         (_, Some(next)) => &next.resource,
         (_, None) => return,
     };
-    if checked.snapshot.objects.total == 0 || then.webhook.is_some() {
+    if !answer.has_objects {
         return;
     }
     let named = checked.snapshot.entries.iter().map(|row| &*row.version);
@@ -56,20 +58,44 @@ pub async fn judge(check: &Check<'_>, checked: &CheckedCrd<'_>, answer: &mut Ans
         return;
     };
     let lacking = writes.versions_lacking_fields_of(version);
-    if lacking.is_empty() && writes.pairs_then.is_empty() {
+    // The server has validated every value by the one schema that such a CRD has ever had.
+    let has_one_schema = checked.crd.generation == 1 && today.versions.len() == 1;
+    let looks_at_types = !writes.is_release && !has_one_schema;
+    if lacking.is_empty() && writes.pairs_then.is_empty() && !looks_at_types {
         return;
     }
-    let (mut found, mut not_checked) = (FindingGroups::default(), FindingGroups::default());
-    let judge = |object: &WholeObject, _: &mut FindingGroups| {
-        let entries = object.metadata.entries.iter();
+    let found = RefCell::new(FindingGroups::default());
+    let judge = async |AssessedObject {
+                           object, evidence, ..
+                       }: &AssessedObject<'_>| {
+        let (entries, content) = (object.entries.iter(), &evidence.views[read_through].content);
         let named = BTreeSet::from_iter(entries.map(|entry| today.version_in(&entry.api_version)));
-        let mut findings = writes.dropped_values(object, &named, (version, &lacking));
-        findings.extend(writes.erased_entries(object, &named));
-        found.add(Some(&object.metadata.name()), &findings);
+        let mut findings = writes.dropped_values(content, &named, (version, &lacking));
+        findings.extend(writes.erased_entries(content, &named));
+        let paths = PathList::unless_empty(mistyped(content, &version.schema));
+        findings.extend(paths.filter(|_| looks_at_types).map(|paths| {
+            let version = version.name.clone();
+            PlainWriteFinding::Mistyped { version, paths }.into()
+        }));
+        found.borrow_mut().add(Some(&object.name()), &findings);
     };
-    visit(check, checked, read_through, &mut not_checked, judge).await;
-    found.list().into_iter().for_each(|group| answer.add(group));
-    answer.not_checked.extend(not_checked.list());
+    let assessor = Assessor::new(check.cluster, &checked.plan, Mode::Observe);
+    let unread = assessor
+        .read_all((&[read_through], check.concurrency), judge)
+        .await;
+    found
+        .take()
+        .list()
+        .into_iter()
+        .for_each(|group| answer.add(group));
+    // The sweep has said so already, if a webhook or a lost version is the cause.
+    if answer
+        .problems
+        .iter()
+        .all(|group| !group.finding.reason().is_breakage())
+    {
+        answer.not_checked.extend(unread);
+    }
 }
 
 impl<'a> PlainWrites<'a> {
@@ -77,8 +103,8 @@ impl<'a> PlainWrites<'a> {
     /// if it takes away the webhook that has kept the values.
     fn versions_lacking_fields_of(&self, version: &Version) -> Vec<&'a Version> {
         let is_in_use = |name: &str| self.then.serves(name) || name == self.then.storage();
-        let is_asked =
-            !self.is_release || (self.today.webhook.is_some() && is_in_use(&version.name));
+        let is_asked = self.then.webhook.is_none()
+            && (!self.is_release || (self.today.webhook.is_some() && is_in_use(&version.name)));
         let lacks = |other: &&Version| {
             let difference = Difference::between(&version.schema, &other.schema);
             !(difference.gaps.is_empty() && difference.retyped.is_empty())
@@ -91,12 +117,12 @@ impl<'a> PlainWrites<'a> {
 
     fn dropped_values(
         &self,
-        object: &WholeObject,
+        content: &Value,
         named: &BTreeSet<&str>,
         (version, lacking): (&Version, &[&Version]),
     ) -> Vec<Finding> {
         let finding = |other: &&Version| {
-            let paths = values_without_place(&object.view.content, &version.schema, &other.schema);
+            let paths = values_without_place(content, &version.schema, &other.schema);
             let (_, lost) = ValuePath::partition(paths, self.allow_loss);
             let through = if other.storage { version } else { other };
             let is_at_risk = self.is_release || named.contains(&*through.name);
@@ -115,8 +141,8 @@ impl<'a> PlainWrites<'a> {
         lacking.iter().filter_map(finding).collect()
     }
 
-    fn erased_entries(&self, object: &WholeObject, named: &BTreeSet<&str>) -> Vec<Finding> {
-        let (content, then) = (&object.view.content, self.then);
+    fn erased_entries(&self, content: &Value, named: &BTreeSet<&str>) -> Vec<Finding> {
+        let then = self.then;
         let today = (self.today).fields_that_erase_entries(&self.pairs_today, content, named);
         let finding = |(pair, mut fields): (&VersionPair, BTreeSet<String>)| {
             fields.retain(|field| today.get(pair).is_none_or(|known| !known.contains(field)));

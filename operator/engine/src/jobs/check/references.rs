@@ -48,14 +48,16 @@ impl<'a> ReferenceSearch<'a> {
             Some(_) => Some(Usage::read(cluster, observe).await),
             None => None,
         };
+        let mut first = Self::anew(cluster, question, crds, depth);
+        first.search.reads_specs = true;
         Self {
             is_observed: observe.is_some(),
             usage: Some(OnceCell::new_with(usage)),
-            ..Self::anew(cluster, question, crds, depth)
+            ..first
         }
     }
 
-    /// For a later look, which does not count watches and requests again.
+    /// For a later look, which leaves out all that can only give a notice.
     pub fn anew(
         cluster: &'a Cluster,
         question: CheckQuestion<'a>,
@@ -75,6 +77,7 @@ impl<'a> ReferenceSearch<'a> {
                 Depth::ForRepair => usize::MAX,
                 _ => NAMES_KEPT,
             },
+            reads_specs: false,
         };
         Self {
             cluster,
@@ -84,6 +87,10 @@ impl<'a> ReferenceSearch<'a> {
             references: OnceCell::new(),
             usage: None,
         }
+    }
+
+    pub(super) fn depth(&self) -> Depth {
+        self.depth
     }
 
     /// `None` if no CRD has needed the search.
@@ -107,8 +114,14 @@ impl<'a> ReferenceSearch<'a> {
             };
             checked.leaves(version).then_some(severity)
         };
+        // Helm gets past its own record only if it is Helm that removes the version.
+        let mut crd = checked.crd.clone();
+        let is_left_to_installer = checked
+            .bridge
+            .is_none_or(|bridge| bridge.ends_before_install);
+        crd.helm_release.take_if(|_| !is_left_to_installer);
         let removal = Removal {
-            crd: &checked.crd,
+            crd: &crd,
             next: checked.next.as_ref().map(|next| &*next.resource),
             asked,
             severity: &severity,
@@ -148,11 +161,11 @@ impl<'a> ReferenceSearch<'a> {
         };
         if let Some(references) = self.references.get() {
             for group in references.unsearched() {
-                let counts = group.finding.blocks() || self.depth == Depth::Deep;
+                let counts = group.blocks() || self.depth == Depth::Deep;
                 add(group, counts);
             }
             for group in references.helm.unreadable() {
-                let counts = group.finding.blocks();
+                let counts = group.blocks();
                 add(group, counts);
             }
         }

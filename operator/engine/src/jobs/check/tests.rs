@@ -21,7 +21,7 @@ fn remove_v1(crd: Crd, entry_version: &str, findings: Vec<Finding>) -> Answer {
     );
     checked.snapshot = snapshot_after(crd, entry_version, findings);
     let mut answer = Answer::default();
-    versions::judge(&checked, &mut answer);
+    versions::judge(&checked, Depth::Shallow, &mut answer);
     answer.steps = steps::steps(&checked, &answer);
     answer
 }
@@ -110,6 +110,7 @@ fn without_a_whole_list_nothing_is_safe() {
 
     versions::judge(
         &CheckedCrd::new(CheckQuestion::Remove(&versions), crd, None, BTreeSet::new()),
+        Depth::Shallow,
         &mut answer,
     );
 

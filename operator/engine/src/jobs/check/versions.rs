@@ -9,12 +9,13 @@ use restow_core::{
 };
 use restow_crds::{ManagerEntries, VersionReport};
 
-use super::{Answer, CheckQuestion, CheckedCrd};
+use super::{Answer, CheckQuestion, CheckedCrd, Depth};
 
 const MANAGERS_NAMED: usize = 20;
 
-pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
+pub fn judge(checked: &CheckedCrd, depth: Depth, answer: &mut Answer) {
     let snapshot = &checked.snapshot;
+    answer.has_objects = snapshot.objects.total > 0;
     answer.storage_version.clone_from(&snapshot.storage_version);
     answer.stored_versions.clone_from(&snapshot.stored_versions);
     answer.versions.clone_from(&snapshot.versions);
@@ -37,7 +38,7 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
         snapshot
             .versions
             .iter()
-            .flat_map(|version| about(checked, version, &answer.writers)),
+            .flat_map(|version| about(checked, depth, version, &answer.writers)),
     );
     findings.extend(checked.plan.unknown_versions());
     let brought_back = checked
@@ -85,7 +86,12 @@ pub fn judge(checked: &CheckedCrd, answer: &mut Answer) {
     sort_sweep_findings(checked, answer);
 }
 
-fn about(checked: &CheckedCrd, report: &VersionReport, all_writers: &[Writer]) -> Vec<Finding> {
+fn about(
+    checked: &CheckedCrd,
+    depth: Depth,
+    report: &VersionReport,
+    all_writers: &[Writer],
+) -> Vec<Finding> {
     let (plan, name) = (&checked.plan, report.name.as_str());
     let version = || name.to_owned();
     let is_storage = name == plan.resource.storage();
@@ -138,8 +144,21 @@ fn about(checked: &CheckedCrd, report: &VersionReport, all_writers: &[Writer]) -
     } else if report.stored {
         findings.push(RemovalFinding::StillStored { version: version() }.into());
     }
+    // An overview takes no version away, so one that is still served breaks nothing yet.
+    let is_early = matches!(checked.question, CheckQuestion::Overview)
+        && depth != Depth::Deep
+        && report.served
+        && !checked.crd.needs_trim();
+    if !rows.is_empty() && is_early {
+        findings.push(
+            RemovalFinding::ServedAndNamed {
+                version: version(),
+                managers,
+            }
+            .into(),
+        );
     // The sweep itself reports entries in a version that is gone.
-    if !rows.is_empty() && report.defined {
+    } else if !rows.is_empty() && report.defined {
         findings.push(
             RemovalFinding::StillNamed {
                 version: version(),

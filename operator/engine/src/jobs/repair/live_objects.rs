@@ -152,7 +152,8 @@ impl<'a> LiveObjects<'a> {
 
     async fn sample(&self, version: &str) -> Result<Samples, Failure> {
         let (plan, mut samples, mut bytes) = (self.plan, Samples::default(), 0);
-        if !plan.resource.can_read(version) {
+        // Without a webhook, no value is anywhere but under its own name.
+        if !plan.resource.can_read(version) || plan.resource.webhook.is_none() {
             return Ok(samples);
         }
         let views = vec![plan.target.as_str(), version];

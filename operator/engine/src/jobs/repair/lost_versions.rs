@@ -15,7 +15,7 @@ use crate::{
     assess::{Pager, list_finding},
     cluster::{Cluster, Failure, Objects, conflicts::retry_conflicts},
     jobs::{
-        check::{Answer, Check, CheckQuestion, Depth, ReferenceSearch},
+        check::{Check, CheckQuestion, Depth, ReferenceSearch},
         steps::{Wait, save_all},
     },
     migration::{Job, ProgressReporter, complete},
@@ -221,15 +221,16 @@ impl Recovery<'_> {
             concurrency: self.sweep.concurrency,
             may_dry_run: false,
             references: &ReferenceSearch::anew(self.cluster, question, &[].into(), Depth::Shallow),
-            upgrade: None,
+            accepted: &[],
+            scratch: None,
         };
-        let in_the_way = |answer: Answer| {
-            let mut found = [answer.problems, answer.not_checked].concat();
+        let in_the_way = async |_: &Definition| {
+            let mut found = check.answer(editor.name, None).await.in_the_way();
             found.retain(|group| group.finding.reason() != Reason::RepairUnfinished);
             found
         };
         let closed = editor.close_lost_versions(wait).await?;
-        match closed.verify(&check, in_the_way).await {
+        match closed.verify(in_the_way).await {
             Ok(verified) => {
                 let edit = |now: &Definition| now.without_lost_versions(&recovered.versions);
                 let left = editor.take_away(&verified, edit).await?;
@@ -299,7 +300,7 @@ impl Recovery<'_> {
                 }
                 // Whatever else keeps the kind from being listed is not this repair's to end.
                 (None, _) if lost.is_empty() => return Ok(()),
-                (None, Failure::ConversionRefused(_) | Failure::ConversionDown) => {
+                (None, Failure::ConversionRefused(_) | Failure::ConversionDown(_)) => {
                     return Err(EditError::Blocked(
                         UpgradeFinding::LostVersionNotConverted {
                             version: lost.join(" and "),

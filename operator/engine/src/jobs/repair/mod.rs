@@ -7,6 +7,7 @@ mod lost_versions;
 mod releases;
 mod rights;
 mod unserved;
+mod webhook;
 
 use std::{cell::RefCell, collections::BTreeSet, path::Path};
 

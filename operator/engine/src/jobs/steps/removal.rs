@@ -12,7 +12,6 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::{
     cluster::Failure,
-    jobs::check::{Answer, Check},
     migration::{ProgressReporter, settled_at},
     write::crd_editor::{CrdEditor, EditError},
 };
@@ -38,13 +37,12 @@ impl Closed {
         &self.0
     }
 
-    /// `in_the_way` picks what forbids the removal from all that the check finds.
+    /// `in_the_way` finds all that forbids the removal. It starts only now that the CRD is closed.
     pub async fn verify(
         &self,
-        check: &Check<'_>,
-        in_the_way: impl FnOnce(Answer) -> Vec<FindingGroup>,
+        in_the_way: impl AsyncFnOnce(&Definition) -> Vec<FindingGroup>,
     ) -> Result<Verified, Vec<FindingGroup>> {
-        let found = in_the_way(check.answer(self.0.name()).await);
+        let found = in_the_way(&self.0).await;
         match found.is_empty() {
             true => Ok(Verified(self.0.clone())),
             false => Err(found),

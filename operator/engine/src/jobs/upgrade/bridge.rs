@@ -9,7 +9,7 @@ use restow_core::{
 
 use super::{CrdUpgrade, UpgradeJob, UpgradeStep};
 use crate::{
-    jobs::check::{Answer, CheckQuestion, Depth, ReferenceSearch},
+    jobs::check::{Answer, Check, CheckQuestion, Depth, ReferenceSearch},
     write::crd_editor::EditError,
 };
 
@@ -40,8 +40,18 @@ impl UpgradeJob<'_> {
 
         let (question, names) = (CheckQuestion::Release(self.release), [].into());
         let references = ReferenceSearch::anew(self.cluster, question, &names, Depth::Shallow);
-        let check = self.check_as_it_is(&references);
-        match closed.verify(&check, values_at_stake).await {
+        let check = Check {
+            scratch: None,
+            ..self.check_as_it_is(&references)
+        };
+        let (now, next) = (
+            closed.definition().with_storage_of(&released).crd()?,
+            released.crd()?,
+        );
+        let bridge = self.bridge(crd, &now, &next);
+        let at_stake =
+            async |now: &Definition| values_at_stake(check.answer(now.name(), Some(&bridge)).await);
+        match closed.verify(at_stake).await {
             Ok(verified) => crd.checked_versions = verified.definition().versions().to_vec(),
             Err(found) => crd.findings.extend(found),
         }
@@ -85,7 +95,8 @@ fn values_at_stake(answer: Answer) -> Vec<FindingGroup> {
         )
     };
     let lost = answer.problems.into_iter().filter(is_loss);
-    let unread = answer.not_checked.into_iter();
-    lost.chain(unread.filter(|group| group.finding.blocks() && !group.finding.can_be_accepted()))
+    let unserved = (answer.due.into_iter()).filter(|it| it.finding.unreadable_version().is_some());
+    let unread = answer.not_checked.into_iter().chain(unserved);
+    lost.chain(unread.filter(|group| group.blocks() && !group.finding.can_be_accepted()))
         .collect()
 }

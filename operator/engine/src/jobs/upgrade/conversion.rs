@@ -1,7 +1,9 @@
 //! Asks the running webhook about every object, while the new version is served and not stored.
+//!
+//! The judge is the one that a migration uses, with a round trip in place of each rehearsal.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
@@ -10,73 +12,96 @@ use futures::{StreamExt, stream};
 use json_patch::{PatchOperation, jsonptr::Pointer};
 use restow_core::{
     findings::{
-        Finding, FindingGroup, FindingGroups, PathList, ReleaseFinding, UpgradeFinding,
-        ValueFinding,
+        Finding, FindingGroup, FindingGroups, PathList, ReleaseFinding, Severity, UpgradeFinding,
+        ValueFinding, WebhookFinding,
     },
-    model::{Crd, Endpoint, Entry, Mode, ObjectName, Version, owned_by},
-    webhook::{Conversion, Foresight, ValueCheck},
+    model::{Crd, Endpoint, Mode, ObjectName, Version, owned_by},
+    release::{Definition, Upgrade},
+    webhook::{Conversion, Trip, ValueCheck, ValueRules},
 };
-use restow_fields::{FieldSet, Step, ValuePath, patch, pruned};
-use serde_json::json;
+use restow_fields::{ValuePath, patch, pruned};
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::UpgradeJob;
+use super::{
+    UpgradeJob,
+    round_trip::{RoundTrips, has_round_trip_entries},
+};
 use crate::{
-    assess::{AssessedObject, Assessor, Interruption, Pager, list_finding},
+    assess::{
+        AssessedObject, Assessor, Interruption, Pager, is_refusal, list_finding,
+        with_own_generate_name,
+    },
     cluster::{Detail, Failure},
-    jobs::check::take_accepted,
 };
 
 const MAX_ASKED_AGAIN: usize = 10_000;
 const POLL: Duration = Duration::from_millis(250);
 /// How long a webhook may be out of reach, as it is until its `caBundle` is injected.
 const WEBHOOK_GRACE: Duration = Duration::from_secs(10);
-const WITNESS: &str = "restow-witness";
 
 struct ConversionCheck<'a> {
     assessor: Assessor<'a>,
+    /// `None` in a dry run.
+    trips: Option<RoundTrips<'a>>,
     /// As it is served now, and as the release has it.
     new: &'a Version,
     released: &'a Version,
     /// By each served version that an object may be stored in.
-    foresight: BTreeMap<&'a str, Foresight>,
+    rules: BTreeMap<&'a str, ValueRules>,
 }
 
 impl UpgradeJob<'_> {
     pub(super) async fn check_conversion(
         &self,
-        now: &Crd,
+        trial: &Definition,
         next: &Crd,
     ) -> Result<Vec<FindingGroup>, Failure> {
-        let (plan, name) = (
-            now.version_plan(self.options.clone()),
-            next.resource.storage(),
-        );
-        let (Some(new), Some(released)) = (now.resource.version(name), next.resource.version(name))
+        let (plan, name) = (self.plan_of_trial(&trial.crd()?), next.resource.storage());
+        let (Some(new), Some(released)) =
+            (plan.resource.version(name), next.resource.version(name))
         else {
             return Err(Failure::PathGone);
         };
-        let old = plan
-            .possibly_stored()
-            .filter(|old| *old != name && now.resource.can_read(old));
+        let old =
+            (plan.possibly_stored()).filter(|old| *old != name && plan.resource.can_read(old));
+        let trips = || RoundTrips::new(self.cluster, &plan, self.sweep.backup.as_deref());
         let check = ConversionCheck {
             assessor: Assessor::new(self.cluster, &plan, Mode::DryRun),
+            trips: (self.sweep.mode == Mode::Write).then(trips),
             new,
             released,
-            foresight: old.map(|old| (old, Foresight::default())).collect(),
+            rules: old.map(|old| (old, ValueRules::default())).collect(),
         };
-        let found = match check.first_objects().await {
-            Ok(None) => check.all_objects(self.sweep.concurrency).await,
-            Ok(Some(finding)) => Ok(vec![Finding::from(finding).into()]),
-            Err(failure) => Err(failure),
+        let found = async {
+            let (names, version) = (check.assessor.first_objects().await?, name.to_owned());
+            if names.is_empty() {
+                return Ok(vec![
+                    Finding::from(UpgradeFinding::NothingToConvert { version }).into(),
+                ]);
+            }
+            let Some(cause) = check.refusal_of_all(names).await? else {
+                return check.all_objects(self.sweep.concurrency).await;
+            };
+            let (now, options) = (&trial.before_trial().crd()?, &plan.options);
+            let paths =
+                Upgrade { now, next }.paths_that_need_webhook(&[].into(), &options.allow_loss);
+            let refused = WebhookFinding::VersionRefused {
+                version,
+                cause: Box::new(cause),
+                severity: Severity::Blocker,
+                needed_for: next
+                    .resource
+                    .webhook
+                    .is_none()
+                    .then(|| paths.into_iter().collect()),
+            };
+            Ok(vec![Finding::from(refused).into()])
         };
-        match found {
+        match found.await {
             Err(Failure::Stopped) => Err(Failure::Stopped),
             Err(failure) => Ok(vec![list_finding(&plan, &failure, None).into()]),
-            Ok(mut found) => {
-                let accepted = take_accepted(&mut found, self.accepted, &now.name);
-                Ok([found, accepted].concat())
-            }
+            found => found,
         }
     }
 }
@@ -84,51 +109,38 @@ impl UpgradeJob<'_> {
 impl ConversionCheck<'_> {
     /// Finds a webhook that does not know the version at once: a list through that version would
     /// wait for a cache that never fills.
-    async fn first_objects(&self) -> Result<Option<UpgradeFinding>, Failure> {
-        let Assessor { objects, plan, .. } = &self.assessor;
-        let version = self.new.name.clone();
-        let page = Pager::new(objects.clone(), plan, Vec::new(), String::new())
-            .next()
-            .await?;
+    async fn refusal_of_all(&self, names: Vec<ObjectName>) -> Result<Option<Finding>, Failure> {
+        let (Assessor { objects, plan, .. }, version) = (&self.assessor, &self.new.name);
         let (started, mut refusal) = (Instant::now(), None);
-        for (name, _) in page.into_iter().flat_map(|page| page.items) {
+        for name in names {
             let failure = loop {
                 let waited = started.elapsed();
-                match objects.get(&version, &name, Detail::Content).await {
+                match objects.get(version, &name, Detail::Content).await {
                     Ok(_) | Err(Failure::Deleted) => return Ok(None),
                     Err(Failure::PathGone) if waited < objects.cluster.patience() => {}
-                    Err(Failure::ConversionDown)
+                    Err(Failure::ConversionDown(_))
                         if waited < objects.cluster.patience().min(WEBHOOK_GRACE) => {}
                     Err(
-                        failure @ (Failure::ConversionDown
+                        failure @ (Failure::ConversionDown(_)
                         | Failure::ConversionRefused(_)
-                        | Failure::Internal(_)),
+                        | Failure::Internal(..)),
                     ) => break failure,
                     Err(failure) => return Err(failure),
                 }
                 objects.cluster.unless_stopped(sleep(POLL)).await?;
             };
-            refusal.get_or_insert((name, failure));
+            if refusal.is_none() {
+                let mut cause = [failure.finding_for(&plan.resource, version)];
+                self.assessor.mask_refusals(&name, &mut cause).await;
+                refusal = cause.into_iter().next();
+            }
         }
-        let Some((name, failure)) = refusal else {
-            return Ok(Some(UpgradeFinding::NothingToConvert { version }));
-        };
-        let mut cause = [failure.finding_for(&plan.resource, &version)];
-        self.assessor.mask_refusals(&name, &mut cause).await;
-        let [cause] = cause.map(Box::new);
-        Ok(Some(UpgradeFinding::ControllerComesFirst {
-            version,
-            cause,
-        }))
+        Ok(refusal)
     }
 
     async fn all_objects(&self, concurrency: usize) -> Result<Vec<FindingGroup>, Failure> {
         let Assessor { objects, plan, .. } = &self.assessor;
-        let views = self
-            .foresight
-            .keys()
-            .copied()
-            .chain([self.new.name.as_str()]);
+        let views = self.rules.keys().copied().chain([self.new.name.as_str()]);
         let pager = Pager::new(objects.clone(), plan, views.collect(), String::new());
         let (groups, doubtful) = (
             RefCell::new(FindingGroups::default()),
@@ -140,7 +152,13 @@ impl ConversionCheck<'_> {
         };
         let visit = async |name: &ObjectName, listed: Result<AssessedObject<'_>, _>| {
             let findings = self.object(name, listed).await;
-            if findings.iter().any(Finding::can_be_accepted)
+            let is_refused =
+                |it: &Finding| matches!(it, Finding::Value(ValueFinding::RehearsalRefused { .. }));
+            let may_pass = findings
+                .iter()
+                .all(|it| it.severity() < Severity::StopsSweep);
+            if findings.iter().any(is_refused)
+                && may_pass
                 && doubtful.borrow().len() < MAX_ASKED_AGAIN
             {
                 doubtful.borrow_mut().push(name.clone());
@@ -148,19 +166,27 @@ impl ConversionCheck<'_> {
                 note(name, findings).await;
             }
         };
-        pager.for_each(concurrency, visit).await?;
-        // A field can be immutable in one object, and teach its rule in a later one.
-        stream::iter(doubtful.take())
-            .for_each_concurrent(concurrency, async |name| {
-                note(
-                    &name,
-                    self.object(&name, self.assessor.read(&name).await).await,
-                )
-                .await;
-            })
+        let listed = pager.for_each(concurrency, visit).await;
+        // The server can refuse one object's trip, while a later one teaches the rules that it needs.
+        let again = async |name: ObjectName| {
+            note(
+                &name,
+                self.object(&name, self.assessor.read(&name).await).await,
+            )
             .await;
-        objects.cluster.check_running()?;
-        Ok(groups.take().list())
+        };
+        stream::iter(doubtful.take())
+            .for_each_concurrent(concurrency, again)
+            .await;
+        let found = groups.take().list();
+        // Damage stops the run, and must be told all the same.
+        if found
+            .iter()
+            .all(|it| it.finding.severity() < Severity::StopsSweep)
+        {
+            listed.and(objects.cluster.check_running())?;
+        }
+        Ok(found)
     }
 
     async fn object(
@@ -168,114 +194,155 @@ impl ConversionCheck<'_> {
         name: &ObjectName,
         read: Result<AssessedObject<'_>, Interruption>,
     ) -> Vec<Finding> {
-        let judge = async |assessed: AssessedObject<'_>| self.judge(assessed).await;
-        self.assessor
+        let has_entries = Cell::new(false);
+        let judge = async |assessed: AssessedObject<'_>| {
+            has_entries.set(has_entries.get() || has_round_trip_entries(&assessed.object));
+            self.judge(assessed, &has_entries).await
+        };
+        let mut findings = self
+            .assessor
             .findings((name, read), &self.new.name, judge)
-            .await
+            .await;
+        if let Some(trips) = self.trips.as_ref().filter(|_| has_entries.get()) {
+            findings.extend(trips.end(name).await);
+        }
+        findings
     }
 
-    async fn judge(&self, mut assessed: AssessedObject<'_>) -> Result<Vec<Finding>, Interruption> {
+    /// It sets `has_entries` once the object may have been given those for a round trip.
+    async fn judge(
+        &self,
+        mut assessed: AssessedObject<'_>,
+        has_entries: &Cell<bool>,
+    ) -> Result<Vec<Finding>, Interruption> {
         let Assessor { objects, plan, .. } = &self.assessor;
         let new = self.new.name.as_str();
-        for version in self.foresight.keys().copied().chain([new]) {
+        for version in self.rules.keys().copied().chain([new]) {
             assessed.fetch_view(objects, version).await?;
         }
         let (name, views) = (assessed.object.name(), &assessed.evidence.views);
-        let converted = &views[new].content;
+        let (converted, has_begun) = (&views[new].content, Cell::new(false));
         let mut findings = Vec::new();
-        for (old, foresight) in &self.foresight {
+        for (old, rules) in &self.rules {
             let conversion = Conversion {
                 from: plan.resource.version(old).ok_or(Interruption::Stale)?,
                 to: self.new,
                 content: &views[*old].content,
                 converted: Some(converted),
                 owned: &owned_by(&assessed.object.entries),
+                trip: Trip::ForAnEntry,
             };
-            let dry_run =
-                async |change, witness: &FieldSet| self.probe(old, &name, change, witness).await;
-            findings.extend(self.findings(foresight.check(&conversion, dry_run).await?));
+            let rehearse = async |change, _| {
+                let Some(trips) = &self.trips else {
+                    return Ok(Err(Finding::RefusalsNotForeseen));
+                };
+                has_entries.set(true);
+                if !has_begun.replace(true)
+                    && let Some(blocker) = trips
+                        .begin(&name, self.new)
+                        .await
+                        .into_iter()
+                        .max_by_key(Finding::severity)
+                {
+                    return Err(Interruption::Blocked(blocker));
+                }
+                self.round_trip(trips, &conversion, (&name, change)).await
+            };
+            findings.extend(self.findings(old, conversion.check(rules, rehearse).await?));
+            if views[*old].outgrows_etcd_as(converted, &self.released.schema) {
+                findings.push(Finding::TooLarge);
+            }
         }
         let dropped = pruned(converted, &self.released.schema).into_iter();
-        findings.extend(
-            self.findings(ValueCheck {
-                lost: dropped
-                    .map(|path| ValuePath::new(&path, &self.new.schema, &self.released.schema))
-                    .collect(),
-                ..ValueCheck::default()
-            }),
-        );
-        // This meets the new version's validation and admission, and the webhook's way back.
+        let lost =
+            dropped.map(|path| ValuePath::new(&path, &self.new.schema, &self.released.schema));
+        let by_release = ValueCheck {
+            lost: lost.collect(),
+            ..ValueCheck::default()
+        };
+        findings.extend(self.findings(new, by_release));
+        // This meets the new version's validation and admission.
         let without_entries =
             patch::add(Pointer::from_static("/metadata/managedFields"), json!([{}]));
-        if let Err(failure) = objects
+        match objects
             .dry_run_probe(new, &name, vec![without_entries], Endpoint::Main)
             .await
         {
-            match failure {
-                Failure::Deleted | Failure::Stopped => return Err(failure.into()),
-                _ => findings.push(failure.finding_for(&plan.resource, new)),
-            }
+            Ok(_) => {}
+            Err(failure @ (Failure::Deleted | Failure::Stopped)) => return Err(failure.into()),
+            Err(failure) => findings.push(failure.finding_for(&plan.resource, new)),
         }
         Ok(findings)
     }
 
-    async fn probe(
+    async fn round_trip(
         &self,
-        old: &str,
-        name: &ObjectName,
-        change: Option<PatchOperation>,
-        witness: &FieldSet,
-    ) -> Result<Option<FieldSet>, Failure> {
-        let Assessor { objects, plan, .. } = &self.assessor;
-        // No change takes this from it, so a witness that is gone means a failed conversion.
-        let mut fields = FieldSet::from_iter([["metadata", "name"].map(Step::field)]);
-        fields.unite(witness);
-        let witness = Entry::applied(WITNESS, plan.resource.api_version(&self.new.name), fields);
-        match objects
-            .dry_run_with_witness(old, name, change, &witness)
-            .await
-        {
-            Ok(reply) => Ok(reply
-                .entries
-                .into_iter()
-                .find(|entry| entry.manager == WITNESS)
-                .map(|entry| entry.fields)),
-            Err(
-                Failure::Invalid(_)
-                | Failure::Denied(..)
-                | Failure::ConversionRefused(_)
-                | Failure::Internal(_),
-            ) => Ok(None),
-            Err(failure) => Err(failure),
+        trips: &RoundTrips<'_>,
+        conversion: &Conversion<'_>,
+        (name, change): (&ObjectName, Option<PatchOperation>),
+    ) -> Result<Result<Value, Finding>, Interruption> {
+        let (mut content, is_changed) = (conversion.content.clone(), change.is_some());
+        json_patch::patch(&mut content, change.as_slice()).map_err(|_| Interruption::Stale)?;
+        let make = async |content: &Value| match trips.make(conversion.from, name, content).await {
+            Ok(reply) => Ok(Ok(with_own_generate_name(reply, Some(conversion.content)))),
+            Err(failure) if is_refusal(&failure, is_changed) => {
+                let resource = &self.assessor.plan.resource;
+                Ok(Err(failure.finding_for(resource, &conversion.from.name)))
+            }
+            Err(failure) => Err(Interruption::from(failure)),
+        };
+        match make(&content).await? {
+            Err(refusal) => match conversion.with_other_members(content, &refusal) {
+                Some(other) => Ok(make(&other).await?.or(Err(refusal))),
+                None => Ok(Err(refusal)),
+            },
+            reply => Ok(reply),
         }
     }
 
-    fn findings(&self, check: ValueCheck) -> Vec<Finding> {
-        type Blocker = fn(String, PathList) -> Finding;
-        let sorts: [(_, Blocker); 3] = [
-            (check.lost, |version, paths| {
-                Finding::Release(ReleaseFinding::ReleaseDropsValues { version, paths })
-            }),
-            (check.changed, |version, paths| {
-                UpgradeFinding::ValuesMerged { version, paths }.into()
-            }),
-            (check.unproven, |version, paths| {
-                UpgradeFinding::ValuesNotTraced { version, paths }.into()
-            }),
+    fn findings(&self, old: &str, check: ValueCheck) -> Vec<Finding> {
+        let version = || self.new.name.clone();
+        let lost = |paths| {
+            ReleaseFinding::ReleaseDropsValues {
+                version: version(),
+                paths,
+            }
+            .into()
+        };
+        let changed = |paths| {
+            UpgradeFinding::ValuesChanged {
+                version: version(),
+                paths,
+            }
+            .into()
+        };
+        let unproven = |paths| match check.refusal.clone().filter(|_| self.trips.is_some()) {
+            Some(refusal) => ValueFinding::RehearsalRefused {
+                version: old.to_owned(),
+                paths,
+                cause: Box::new(refusal),
+            }
+            .into(),
+            None => UpgradeFinding::ValuesNotTraced {
+                version: version(),
+                paths,
+            }
+            .into(),
+        };
+        let sorts: [(_, &dyn Fn(PathList) -> Finding); 3] = [
+            (check.lost, &lost),
+            (check.changed, &changed),
+            (check.unproven, &unproven),
         ];
         let (mut findings, mut accepted) = (Vec::new(), BTreeSet::new());
-        for (paths, blocker) in sorts {
-            let (allowed, lost) =
+        for (paths, finding) in sorts {
+            let (allowed, others) =
                 ValuePath::partition(paths, &self.assessor.plan.options.allow_loss);
             accepted.extend(allowed);
-            findings.extend(
-                PathList::unless_empty(lost).map(|paths| blocker(self.new.name.clone(), paths)),
-            );
+            findings.extend(PathList::unless_empty(others).map(finding));
         }
-        findings.extend(
-            PathList::unless_empty(accepted)
-                .map(|paths| Finding::Value(ValueFinding::LossAccepted { paths })),
-        );
+        let accepted = PathList::unless_empty(accepted);
+        findings.extend(accepted.map(|paths| ValueFinding::LossAccepted { paths }.into()));
         findings
     }
 }

@@ -21,6 +21,16 @@ impl UpgradeJob<'_> {
         if matches!(crd.next_step(), Some(UpgradeStep::Migrate { .. })) {
             self.sweep_until_clear(crd, self.options.force).await?;
             drop_foreseen_notices(crd);
+            // The sweep has waited until the new version is stored. If it has found a value at
+            // stake, no other write is made.
+            let blockers = crd.all_findings().filter(|group| group.blocks());
+            let reasons = Vec::from_iter(blockers.map(|group| group.finding.reason()));
+            if reasons.iter().all(|reason| *reason == Reason::Invalid)
+                && self.drop_old_defaults(crd).await?
+                && !reasons.is_empty()
+            {
+                self.sweep_until_clear(crd, false).await?;
+            }
             crd.done += usize::from(!crd.is_blocked());
         }
         Ok(())

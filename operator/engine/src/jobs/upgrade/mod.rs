@@ -8,15 +8,17 @@ mod backup;
 mod bridge;
 mod conversion;
 mod install;
-mod judge;
 mod migrate;
+mod old_defaults;
 mod outcome;
 mod planning;
 mod references;
 mod rollback;
+mod round_trip;
 mod trial;
 mod unserved;
 mod verify;
+mod webhook;
 
 use futures::future::join_all;
 use restow_core::{
@@ -28,7 +30,10 @@ use restow_core::{
 use self::outcome::CrdVersions;
 use crate::{
     cluster::{Cluster, Failure},
-    jobs::{check::Depth, steps::Wait},
+    jobs::{
+        check::{Depth, ScratchCrds},
+        steps::Wait,
+    },
     migration::{ProgressReporter, StartLimiter},
     sweep::SweepSettings,
     write::crd_editor::{CrdEditor, EditError},
@@ -46,22 +51,31 @@ pub struct UpgradeJob<'a> {
     /// Leaves the last step to the release's installer.
     pub prepares_only: bool,
     pub repairs: bool,
+    pub drops_webhooks: bool,
     pub depth: Depth,
     pub accepted: &'a [Acceptance],
     pub progress: &'a dyn ProgressReporter,
+    pub scratch: &'a ScratchCrds,
 }
 
 impl UpgradeJob<'_> {
     pub async fn run(&self) -> UpgradeOutcome {
+        let webhooks = self.drop_webhooks().await;
+        if webhooks.is_blocked() {
+            return webhooks;
+        }
         let mut outcome = self.plan().await;
         if self.sweep.mode == Mode::Write {
             outcome = self.plan_with_unserved_versions(outcome).await;
             self.carry_out(&mut outcome).await;
+            let groups = self.release.crds.values().map(|crd| &crd.head.spec.group);
+            outcome.add_new(ScratchCrds::delete(self.cluster, groups.collect()).await);
             self.unserve_again(&mut outcome).await;
             if self.prepares_only && outcome.is_done {
                 self.name_the_way_back(&mut outcome).await;
             }
         }
+        outcome.follows(webhooks);
         for crd in &mut outcome.crds {
             if crd.has_begun() {
                 let cluster = self.cluster.unstoppable().first_contact();
@@ -185,6 +199,17 @@ impl UpgradeJob<'_> {
         }
     }
 
+    fn each_crd(&self) -> UpgradeOutcome {
+        let crds = self.release.crds.keys().map(|name| CrdUpgrade {
+            name: name.clone(),
+            ..CrdUpgrade::default()
+        });
+        UpgradeOutcome {
+            crds: crds.collect(),
+            ..UpgradeOutcome::default()
+        }
+    }
+
     /// Takes every CRD that is not blocked through one stage.
     async fn for_each(
         &self,
@@ -210,6 +235,6 @@ impl UpgradeJob<'_> {
 
     /// Parsed anew each time: all the CRDs of a release would take much memory.
     fn released(&self, name: &str) -> serde_json::Result<Definition> {
-        self.release.crds[name].definition()
+        Ok(self.release.crds[name].definition()?.without_placeholder())
     }
 }

@@ -1,17 +1,20 @@
 //! The steps of an upgrade, and how far each CRD has come.
 
-use std::fmt;
+use std::{fmt, rc::Rc};
 
 use restow_core::{
     findings::{Finding, FindingGroup, Severity, UpgradeFinding},
-    model::ObjectName,
+    model::{ObjectName, Resource},
     release::{Definition, SpecRevision},
 };
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    jobs::steps::{Closed, Verified},
+    jobs::{
+        check::RefusedDefaults,
+        steps::{Closed, Verified},
+    },
     migration::Snapshot,
 };
 
@@ -60,6 +63,8 @@ pub struct CrdUpgrade {
     /// The CRD ends up other than it was, or could not be read at the end.
     pub(super) is_edited: bool,
     pub(super) has_repaired: bool,
+    /// With the resource whose defaults they are.
+    pub(super) refused_defaults: (Option<Rc<Resource>>, RefusedDefaults),
 }
 
 /// One step of a CRD's plan, as the report lists it.
@@ -94,7 +99,7 @@ pub struct CrdVersions {
 
 impl UpgradeOutcome {
     pub fn is_blocked(&self) -> bool {
-        self.findings.iter().any(|group| group.finding.blocks())
+        self.findings.iter().any(|group| group.blocks())
             || self.crds.iter().any(CrdUpgrade::is_blocked)
     }
 
@@ -118,7 +123,7 @@ impl CrdUpgrade {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.all_findings().any(|group| group.finding.blocks())
+        self.all_findings().any(|group| group.blocks())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -154,8 +159,9 @@ impl CrdUpgrade {
     }
 
     pub(super) fn retires(&self, version: &str) -> bool {
-        self.steps.iter().any(|step| {
-            matches!(step, UpgradeStep::Migrate { retire } if retire.iter().any(|name| name == version))
+        self.steps.iter().any(|step| match step {
+            UpgradeStep::Migrate { retire } => retire.iter().any(|name| name == version),
+            _ => false,
         })
     }
 

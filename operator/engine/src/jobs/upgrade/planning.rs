@@ -1,22 +1,19 @@
 //! Finds each CRD's steps, and all that would stop one of them. It changes nothing.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, mem::take};
 
 use restow_core::{
-    findings::{Finding, FindingGroup, UpgradeFinding},
+    findings::{Finding, FindingGroup, Reason, ReferenceFinding, UpgradeFinding},
     model::{Crd, Mode, Options},
     release::{Definition, Upgrade},
 };
 
-use super::{
-    CrdUpgrade, CrdVersions, UpgradeJob, UpgradeOutcome, UpgradeStep,
-    judge::{is_cured_by_migration, is_reference, note_converted_entries},
-};
+use super::{CrdUpgrade, CrdVersions, UpgradeJob, UpgradeOutcome, UpgradeStep};
 use crate::{
     cluster::{Failure, Persistence},
     jobs::{
         check::{
-            Check, CheckQuestion, ReferenceSearch, judge_install, left_behind, take_accepted,
+            Bridge, Check, CheckQuestion, ReferenceSearch, as_blockers, left_behind, take_accepted,
             unserved_in_cluster,
         },
         repair::check_rights,
@@ -34,14 +31,7 @@ impl UpgradeJob<'_> {
             may_dry_run: true,
             ..self.check_as_it_is(&references)
         };
-        let crds = names.into_iter().map(|name| CrdUpgrade {
-            name,
-            ..CrdUpgrade::default()
-        });
-        let mut outcome = UpgradeOutcome {
-            crds: crds.collect(),
-            ..UpgradeOutcome::default()
-        };
+        let mut outcome = self.each_crd();
         self.for_each(&mut outcome, async |crd| self.plan_crd(&check, crd).await)
             .await;
 
@@ -79,7 +69,7 @@ impl UpgradeJob<'_> {
         let released = self.released(&crd.name)?;
         let now = match self.cluster.definition(&crd.name).await {
             Err(Failure::Deleted) => {
-                crd.findings = self.judge(check.answer(&crd.name).await, &crd.steps);
+                crd.findings = check.answer(&crd.name, None).await.beyond_the_bridge();
                 return self.plan_creation(crd, &released).await;
             }
             now => now?,
@@ -99,67 +89,44 @@ impl UpgradeJob<'_> {
         })
         .needs_bridge()
         {
-            crd.steps = steps_to_bridge(&now, &today, &released);
+            crd.steps = steps_to_bridge(&now, &released);
             bridge_between(&now, &released).crd()?
         } else {
             today.clone()
         };
-        let mut answer = check.answer(&crd.name).await;
+        let way = self.bridge(crd, &bridge, &next);
+        let mut answer = check.answer(&crd.name, Some(&way)).await;
         self.cluster.check_running()?;
 
-        let retire = self.retired(&bridge, &next);
-        let is_retired =
-            |version: &String| retire.contains(version) || !next.resource.serves(version);
-        let ends =
-            |group: &mut FindingGroup| group.finding.ends_by_retiring().is_some_and(is_retired);
-        let is_due = answer.problems.extract_if(.., ends).count() > 0
-            || answer
-                .problems
-                .iter()
-                .any(|group| is_cured_by_migration(&group.finding));
-        if is_due
-            || !crd.steps.is_empty()
-            || today.needs_trim()
-            || !retire.is_empty()
-            || self.options.force
-        {
-            crd.steps.push(UpgradeStep::Migrate {
-                retire: retire.iter().cloned().collect(),
-            });
-            note_converted_entries(&mut answer, &bridge.version_plan(self.options.clone()));
+        if answer.needs_migration {
+            let retire = way.retire.iter().cloned().collect();
+            crd.steps.push(UpgradeStep::Migrate { retire });
             self.cluster.may_sweep(&bridge.resource).await?;
             self.cluster.may_trim(&today).await?;
         }
         self.plan_reading(crd, (&today, &bridge), &mut answer)
             .await?;
         // They can also name a version that the installer has removed already.
-        let mut found = answer.problems.iter().chain(&answer.notices);
-        let needs_repair = !retire.is_empty() || found.any(|group| is_reference(&group.finding));
-        // A repair points at the target version, which the release must go on serving.
-        if self.repairs && needs_repair && next.resource.serves(bridge.resource.best_target()) {
+        let mut found = answer.due.iter().chain(&answer.notices);
+        let has_references = found.any(|group| group.finding.ends_by_repair());
+        if way.repairs && (has_references || !way.retire.is_empty()) {
             crd.steps.push(UpgradeStep::Repair);
             if let Some(references) = check.references.found() {
-                check_rights(self.cluster, references, &bridge, &retire).await?;
+                check_rights(self.cluster, references, &bridge, &way.retire).await?;
             }
         }
-        let tried_out = self.try_out_edits(crd, &released).await;
-        // The installer sends the release as it is, without what restow would keep of the
-        // cluster's.
-        if self.prepares_only && tried_out.is_ok() {
-            let upgrade = Upgrade {
-                now: &today,
-                next: &next,
-            };
-            judge_install(
-                self.cluster,
-                upgrade,
-                &self.release.crds[&crd.name],
-                &mut answer,
-            )
-            .await;
+        if way.moves_storage {
+            crd.refused_defaults = (
+                Some(today.resource.clone()),
+                take(&mut answer.refused_defaults),
+            );
         }
-        crd.findings = self.judge(answer, &crd.steps);
-        tried_out?;
+        crd.findings = answer.beyond_the_bridge();
+        let is_refused =
+            |it: &FindingGroup| it.blocks() && it.finding.reason() == Reason::ReleaseRefused;
+        if !crd.findings.iter().any(is_refused) {
+            self.try_out_edits(crd, &released).await?;
+        }
         if now.entries_given_back().is_some()
             && !crd.steps.contains(&UpgradeStep::Install)
             && !self.prepares_only
@@ -168,21 +135,54 @@ impl UpgradeJob<'_> {
             crd.is_replaced = true;
         }
 
-        match crd.steps.first() {
-            Some(UpgradeStep::Try { version }) if self.sweep.mode != Mode::Write => {
-                let version = version.clone();
-                crd.findings
-                    .push(Finding::from(UpgradeFinding::WebhookNotTried { version }).into());
-            }
-            Some(UpgradeStep::Store {
-                is_stored: false, ..
-            }) if now.has_webhook() && !crd.is_blocked() && crd.unreadable.is_empty() => {
-                crd.findings
-                    .extend(self.check_conversion(&today, &next).await?);
-            }
-            _ => {}
+        if let Some(UpgradeStep::Try { version }) = crd.steps.first()
+            && self.sweep.mode != Mode::Write
+        {
+            let version = version.clone();
+            let can_ask = now.with_trial_of(&released) == now && crd.unreadable.is_empty();
+            crd.findings.extend(match can_ask && !crd.is_blocked() {
+                true => self.check_conversion(&now, &next).await?,
+                false => vec![Finding::from(UpgradeFinding::WebhookNotTried { version }).into()],
+            });
         }
         Ok(())
+    }
+
+    /// `during` is the CRD while its objects are migrated.
+    pub(super) fn bridge<'b>(
+        &'b self,
+        crd: &CrdUpgrade,
+        during: &'b Crd,
+        next: &Crd,
+    ) -> Bridge<'b> {
+        Bridge {
+            crd: during,
+            options: &self.options,
+            retire: self.retired(during, next),
+            moves_storage: crd.steps.iter().any(UpgradeStep::is_store),
+            // A repair points at the target version, which the release must go on serving.
+            repairs: self.repairs && next.resource.serves(during.resource.best_target()),
+            ends_before_install: self.prepares_only,
+        }
+    }
+
+    /// What a search could not see. Some of it blocks, unless the user accepts that.
+    pub(super) fn unsearched(&self, references: &ReferenceSearch) -> Vec<FindingGroup> {
+        let (mut not_checked, notices) = references.gaps();
+        let cannot_search = Finding::Reference(ReferenceFinding::SearchForbidden);
+        if self.repairs && notices.iter().any(|group| group.finding == cannot_search) {
+            let cause = "this user cannot list every kind, as --repair must".to_owned();
+            not_checked.push(Finding::Forbidden { cause }.into());
+        }
+        [self.unless_accepted(not_checked), notices].concat()
+    }
+
+    fn unless_accepted(&self, mut found: Vec<FindingGroup>) -> Vec<FindingGroup> {
+        [
+            take_accepted(&mut found, self.accepted, ""),
+            as_blockers(found),
+        ]
+        .concat()
     }
 
     /// The versions that the release takes from the bridge, and those that the user names.
@@ -254,7 +254,8 @@ impl UpgradeJob<'_> {
             let closed = now.closed(&now.closure_before(released, &self.options.allow_loss)?)?;
             crd.closes = closed.closed_parts()?;
             if closed.versions() != versions {
-                editor.try_out(|now| now.with_spec_of(&closed)).await?;
+                let tried = editor.try_out(|now| now.with_spec_of(&closed)).await;
+                tried.map_err(EditError::of_bridge)?;
             }
         }
         if crd.is_replaced && !self.prepares_only {
@@ -264,18 +265,13 @@ impl UpgradeJob<'_> {
     }
 }
 
-fn steps_to_bridge(now: &Definition, today: &Crd, released: &Definition) -> Vec<UpgradeStep> {
+fn steps_to_bridge(now: &Definition, released: &Definition) -> Vec<UpgradeStep> {
     let version = released.storage().to_owned();
-    // The webhook can be asked about a closed version only once it is reopened.
-    let is_closed = today
-        .resource
-        .version(&version)
-        .is_some_and(|version| version.is_closed);
-    let needs_trial = now.with_trial_of(released) != *now || (is_closed && now.has_webhook());
+    let is_stored = now.storage() == version;
+    let needs_trial = !is_stored && (now.has_webhook() || released.has_webhook());
     let trial = needs_trial.then(|| UpgradeStep::Try {
         version: version.clone(),
     });
-    let is_stored = now.storage() == version;
     trial
         .into_iter()
         .chain([UpgradeStep::Store { version, is_stored }])

@@ -5,7 +5,7 @@ use restow_core::{
     model::{Mode, Options},
 };
 
-use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep, judge::is_reference};
+use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep};
 use crate::{
     cluster::Failure,
     jobs::{
@@ -25,6 +25,7 @@ impl UpgradeJob<'_> {
             groups: heads.map(|head| head.spec.group.clone()).collect(),
             release: None,
             names_kept: 0,
+            reads_specs: false,
         };
         if search.groups.is_empty() || self.depth == Depth::Shallow {
             return;
@@ -41,7 +42,7 @@ impl UpgradeJob<'_> {
                 severity: &|version| crd.retires(version).then_some(Severity::Blocker),
             });
             take_accepted(&mut found, self.accepted, &crd.name);
-            found.retain(|group| group.finding.blocks());
+            found.retain(|group| group.blocks());
             outcome.findings.extend(found);
         }
     }
@@ -60,6 +61,7 @@ impl UpgradeJob<'_> {
             groups: groups.collect(),
             release: Some(self.release),
             names_kept: usize::MAX,
+            reads_specs: false,
         };
         if due.is_empty() {
             return;
@@ -79,7 +81,7 @@ impl UpgradeJob<'_> {
             references
                 .unsearched()
                 .into_iter()
-                .filter(|group| group.finding.blocks()),
+                .filter(|group| group.blocks()),
         );
         outcome
             .findings
@@ -112,7 +114,7 @@ impl UpgradeJob<'_> {
             self.progress.tell(&crd.name, &news);
             crd.has_repaired |= !references.dependents.half_repaired.is_empty();
             crd.has_repaired |= repaired.dependents.len() + repaired.helm_revisions.len() > 0;
-            crd.findings.retain(|group| !is_reference(&group.finding));
+            crd.findings.retain(|group| !group.finding.ends_by_repair());
             let mut left = repaired.findings;
             left.retain(|group| match &group.finding {
                 Finding::Reference(ReferenceFinding::Helm(HelmFinding::BothServed {

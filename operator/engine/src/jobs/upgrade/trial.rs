@@ -1,13 +1,13 @@
 //! Tries the release's storage version through the webhook, and takes that trial back.
 
 use restow_core::{
-    findings::{Finding, FindingGroup, Reason, UpgradeFinding},
+    findings::{Finding, FindingGroup, Reason, UpgradeFinding, WebhookFinding},
     release::Definition,
 };
 
 use super::{CrdUpgrade, UpgradeJob, UpgradeStep};
 use crate::{
-    jobs::check::{Answer, Check, CheckQuestion, ReferenceSearch},
+    jobs::check::{Check, CheckQuestion, ReferenceSearch},
     write::crd_editor::{CrdEditor, EditError},
 };
 
@@ -25,7 +25,7 @@ impl UpgradeJob<'_> {
             _ => Err(EditError::reverted(now)),
         };
         let trial = self.editor(&crd.name).edit(edit).await?;
-        let findings = self.check_conversion(&trial.crd()?, &released.crd()?).await;
+        let findings = self.check_conversion(&trial, &released.crd()?).await;
         let now = self.cluster.definition(&crd.name).await?;
         if now.versions() != trial.versions() && now.storage() != released.storage() {
             return Err(EditError::reverted(&now));
@@ -49,6 +49,9 @@ impl UpgradeJob<'_> {
             }
             return Ok(());
         }
+        // A run that was killed can have left them, and they name the version.
+        crd.findings
+            .extend(self.end_round_trips(editor.cluster, &now.crd()?).await);
         let closure = |now: &Definition| Ok(now.closure_before(&now.before_trial(), &[].into())?);
         let closed = editor.close(closure, self.wait()).await?;
 
@@ -60,12 +63,10 @@ impl UpgradeJob<'_> {
         let check = Check {
             cluster: &editor.cluster.first_contact(),
             question,
-            upgrade: None,
             ..self.check_as_it_is(&references)
         };
-        let in_the_way = |mut answer: Answer| {
-            answer.accept(self.accepted);
-            let mut found = [answer.problems, answer.not_checked].concat();
+        let in_the_way = async |now: &Definition| {
+            let mut found = check.answer(now.name(), None).await.in_the_way();
             // A version that the CRD had before can have been stored, and written, long ago. If the
             // webhook does not convert it, nobody has written it during the trial.
             found.retain(|group| match group.finding.reason() {
@@ -75,7 +76,7 @@ impl UpgradeJob<'_> {
             });
             found
         };
-        let Ok(verified) = closed.verify(&check, in_the_way).await else {
+        let Ok(verified) = closed.verify(in_the_way).await else {
             let kept = leaving.into_iter();
             let kept = kept.map(|version| Finding::from(UpgradeFinding::TrialKept { version }));
             crd.findings.extend(kept.map(Into::into));
@@ -94,6 +95,6 @@ impl UpgradeJob<'_> {
 fn is_unconverted(group: &FindingGroup) -> bool {
     matches!(
         group.finding,
-        Finding::Upgrade(UpgradeFinding::ControllerComesFirst { .. })
+        Finding::Webhook(WebhookFinding::VersionRefused { .. })
     )
 }

@@ -1,7 +1,7 @@
 //! Serves the unserved versions that objects may be stored in, so that their values can be checked.
 
 use restow_core::{
-    findings::{Finding, FindingGroup, UpgradeFinding},
+    findings::{Finding, UpgradeFinding},
     model::{Crd, Mode, Options},
 };
 
@@ -9,7 +9,7 @@ use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep};
 use crate::{jobs::check::Answer, write::crd_editor::EditError};
 
 impl UpgradeJob<'_> {
-    /// Notes the versions that must be read, in place of the findings that say so.
+    /// Notes the versions that must be read.
     pub(super) async fn plan_reading(
         &self,
         crd: &mut CrdUpgrade,
@@ -17,9 +17,7 @@ impl UpgradeJob<'_> {
         answer: &mut Answer,
     ) -> Result<(), EditError> {
         crd.has_read_only_version = today.resource.versions.iter().any(|it| it.is_read_only);
-        let is_unread = |group: &mut FindingGroup| group.finding.unreadable_version().is_some();
-        answer.blockers.retain_mut(|group| !is_unread(group));
-        let drops_unread = answer.not_checked.extract_if(.., is_unread).count() > 0;
+        let drops_unread = (answer.due.iter()).any(|it| it.finding.unreadable_version().is_some());
         let options = Options {
             // A backup must hold the very values whose loss is accepted.
             allow_loss: match self.sweep.backup {

@@ -3,17 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use restow_core::{
-    findings::{Finding, FindingGroup, RemovalFinding},
-    release::Definition,
-};
+use restow_core::{findings::FindingGroup, model::Mode, release::Definition};
 
-use super::{
-    CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep,
-    judge::{is_cured_by_migration, is_reference},
-};
+use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome};
 use crate::{
-    jobs::check::{Answer, Check, CheckQuestion, ReferenceSearch},
+    jobs::check::{Check, CheckQuestion, ReferenceSearch},
     write::crd_editor::EditError,
 };
 
@@ -62,7 +56,8 @@ impl UpgradeJob<'_> {
             concurrency: self.sweep.concurrency,
             may_dry_run: false,
             references,
-            upgrade: Some(&self.options),
+            accepted: self.accepted,
+            scratch: (self.sweep.mode == Mode::Write).then_some(self.scratch),
         }
     }
 
@@ -89,8 +84,17 @@ impl UpgradeJob<'_> {
         let Some(closed) = &crd.closed else {
             return Ok(());
         };
-        let verified = closed.verify(check, |answer| self.in_the_way(answer, crd));
-        let found = match verified.await {
+        let (now, next) = (
+            closed.definition().crd()?,
+            self.release.crds[&crd.name].crd()?,
+        );
+        let (bridge, mut due) = (self.bridge(crd, &now, &next), Vec::new());
+        let in_the_way = async |now: &Definition| {
+            let answer = check.answer(now.name(), Some(&bridge)).await;
+            due.clone_from(&answer.due);
+            answer.in_the_way()
+        };
+        let found = match closed.verify(in_the_way).await {
             Ok(verified) => {
                 (crd.verified, crd.has_late_references) = (Some(verified), false);
                 return Ok(());
@@ -98,31 +102,17 @@ impl UpgradeJob<'_> {
             Err(found) => found,
         };
         self.cluster.check_running()?;
-        let has = |is: fn(&Finding) -> bool| found.iter().any(|group| is(&group.finding));
-        let is_retired = |version: &String| crd.retires(version);
-        let needs_migration = has(is_cured_by_migration)
-            || (found.iter()).any(|group| group.finding.ends_by_retiring().is_some_and(is_retired));
-        (crd.verified, crd.has_late_references) = (None, self.repairs && has(is_reference));
+        let is_reference = |group: &FindingGroup| group.finding.ends_by_repair();
+        let is_for_sweep =
+            |it: &FindingGroup| !is_reference(it) && it.finding.unreadable_version().is_none();
+        let needs_migration = due.iter().any(is_for_sweep);
+        (crd.verified, crd.has_late_references) = (None, due.iter().any(is_reference));
         if is_last || !(needs_migration || crd.has_late_references) {
             crd.findings.extend(found);
         } else if needs_migration {
             self.sweep_until_clear(crd, false).await?;
         }
         Ok(())
-    }
-
-    fn in_the_way(&self, answer: Answer, crd: &CrdUpgrade) -> Vec<FindingGroup> {
-        let mut answer = self.with_acceptance(answer, &crd.steps);
-        // The bridge serves its storage version, whatever the release does.
-        if crd.steps.iter().any(UpgradeStep::is_store) {
-            answer.problems.retain(|group| {
-                !matches!(
-                    group.finding,
-                    Finding::Removal(RemovalFinding::UnservedStorageNamed { .. })
-                )
-            });
-        }
-        Self::as_blockers([answer.problems, answer.not_checked].concat())
     }
 
     /// The last look before the first edit, so that no CRD is installed if another has changed.

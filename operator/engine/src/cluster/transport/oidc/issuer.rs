@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
 use super::{Settings, setting};
-use crate::cluster::transport::{DEADLINE, pem::certificates, proxy, root_cause};
+use crate::cluster::transport::{DEADLINE, authority::certificates, proxy, root_cause};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 

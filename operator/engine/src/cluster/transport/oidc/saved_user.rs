@@ -9,11 +9,11 @@ use std::{
     time::Duration,
 };
 
-use kube::config::Kubeconfig;
 use restow_core::release::input::yaml_options;
 use serde_json::{Value, json};
 
 use super::{REFRESH_TOKEN, Settings};
+use crate::cluster::transport::kubeconfig_file;
 
 const LOCK_TRIES: usize = 40;
 const LOCK_PAUSE: Duration = Duration::from_millis(50);
@@ -31,7 +31,8 @@ impl SavedUser {
         let file = self.open().map_err(|error| self.cannot_save(&error))?;
         // Not every file system has locks.
         let _ = file.lock();
-        let kubeconfig = Kubeconfig::read_from(&self.file).unwrap_or_default();
+        let bytes = fs::read(&self.file).map_err(|error| self.cannot_save(&error))?;
+        let kubeconfig = kubeconfig_file::parse(&bytes, &self.file)?;
         let mut users = kubeconfig.auth_infos.into_iter();
         let user = users.find(|named| named.name == self.name);
         let provider = user.and_then(|named| named.auth_info?.auth_provider);
