@@ -64,11 +64,11 @@ fn text(value: &Value) -> String {
         .map_or_else(|| value.to_string(), str::to_owned)
 }
 
-/// kube reads an empty text, or a bare sign, as zero.
+/// kube reads an empty text, or a bare sign, as zero, and rounds a span that Go refuses.
 fn duration(text: &str) -> Option<kube::core::Duration> {
-    text.parse()
-        .ok()
-        .filter(|_| text.contains(char::is_numeric))
+    let parsed: kube::core::Duration = text.parse().ok()?;
+    let fits_go = i64::try_from(Duration::from(parsed).as_nanos()).is_ok();
+    (fits_go && text.contains(char::is_numeric)).then_some(parsed)
 }
 
 /// A Kubernetes quantity, in billionths. With floats, `1.1` would not be `1100m`.

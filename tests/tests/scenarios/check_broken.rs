@@ -77,10 +77,7 @@ fn a_conversion_webhook_whose_service_is_gone_and_comes_back() {
 
     let problem = recognised(&widgets, "WebhookFailed");
 
-    assert_mentions(
-        &problem,
-        &["default/gone", "Bring the webhook and its service back"],
-    );
+    assert_mentions(&problem, &["default/gone", "Install its controller"]);
     widgets
         .try_edit(|crd| {
             crd["spec"]["conversion"]["webhook"]["clientConfig"] = webhook.client_config()

@@ -154,8 +154,9 @@ fn pages_start_small_and_grow_as_far_as_the_objects_allow() {
         .run(&checking(&format!("{} {}", light.name, heavy.name)))
         .exits(1);
 
-    assert_eq!(page_sizes(&restow, &light), [10, 100, 500, 500]);
-    assert_eq!(page_sizes(&restow, &heavy), [10, 10, 10, 10]);
+    // One list is for the entries, and one for the types of the values.
+    assert_eq!(page_sizes(&restow, &light), [10, 100, 500, 500].repeat(2));
+    assert_eq!(page_sizes(&restow, &heavy), [10, 10, 10, 10].repeat(2));
 }
 
 #[test]

@@ -196,7 +196,7 @@ fn a_broken_kubeconfig_is_an_error_inside_a_pod_too_and_is_not_quoted() {
             format!("users:\n- user: {{token: {SECRET}"),
             "does not parse",
         ),
-        (format!("users: {SECRET}"), "does not parse, at line 1"),
+        (format!("users: {SECRET}"), "does not parse, in users"),
         (without_context.to_string(), "no current context"),
         ("current-context: gone".to_owned(), "no context \"gone\""),
     ] {
@@ -411,19 +411,21 @@ fn it_acts_as_another_user_and_so_do_its_printed_commands() {
     assert_mentions(&remedy["remedy"], &[flags]);
 }
 
-/// Answers one request with a compressed body, if it asks for one.
+/// Answers each request with a compressed body, if it asks for one.
 fn compressing_server(body: Vec<u8>) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(&body).unwrap();
+    let head = "HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\nconnection: close\r\n\r\n";
+    let reply = [head.as_bytes(), &gzip.finish().unwrap()].concat();
     thread::spawn(move || {
-        let (mut client, _) = listener.accept().unwrap();
-        let lines = BufReader::new(&client).lines().map_while(Result::ok);
-        let head = String::from_iter(lines.take_while(|line| !line.is_empty()));
-        assert_mentions(head, &["accept-encoding: gzip"]);
-        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-        gzip.write_all(&body).unwrap();
-        let head = "HTTP/1.1 200 OK\r\ncontent-encoding: gzip\r\nconnection: close\r\n\r\n";
-        let _ = client.write_all(&[head.as_bytes(), &gzip.finish().unwrap()].concat());
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let head = String::from_iter(lines.take_while(|line| !line.is_empty()));
+            assert_mentions(head, &["accept-encoding: gzip"]);
+            let _ = client.write_all(&reply);
+        }
     });
     url
 }

@@ -52,7 +52,7 @@ fn a_write_that_is_under_way_when_its_version_closes_leaves_no_entry_behind() {
 fn a_client_that_writes_to_the_last_holds_up_neither_prepare_nor_a_user_who_accepts_it() {
     for flags in ["--prepare", "--accept StillWritten"] {
         let (project, _webhook) = renamed_project(&Arc::new(AtomicBool::new(true)));
-        let is_last_list = after(Request::is_rewrite);
+        let is_last_list = after(|request| request.is_rewrite() && request.uri.contains("/v2/"));
         let _staged = project.before(is_last_list, |widgets| {
             let colour = json!({"spec": {"colour": "blue"}});
             widgets.update("controller v1", "a", colour).ok();

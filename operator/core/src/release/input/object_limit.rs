@@ -22,14 +22,18 @@ impl<'t> ObjectLimit<'t> {
     pub fn begin_object() {
         READ_OF_OBJECT.set(0);
     }
+
+    /// Why reading has stopped, if it is for the limit. The parser says only "IO error".
+    pub fn breach() -> Option<String> {
+        (READ_OF_OBJECT.get() > MAX_OBJECT_TEXT_MIB << 20)
+            .then(|| format!("one object is longer than the limit of {MAX_OBJECT_TEXT_MIB} MiB"))
+    }
 }
 
 impl io::Read for ObjectLimit<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if READ_OF_OBJECT.get() > MAX_OBJECT_TEXT_MIB << 20 {
-            return Err(io::Error::other(format!(
-                "one object is longer than the limit of {MAX_OBJECT_TEXT_MIB} MiB"
-            )));
+        if let Some(breach) = Self::breach() {
+            return Err(io::Error::other(breach));
         }
         let count = self.0.read(buffer)?;
         READ_OF_OBJECT.set(READ_OF_OBJECT.get() + count);

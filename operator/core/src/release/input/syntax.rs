@@ -73,29 +73,29 @@ fn without_notices(text: &str) -> (usize, &str) {
 
 pub fn yaml_options() -> Options {
     options! {
-            // The limit on bytes bounds the rest.
-            budget: budget! {
-                max_depth: MAX_DEPTH,
-                max_events: usize::MAX,
-                max_nodes: usize::MAX,
-                max_documents: usize::MAX,
-                max_aliases: usize::MAX,
-                max_anchors: usize::MAX,
-                max_merge_keys: usize::MAX,
-                max_total_scalar_bytes: MAX_SCALAR_BYTES,
-                max_recorded_anchor_bytes: MAX_SCALAR_BYTES,
-                max_recorded_anchor_events: MAX_ALIAS_EXPANSION,
-                enforce_alias_anchor_ratio: false,
-            },
-            alias_limits: alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
-            // As Helm and kubectl read it.
-            duplicate_keys: DuplicateKeyPolicy::LastWins,
-            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
-            legacy_octal_numbers: true,
-    emit_comments: false,
-            // A snippet could quote a Secret.
-            with_snippet: false,
-        }
+        // The limit on bytes bounds the rest.
+        budget: budget! {
+            max_depth: MAX_DEPTH,
+            max_events: usize::MAX,
+            max_nodes: usize::MAX,
+            max_documents: usize::MAX,
+            max_aliases: usize::MAX,
+            max_anchors: usize::MAX,
+            max_merge_keys: usize::MAX,
+            max_total_scalar_bytes: MAX_SCALAR_BYTES,
+            max_recorded_anchor_bytes: MAX_SCALAR_BYTES,
+            max_recorded_anchor_events: MAX_ALIAS_EXPANSION,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: alias_limits! { max_total_replayed_events: MAX_ALIAS_EXPANSION },
+        // As Helm and kubectl read it.
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        legacy_octal_numbers: true,
+        emit_comments: false,
+        // A snippet could quote a Secret.
+        with_snippet: false,
+    }
 }
 
 fn yaml(
@@ -108,7 +108,8 @@ fn yaml(
     {
         let document = read.map_err(|error| {
             let line = error.location().map_or(1, |place| place.line() as usize);
-            (skipped + line, explained(error.to_string()))
+            let cause = ObjectLimit::breach().unwrap_or_else(|| explained(error.to_string()));
+            (skipped + line, cause)
         })?;
         let line = skipped + document.referenced.line() as usize;
         expanded += document.value.bytes;

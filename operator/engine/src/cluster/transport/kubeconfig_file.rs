@@ -5,6 +5,7 @@ use std::path::Path;
 
 use kube::config::Kubeconfig;
 use restow_core::release::input::yaml_options;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 const FILES: [&str; 4] = [
@@ -26,10 +27,21 @@ pub fn parse(bytes: &[u8], file: &Path) -> Result<Kubeconfig, String> {
     for mut document in documents.into_iter().filter(|document| !document.is_null()) {
         normalize(&mut document, file.parent().unwrap_or(file));
         let invalid = || format!("{name} does not parse as a kubeconfig");
-        let next = serde_json::from_value(document).map_err(|_| invalid())?;
+        let next =
+            Kubeconfig::deserialize(&document).map_err(|_| match faulty_list(&document) {
+                Some(list) => format!("{name} does not parse, in {list}"),
+                None => invalid(),
+            })?;
         merged = merged.merge(next).map_err(|_| invalid())?;
     }
     Ok(merged)
+}
+
+fn faulty_list(document: &Value) -> Option<&'static str> {
+    let is_faulty = |list: &&str| Kubeconfig::deserialize(json!({*list: document[list]})).is_err();
+    ["clusters", "users", "contexts"]
+        .into_iter()
+        .find(is_faulty)
 }
 
 fn normalize(document: &mut Value, folder: &Path) {

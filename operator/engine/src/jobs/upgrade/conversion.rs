@@ -12,8 +12,8 @@ use futures::{StreamExt, stream};
 use json_patch::{PatchOperation, jsonptr::Pointer};
 use restow_core::{
     findings::{
-        Finding, FindingGroup, FindingGroups, PathList, ReleaseFinding, Severity, UpgradeFinding,
-        ValueFinding, WebhookFinding,
+        EntryFinding, Finding, FindingGroup, FindingGroups, PathList, ReleaseFinding, Severity,
+        UpgradeFinding, ValueFinding, WebhookFinding,
     },
     model::{Crd, Endpoint, Mode, ObjectName, Version, owned_by},
     release::{Definition, Upgrade},
@@ -21,7 +21,10 @@ use restow_core::{
 };
 use restow_fields::{ValuePath, patch, pruned};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep},
+};
 
 use super::{
     UpgradeJob,
@@ -221,7 +224,7 @@ impl ConversionCheck<'_> {
             assessed.fetch_view(objects, version).await?;
         }
         let (name, views) = (assessed.object.name(), &assessed.evidence.views);
-        let (converted, has_begun) = (&views[new].content, Cell::new(false));
+        let (converted, begun) = (&views[new].content, OnceCell::new());
         let mut findings = Vec::new();
         for (old, rules) in &self.rules {
             let conversion = Conversion {
@@ -237,16 +240,17 @@ impl ConversionCheck<'_> {
                     return Ok(Err(Finding::RefusalsNotForeseen));
                 };
                 has_entries.set(true);
-                if !has_begun.replace(true)
-                    && let Some(blocker) = trips
-                        .begin(&name, self.new)
-                        .await
-                        .into_iter()
-                        .max_by_key(Finding::severity)
-                {
-                    return Err(Interruption::Blocked(blocker));
+                let begin = async || trips.begin(&name, self.new).await;
+                let blockers = begun.get_or_init(begin).await.iter().cloned();
+                match blockers.max_by_key(Finding::severity) {
+                    None => self.round_trip(trips, &conversion, (&name, change)).await,
+                    // A webhook that passes on a field which the new version lacks allows no entry
+                    // in that version. The migration, whose entries are all in one, is not hindered.
+                    Some(refusal @ Finding::Entry(EntryFinding::EntriesWouldChange)) => {
+                        Ok(Err(refusal))
+                    }
+                    Some(blocker) => Err(Interruption::Blocked(blocker)),
                 }
-                self.round_trip(trips, &conversion, (&name, change)).await
             };
             findings.extend(self.findings(old, conversion.check(rules, rehearse).await?));
             if views[*old].outgrows_etcd_as(converted, &self.released.schema) {
@@ -261,6 +265,10 @@ impl ConversionCheck<'_> {
             ..ValueCheck::default()
         };
         findings.extend(self.findings(new, by_release));
+        // Only a dry run finds it so, on the way back from `--prepare`.
+        if self.new.is_closed {
+            return Ok(findings);
+        }
         // This meets the new version's validation and admission.
         let without_entries =
             patch::add(Pointer::from_static("/metadata/managedFields"), json!([{}]));
