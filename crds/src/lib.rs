@@ -6,10 +6,12 @@
 // clippy takes the repeated `printcolumn` attributes of the derive for duplicates.
 #![allow(clippy::duplicated_attributes)]
 
+mod conversion;
 mod migration;
 mod policy;
 mod report;
 
+pub use conversion::{Conversion, IfSet, Move};
 pub use migration::{
     Checkpoint, DeprecatedVersion, FormerManager, StorageMigration, StorageMigrationSpec,
     StorageMigrationStatus, WriteCount,

@@ -25,3 +25,19 @@ fn the_yaml_matches_the_types() {
         );
     }
 }
+
+#[test]
+fn the_json_schema_of_a_conversion_matches_its_type() {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("conversion.schema.json");
+    let schema = json!(schemars::schema_for!(restow_crds::Conversion));
+    if env::var_os("UPDATE_CRDS").is_some() {
+        fs::write(&file, format!("{schema:#}\n")).unwrap();
+    }
+
+    let committed: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+
+    assert!(
+        committed == schema,
+        "run `UPDATE_CRDS=1 cargo test -p restow-crds`"
+    );
+}

@@ -3,6 +3,9 @@
 //! Its interface is the `restow` command. `docs/architecture.md` in the repository explains the
 //! layers.
 
+// The futures of an upgrade nest deeply.
+#![recursion_limit = "256"]
+
 mod cli;
 mod controller;
 

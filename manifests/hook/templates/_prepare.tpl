@@ -1,6 +1,6 @@
 {{/*
 For a template of the chart that includes this one. Takes that chart's root context, and its
-manifests as text. The Job runs `restow upgrade --prepare` on the CRDs among them.
+manifests as text. The Job runs `restow upgrade --prepare` on the CRDs and Conversions among them.
 */}}
 {{- define "restow-hook.prepare" -}}
 {{- $hook := index (first .).Subcharts "restow-hook" }}
@@ -11,7 +11,7 @@ manifests as text. The Job runs `restow upgrade --prepare` on the CRDs among the
 {{- end }}
 {{- end }}
 
-{{/* Takes this chart's root context and the manifests. Each CRD gets a ConfigMap, which holds 1 MiB. */}}
+{{/* Takes this chart's root context and the manifests. Each document gets a ConfigMap, which holds 1 MiB. */}}
 {{- define "restow-hook.prepare-objects" -}}
 {{- $hook := first . }}
 {{- $crds := list }}
@@ -22,9 +22,12 @@ manifests as text. The Job runs `restow upgrade --prepare` on the CRDs among the
 {{- fail (print "restow-hook cannot read the manifests: " $object.Error) }}
 {{- end }}
 {{- range $object.items | default (list $object) }}
-{{- if eq (.kind | default "") "CustomResourceDefinition" }}
-{{- $name := printf "%s-%d" (include "restow-hook.name" $hook) (len $crds) }}
+{{- $isCrd := eq (.kind | default "") "CustomResourceDefinition" }}
+{{- if or $isCrd (and (eq (.kind | default "") "Conversion") (hasPrefix "restow.dev/" .apiVersion)) }}
+{{- $name := printf "%s-%d" (include "restow-hook.name" $hook) (len $configMaps) }}
+{{- if $isCrd }}
 {{- $crds = append $crds .metadata.name }}
+{{- end }}
 {{- $configMaps = append $configMaps $name }}
 apiVersion: v1
 kind: ConfigMap

@@ -73,3 +73,12 @@ pub const OPERATOR: Wording = Wording::of_operator("things.g");
 pub fn paths_of(finding: &Finding) -> Vec<String> {
     finding.explain(&OPERATOR).paths
 }
+
+/// A Conversion for `things.g.io`, whose first move is in line 8.
+pub fn conversion(from: &str, to: &str, moves: &[&str]) -> String {
+    let moves = String::from_iter(moves.iter().map(|each| format!("    - {{{each}}}\n")));
+    format!(
+        "apiVersion: restow.dev/v1alpha1\nkind: Conversion\nmetadata: {{name: things.g.io}}\nspec:\n  \
+         from: {from}\n  to: {to}\n  moves:\n{moves}---\n"
+    )
+}

@@ -34,7 +34,7 @@ pub use locate::{locate, owned_path};
 pub use openapi::OpenApi;
 pub use path::{Path, Step, is_in_status, is_metadata};
 pub use pattern::{Pattern, digest};
-pub use pruning::{coerced, pruned};
+pub use pruning::{coerced, pruned, without_unknown};
 pub use schema::{BORROWED, RawSchema, Schema};
 pub use server_path::{find_printed, unquote};
 pub use set::FieldSet;

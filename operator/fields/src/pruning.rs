@@ -21,6 +21,28 @@ pub fn coerced(mut value: Value, schema: &Schema) -> Value {
     with_defaults(value, schema)
 }
 
+/// `value` without the fields that `schema` has no place for. Nulls stay, and no default is added.
+pub fn without_unknown(value: &Value, schema: &Schema) -> Value {
+    match value {
+        Value::Object(fields) if !schema.preserves_unknown || !schema.declared().is_empty() => {
+            fields
+                .iter()
+                .filter_map(|(name, field)| {
+                    Some((name, without_unknown(field, schema.field(name)?)))
+                })
+                .collect()
+        }
+        Value::Array(items) => {
+            let below = schema.items().unwrap_or(Schema::any());
+            items
+                .iter()
+                .map(|item| without_unknown(item, below))
+                .collect()
+        }
+        _ => value.clone(),
+    }
+}
+
 fn prune(value: &mut Value, schema: &Schema) {
     match value {
         _ if schema.shape == Shape::Any => {}

@@ -13,8 +13,8 @@ use restow_core::{
 use restow_engine::{
     cluster::{Cluster, backoff},
     jobs::check::{
-        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, left_behind, take_accepted,
-        unserved_in_cluster,
+        Answer, Check, CheckQuestion, ReferenceSearch, Verdict, check_sources, left_behind,
+        take_accepted, unserved_in_cluster,
     },
     migration::StartLimiter,
 };
@@ -46,6 +46,9 @@ pub async fn check(typed: &Typed, arguments: CheckArgs) -> Result<Exit, CouldNot
         None => CheckQuestion::Remove(&remove),
     };
     let names = names(&cluster, &arguments, release.as_ref()).await?;
+    if let Some(release) = &release {
+        check_sources(&cluster, release).await?;
+    }
     let invocation = Invocation {
         check_flags: arguments.flags(),
         is_about_release: release.is_some(),
@@ -134,6 +137,7 @@ async fn poll<'i>(
             allow_loss: arguments.allow_loss.iter().cloned().collect(),
             concurrency: CONCURRENCY,
             may_dry_run: is_last,
+            drops_webhooks: false,
             references: &references,
             accepted: &arguments.accept,
             scratch: None,

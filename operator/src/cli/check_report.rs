@@ -14,7 +14,7 @@ use super::{
     args::{CheckArgs, Format},
     output::{counted, listed, managers, write_json},
     report::{
-        Cell, Ending, Found, Label, TextReport, flags_for, some_of, summary,
+        Cell, Ending, Found, Label, TextReport, as_text, drafts, flags_for, some_of, summary,
         text::{Line, Tone, section, table},
         unseen, writers,
     },
@@ -84,6 +84,7 @@ impl Verdicts<'_> {
         if self.calls_a_served_version_safe() && !self.is_observed {
             verdict.insert(0, Line::prose(NO_TRACE));
         }
+        verdict.splice(0..0, drafts(self.crds.values().map(|answer| &answer.draft)));
         let steps = self.next_steps(question, &findings);
         let report = TextReport {
             invocation: self.invocation,
@@ -157,6 +158,7 @@ impl Verdicts<'_> {
             "blockers": self.causes(&answer.name, &answer.blockers),
             "notChecked": self.causes(&answer.name, &answer.not_checked),
             "notices": self.causes(&answer.name, &answer.notices),
+            "draftConversion": as_text(&answer.draft),
             "steps": Vec::from_iter(answer.steps.iter().map(step)),
         })
     }

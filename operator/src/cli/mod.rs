@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod check_report;
 mod completions;
+mod convert;
 mod migrate;
 mod migration_report;
 mod output;
@@ -151,6 +152,7 @@ fn execute(typed: &Typed, command: Command) -> Result<Exit, CouldNotRun> {
             Command::Migrate(arguments) => migrate::migrate(typed, arguments).await,
             Command::Repair(arguments) => repair::repair(typed, arguments).await,
             Command::Upgrade(arguments) => upgrade::upgrade(typed, arguments).await,
+            Command::Convert(arguments) => convert::convert(arguments).await,
             Command::Reopen(arguments) => reopen::reopen(typed, arguments).await,
             Command::Restore(arguments) => restore::restore(typed, arguments).await,
             Command::Run(arguments) => run::run(arguments).await,

@@ -1,9 +1,9 @@
 //! `restow reopen`.
 
 use restow_core::{
-    findings::{Finding, FindingGroup, UpgradeFinding},
+    findings::{Finding, FindingGroup, MoveFinding, UpgradeFinding},
     model::Mode,
-    release::Definition,
+    release::{Definition, MoveStage},
 };
 use restow_engine::write::crd_editor::{CrdEditor, EditError};
 use serde_json::json;
@@ -48,7 +48,7 @@ pub async fn reopen(typed: &Typed, arguments: ReopenArgs) -> Result<Exit, CouldN
         }
         Format::Text => {
             let so_far = match exit {
-                Exit::Done if crds.iter().any(|(_, found)| !found.is_empty()) => {
+                Exit::Done if crds.iter().flat_map(|(_, found)| found).any(is_kept_closed) => {
                     "Some fields cannot be reopened."
                 }
                 Exit::Done => {
@@ -81,7 +81,28 @@ pub async fn reopen(typed: &Typed, arguments: ReopenArgs) -> Result<Exit, CouldN
 
 /// Reopens what an upgrade has closed, and the objects that a repair holds.
 async fn still_closed(editor: &CrdEditor<'_>) -> Result<Option<Finding>, EditError> {
-    let edit = |now: &Definition| Ok(now.reopened()?.holding_nothing().without_readable());
-    let parts = editor.edit(edit).await?.closed_parts()?;
+    let edit = |now: &Definition| {
+        Ok(now
+            .with_moves_taken_back()
+            .reopened()?
+            .holding_nothing()
+            .without_readable())
+    };
+    let reopened = editor.edit(edit).await?;
+    match reopened.move_stage() {
+        Some(MoveStage::Replacing) => {
+            return Ok(Some(MoveFinding::Unfinished { can_go_back: false }.into()));
+        }
+        Some(MoveStage::TakenBack) => return Ok(Some(MoveFinding::TakenBack.into())),
+        _ => {}
+    }
+    let parts = reopened.closed_parts()?;
     Ok((!parts.is_empty()).then(|| UpgradeFinding::KeptClosed { parts }.into()))
+}
+
+fn is_kept_closed(group: &FindingGroup) -> bool {
+    matches!(
+        group.finding,
+        Finding::Upgrade(UpgradeFinding::KeptClosed { .. })
+    )
 }

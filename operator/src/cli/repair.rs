@@ -32,7 +32,18 @@ use super::{
 };
 
 pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldNotRun> {
-    let release = arguments.release.read()?;
+    let given = (!arguments.release.files.is_empty())
+        .then(|| Release::read(&arguments.release.files, false));
+    let given = given.transpose()?;
+    if let Some(names) = given.as_ref().map(Release::crds_lacked_by_conversions)
+        && arguments.drop_webhook
+        && !names.is_empty()
+    {
+        return replace_webhooks(typed, (given.unwrap_or_default(), names), arguments).await;
+    }
+    let release = given
+        .map(|it| arguments.release.unless_empty(it))
+        .transpose()?;
     let cluster = connect_to_write(&arguments.common).await?;
     let mut crds = match select(&cluster, &arguments, release.as_ref()).await {
         Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
@@ -136,7 +147,7 @@ pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldN
     }
     for ((crd, retire), mut recovered) in crds.into_iter().zip(recovered) {
         let mut repaired = match goes_on {
-            true => repair.run(&crd, options_with(&retire)).await,
+            true => repair.run(&crd, options_with(&retire), None).await,
             false => Repaired {
                 target_version: crd.resource.best_target().to_owned(),
                 ..Repaired::default()
@@ -164,6 +175,25 @@ pub async fn repair(typed: &Typed, arguments: RepairArgs) -> Result<Exit, CouldN
 }
 
 /// Each CRD with the versions to retire.
+/// With Conversions for these CRDs, taking a webhook out is an upgrade to the same CRD without one.
+async fn replace_webhooks(
+    typed: &Typed,
+    (mut release, names): (Release, BTreeSet<String>),
+    arguments: RepairArgs,
+) -> Result<Exit, CouldNotRun> {
+    let cluster = connect_to_write(&arguments.common).await?;
+    release.crds.clear();
+    for name in names {
+        let now = match cluster.definition(&name).await {
+            Err(Failure::Deleted) => return Err(format!("the cluster has no CRD {name}").into()),
+            now => now.map_err(|failure| explain(&cluster, failure))?,
+        };
+        release.add_without_webhook(&now)?;
+    }
+    release.link_conversions()?;
+    super::upgrade::upgrade_to(typed, (cluster, release), arguments.into()).await
+}
+
 async fn select(
     cluster: &Cluster,
     arguments: &RepairArgs,

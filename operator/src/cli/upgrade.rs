@@ -1,12 +1,14 @@
 //! `restow upgrade`.
 
 use restow_core::{
-    findings::Invocation,
+    findings::{Invocation, shell_quoted},
     model::{Mode, Options},
+    release::input::Release,
 };
 use restow_engine::{
+    cluster::Cluster,
     jobs::{
-        check::{Depth, ScratchCrds},
+        check::{Depth, ScratchCrds, check_sources},
         upgrade::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep},
     },
     migration::Snapshot,
@@ -23,7 +25,7 @@ use super::{
     output::{Causes, counted, listed, say, write_json},
     progress::Progress,
     report::{
-        Cell, Ending, Found, TextReport, summary,
+        Cell, Ending, Found, TextReport, as_text, drafts, summary,
         text::{Line, section},
         unseen, verdict,
     },
@@ -34,11 +36,20 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
     let mut release = arguments.release.read_whole()?;
     release.is_for_installer = arguments.prepare;
     let cluster = connect_to_write(&arguments.common).await?;
+    upgrade_to(typed, (cluster, release), arguments).await
+}
+
+pub async fn upgrade_to(
+    typed: &Typed,
+    (cluster, release): (Cluster, Release),
+    arguments: UpgradeArgs,
+) -> Result<Exit, CouldNotRun> {
     // This finds out at once whether the server can be reached.
     match installed(&cluster, &release).await {
         Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
         installed => drop(installed?),
     }
+    check_sources(&cluster, &release).await?;
     if let Some(root) = arguments.backup.as_ref().filter(|_| !arguments.dry_run) {
         backup::prepare(root).map_err(|error| {
             format!(
@@ -93,6 +104,7 @@ pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, Coul
         mode: job.sweep.mode,
         prepares_only: arguments.prepare,
         is_shallow: arguments.shallow,
+        release_paths: &release.paths,
         invocation: &Invocation {
             is_about_release: true,
             ..invocation(typed, &arguments.common.connection, sweep_flags)
@@ -111,6 +123,7 @@ struct UpgradeReport<'a> {
     mode: Mode,
     prepares_only: bool,
     is_shallow: bool,
+    release_paths: &'a [String],
     invocation: &'a Invocation,
 }
 
@@ -135,6 +148,7 @@ impl UpgradeReport<'_> {
             report["steps"] = steps.collect();
             report["objects"] = json!(migration.objects);
             report["convertedManagers"] = json!(migration.converted_managers);
+            report["draftConversion"] = json!(as_text(&crd.draft));
             report["notMoved"] = json!(migration.not_moved);
             self.causes(crd).added_to(report)
         };
@@ -173,9 +187,33 @@ impl UpgradeReport<'_> {
             in_full,
             summary: [summary(&header, rows), not_moved(migrations)].concat(),
             findings: of_crds.chain(Found::all("", findings)).collect(),
-            verdict: verdict(self.exit, self.mode, self.so_far(), &self.caveats()),
+            verdict: [
+                drafts(crds.iter().map(|crd| &crd.draft)),
+                self.about_manifests(),
+                verdict(self.exit, self.mode, self.so_far(), &self.caveats()),
+            ]
+            .concat(),
             ending: Ending::SameCommand(&|_| true),
         }
+    }
+
+    /// Git still has what the upgrade has taken out of the cluster.
+    fn about_manifests(&self) -> Vec<Line> {
+        let mut steps = self.outcome.crds.iter().flat_map(|crd| &crd.steps);
+        let outdates =
+            |step: &UpgradeStep| step.retires() || matches!(step, UpgradeStep::Move { .. });
+        if self.exit != Exit::Done || !steps.any(outdates) {
+            return Vec::new();
+        }
+        let files = self
+            .release_paths
+            .iter()
+            .map(|path| format!(" -f {}", shell_quoted(path)));
+        let command = format!("restow convert{} PATH", String::from_iter(files));
+        vec![
+            Line::prose("Convert the manifests in Git before they are applied again:"),
+            Line::verbatim(self.invocation.command(&command)).indented(),
+        ]
     }
 
     fn row(&self, crd: &CrdUpgrade) -> Vec<Cell> {

@@ -8,6 +8,7 @@ mod check_release;
 mod check_rules;
 mod check_versions;
 mod command;
+mod convert;
 mod corpus;
 mod crowded;
 mod damage;

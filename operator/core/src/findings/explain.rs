@@ -261,6 +261,7 @@ impl Finding {
                 .message("Not every object could be listed, so entries may name any version."),
 
             Self::Release(finding) => finding.explain(wording),
+            Self::Move(finding) => finding.explain(wording),
             Self::PlainWrite(finding) => finding.explain(wording),
             Self::Upgrade(finding) => finding.explain(wording),
             Self::Restore(finding) => finding.explain(wording),

@@ -79,6 +79,7 @@ impl Finding {
                 .map(Flag::AllowLoss)
                 .collect(),
             Self::Entry(EntryFinding::StillServed { version, .. })
+            | Self::Move(super::MoveFinding::OldVersionStays { version })
             | Self::PlainWrite(PlainWriteFinding::ErasesEntries {
                 retire: Some(version),
                 ..

@@ -191,6 +191,7 @@ impl Finding {
             Self::Reference(finding) => digest(discriminant(finding)),
             Self::Release(finding) => digest(discriminant(finding)),
             Self::PlainWrite(finding) => digest(discriminant(finding)),
+            Self::Move(finding) => digest(discriminant(finding)),
             Self::Policy(finding) => digest(discriminant(finding)),
             Self::Webhook(finding) => digest(discriminant(finding)),
             Self::Upgrade(finding) => digest(discriminant(finding)),

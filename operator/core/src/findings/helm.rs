@@ -15,6 +15,10 @@ pub enum HelmFinding {
         limit_mib: u64,
     },
     AtWork,
+    /// Its version stays, and a Conversion moves values within that.
+    NotMoved {
+        severity: Severity,
+    },
     NotConverted {
         /// Helm's managedFields entries are still in this version, and so show nothing.
         to_migrate: Option<String>,
@@ -36,6 +40,12 @@ impl HelmFinding {
     pub(super) fn explain(&self, wording: &Wording) -> Explanation {
         let is = Explanation::new;
         match self {
+            Self::NotMoved { severity } => is(Reason::InHelmRelease, *severity, ObjectOwner)
+                .message(
+                    "Helm's records of these revisions have values in their old places. A rollback \
+                     would drop them, and an upgrade would leave them behind.",
+                )
+                .remedy("Run `restow upgrade` with `--repair`."),
             Self::Unreadable {
                 severity,
                 limit_mib,

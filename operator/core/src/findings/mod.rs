@@ -8,6 +8,7 @@ mod explanation;
 mod flag;
 mod groups;
 mod helm;
+mod moves;
 mod paths;
 mod plain_write;
 mod policy;
@@ -32,6 +33,7 @@ pub use explanation::{Actor, Explanation, Reason, Severity};
 pub use flag::{Acceptance, Flag};
 pub use groups::{FindingGroup, FindingGroups, FindingKind, Weight};
 pub use helm::HelmFinding;
+pub use moves::{MoveFailure, MoveFinding};
 pub use paths::PathList;
 pub use plain_write::PlainWriteFinding;
 pub use policy::PolicyFinding;
@@ -139,6 +141,7 @@ pub enum Finding {
     Reference(ReferenceFinding),
     Release(ReleaseFinding),
     PlainWrite(PlainWriteFinding),
+    Move(MoveFinding),
     Policy(PolicyFinding),
     Upgrade(UpgradeFinding),
     Restore(RestoreFinding),
@@ -206,6 +209,7 @@ impl Finding {
     pub fn ends_by_retiring(&self) -> Option<&String> {
         match self {
             Self::PlainWrite(PlainWriteFinding::ErasesEntries { retire, .. }) => retire.as_ref(),
+            Self::Move(MoveFinding::OldVersionStays { version }) => Some(version),
             _ => None,
         }
     }
@@ -234,7 +238,10 @@ impl Finding {
     /// Whether it says how a run that was blocked has left a CRD.
     pub fn tells_what_is_left(&self) -> bool {
         self.reason() == Reason::Closed
-            || matches!(self, Self::Upgrade(UpgradeFinding::TrialKept { .. }))
+            || matches!(
+                self,
+                Self::Upgrade(UpgradeFinding::TrialKept { .. }) | Self::Move(MoveFinding::Unused)
+            )
     }
 
     /// The unserved version that must be read to settle this.

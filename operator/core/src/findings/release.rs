@@ -147,7 +147,8 @@ impl ReleaseFinding {
                          dropped."
                     ))
                     .remedy(format!(
-                        "Take the values out of the objects and their manifests, or {}.",
+                        "Say where they go in a Conversion, take them out of the objects and their \
+                         manifests, or {}.",
                         wording.accept_loss(paths)
                     ))
                     .paths(paths)
@@ -171,8 +172,8 @@ impl ReleaseFinding {
                          would fail and other writes erase entries."
                     ))
                     .remedy(
-                        "Take the values out of the objects and their manifests, upgrade, and set \
-                         them again with the new type.",
+                        "Give their new form in a Conversion. Or take them out of the objects and \
+                         their manifests, upgrade, and set them again.",
                     )
                     .paths(paths)
             }

@@ -7,7 +7,14 @@ impl VersionPlan {
     /// What stops a sweep before it starts.
     pub fn obstacle(&self) -> Option<Finding> {
         let retired = |version: &str| self.options.retire.get(version).cloned();
-        if let Some(version) = retired(self.resource.storage()) {
+        if self.resource.is_moving() {
+            let can_go_back = self
+                .resource
+                .versions
+                .iter()
+                .any(|version| version.is_closed);
+            Some(super::MoveFinding::Unfinished { can_go_back }.into())
+        } else if let Some(version) = retired(self.resource.storage()) {
             Some(Finding::RetiringStorageVersion { version })
         } else if let Some(version) = retired(&self.target) {
             Some(Finding::RetiringTargetVersion { version })

@@ -6,6 +6,7 @@ pub const BY_UPGRADE: &str = "Closed by restow upgrade: ";
 /// For fields, and for free-form content.
 pub const UNTIL_INSTALLED: &str = "Closed by restow upgrade until the release is installed: ";
 pub const BY_REPAIR: &str = "Closed by restow repair: ";
+pub const MOVING: &str = "Closed by restow upgrade while it moves values: ";
 pub const ON_TRIAL: &str = "On trial by restow upgrade: ";
 /// For an unserved version whose stored values restow must read.
 pub const READ_ONLY: &str = "Closed by restow while it checks stored values: ";
@@ -18,6 +19,9 @@ pub const LOST_VERSION_WARNING: &str =
 /// As the `generateName` of a dry run, it gets a rehearsal past [`only_rehearsals`]. No other part
 /// of the metadata can both be changed and be seen by a rule.
 pub const REHEARSAL_NAME: &str = "restow-rehearsal-";
+
+/// The version that restow adds to a CRD, and stores, while it moves values.
+pub const MOVE_VERSION: &str = "restow-move";
 
 const RULES: &str = "x-kubernetes-validations";
 

@@ -77,6 +77,17 @@ impl Resource {
         }
     }
 
+    /// Whether an upgrade is in the middle of moving its values.
+    pub fn is_moving(&self) -> bool {
+        self.storage() == super::MOVE_VERSION
+    }
+
+    /// Whether the object with these entries has moved with no way back.
+    pub fn has_moved_for_good(&self, entries: &[super::Entry]) -> bool {
+        let served = self.versions.iter().filter(|version| version.served);
+        self.is_moving() && served.count() == 1 && super::has_moved(entries)
+    }
+
     pub fn is_built_in(&self) -> bool {
         matches!(self.origin, Origin::BuiltIn { .. })
     }

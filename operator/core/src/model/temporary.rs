@@ -65,6 +65,21 @@ pub fn has_record(entries: &[Entry]) -> bool {
     entries.iter().any(is_record)
 }
 
+/// Whether restow has written the object through its own version. The record stays until the
+/// migration that follows the moves.
+pub fn has_moved(entries: &[Entry]) -> bool {
+    let is_of_move =
+        |entry: &Entry| super::split_api_version(&entry.api_version).1 == super::MOVE_VERSION;
+    entries
+        .iter()
+        .any(|entry| is_record(entry) && is_of_move(entry))
+}
+
+/// The least that [`has_moved`] goes by.
+pub fn mark_of_move(resource: &super::Resource) -> Entry {
+    empty_record(resource.api_version(super::MOVE_VERSION))
+}
+
 pub fn has_temporary(entries: &[Entry]) -> bool {
     entries
         .iter()

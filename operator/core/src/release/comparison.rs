@@ -147,7 +147,13 @@ impl<'a> Upgrade<'a> {
     }
 }
 
-impl Comparison<'_> {
+impl<'a> Comparison<'a> {
+    /// For an object that has had its moves. No schema of today says anything about that.
+    pub fn after_moves(from: &'a Version, to: &'a Version) -> Self {
+        let today = Schema::any();
+        Self { from, to, today }
+    }
+
     pub fn lost(&self, content: &Value) -> Vec<ValuePath> {
         self.newly_pruned(content, |path| {
             !holds_default(content, &self.from.schema, path)

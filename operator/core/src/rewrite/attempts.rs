@@ -69,7 +69,9 @@ pub fn choose_attempts(
         };
         let view = match resource.webhook {
             Some(_) => Some(evidence.view(version)?),
-            None if loss.possible_stored_versions().iter().any(gains_defaults) => {
+            None if last_applied.is_some()
+                || loss.possible_stored_versions().iter().any(gains_defaults) =>
+            {
                 Some(evidence.nearest_view(version)?)
             }
             None => None,

@@ -108,6 +108,10 @@ pub fn convert(
                         .map_err(|NeedsContent| Question::View(plan.target.clone()))?
                 }
             };
+            // An entry of a move names each value in both its places.
+            let dropped = dropped
+                .into_iter()
+                .filter(|_| version != crate::model::MOVE_VERSION);
             if let Some(paths) = PathList::unless_empty(dropped) {
                 findings.push(
                     EntryFinding::PathsDropped {

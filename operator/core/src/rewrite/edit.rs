@@ -11,7 +11,7 @@ use super::{EntriesInReply, restore::shows_later_write};
 use crate::{
     findings::PathList,
     model::{
-        Endpoint, Entry, ObjectName, VersionPlan, WholeObject,
+        Endpoint, Entry, MOVE_VERSION, ObjectName, VersionPlan, WholeObject,
         temporary::{entries_for_edit, has_record, held_by_restow, permanent_entries},
     },
 };
@@ -72,7 +72,8 @@ impl Edit<'_> {
             .chain(inside.map(|key| PointerBuf::from_tokens(["metadata", key])));
         let values = paths.flat_map(|path| set(&path, new.pointer(path.as_str())));
         let entries = PointerBuf::from_tokens(["metadata", "managedFields"]);
-        let has_entries = !(self.entries.is_empty() && live.metadata.entries.is_empty());
+        let has_entries =
+            self.is_move() || !(self.entries.is_empty() && live.metadata.entries.is_empty());
         let entries = has_entries.then(|| patch::add(&entries, self.first_entries(plan)));
         values.chain(entries).chain([guard(live)]).collect()
     }
@@ -90,9 +91,14 @@ impl Edit<'_> {
         content
     }
 
+    /// Its record also says that the object has moved, so even one without entries gets that.
+    fn is_move(&self) -> bool {
+        self.through == MOVE_VERSION
+    }
+
     fn first_entries(&self, plan: &VersionPlan) -> Value {
         // The server ignores an empty list, and records no owner on an object that has no entries.
-        if self.entries.is_empty() {
+        if self.entries.is_empty() && !self.is_move() {
             return json!([{}]);
         }
         let schema = plan.resource.schema(self.through);
@@ -180,6 +186,7 @@ impl Edit<'_> {
         // Without the record, no later run could give the fields back.
         if !has_record(got) {
             return match plain {
+                _ if self.is_move() => EntriesInReply::Wrong,
                 EntriesInReply::Temporary if !self.entries.is_empty() => EntriesInReply::Wrong,
                 _ => plain,
             };

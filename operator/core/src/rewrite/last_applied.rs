@@ -2,14 +2,14 @@
 //! that it names, so it must name them as the next file will.
 
 use restow_crds::ManagedFields;
-use restow_fields::{Path, Step};
+use restow_fields::{Path, Step, without_unknown};
 use serde_json::Value;
 
 use super::Rewrite;
 use crate::{
     findings::EntryFinding,
     manifest::{Destinations, LAST_APPLIED, LiveObject, ManifestConverter, Relation},
-    model::{ObjectMetadata, VersionPlan, owned_by},
+    model::{MOVE_VERSION, ObjectMetadata, VersionPlan, owned_by},
     rewrite::{Evidence, Question},
 };
 
@@ -28,6 +28,9 @@ pub fn converted(
     evidence: &Evidence,
 ) -> Result<Option<String>, Question> {
     let resource = &plan.resource;
+    if let Some(text) = after_moves(plan, object) {
+        return Ok(Some(text));
+    }
     let text = object.annotations.get(LAST_APPLIED).filter(|_| {
         resource.webhook.is_some() && plan.options.managed_fields != ManagedFields::Keep
     });
@@ -70,4 +73,16 @@ pub fn converted(
             Ok(None)
         }
     }
+}
+
+/// A move has left each value in both its places, of which the target has one.
+fn after_moves(plan: &VersionPlan, object: &ObjectMetadata) -> Option<String> {
+    let resource = &plan.resource;
+    resource.version(MOVE_VERSION)?;
+    let both: Value = serde_json::from_str(object.annotations.get(LAST_APPLIED)?).ok()?;
+    (both["apiVersion"] == resource.api_version(MOVE_VERSION)).then(|| {
+        let mut manifest = without_unknown(&both, resource.schema(&plan.target));
+        manifest["apiVersion"] = resource.api_version(&plan.target).into();
+        format!("{manifest}\n")
+    })
 }

@@ -41,7 +41,7 @@ pub use self::{
 };
 
 /// An object this large gets a dry run before a rewrite that can make it grow.
-const CHECK_SIZE_ABOVE: usize = 128 << 10;
+pub const CHECK_SIZE_ABOVE: usize = 128 << 10;
 
 /// What the sweep knows of an object that its metadata does not say.
 #[derive(Debug, PartialEq)]

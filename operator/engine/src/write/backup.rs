@@ -25,6 +25,8 @@ pub const ALLOWED_LOSS: &str = "_allow-loss";
 /// Stands between the start of a name that is too long for a folder, and its digest. In any other
 /// name it is encoded.
 pub const SHORTENED: char = '~';
+/// Follows the version in the name of a file that has the object as its moves leave it.
+pub const MOVED: &str = ".moved";
 /// Far above any object.
 pub const MAX_FILE_MIB: u64 = 16;
 const FILE_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');

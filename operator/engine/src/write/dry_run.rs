@@ -20,11 +20,11 @@ use crate::{
 pub struct DryRunResults(BTreeMap<BTreeSet<String>, bool>);
 
 impl DryRunResults {
-    fn can_skip(&self, entries: &[Entry]) -> bool {
+    pub(super) fn can_skip(&self, entries: &[Entry]) -> bool {
         self.0.get(&optional_keys(entries)) == Some(&true)
     }
 
-    fn trust(&mut self, entries: &[Entry]) {
+    pub(super) fn trust(&mut self, entries: &[Entry]) {
         self.0.entry(optional_keys(entries)).or_insert(true);
     }
 

@@ -5,8 +5,8 @@
 
 use restow_core::{
     findings::{EntryFinding, Finding},
-    model::{Endpoint, Mode, WholeObject, has_temporary, permanent_entries},
-    rewrite::{Edit, EntriesInReply, outgrows_etcd},
+    model::{Endpoint, Mode, WholeObject, has_temporary, mark_of_move, permanent_entries},
+    rewrite::{CHECK_SIZE_ABOVE, Edit, EntriesInReply, outgrows_etcd},
 };
 
 use super::{WriteError, Writer, second_patch::SecondPatch};
@@ -53,7 +53,35 @@ impl Writer<'_> {
         }
     }
 
-    pub async fn edit(&self, TriedEdit(edit): TriedEdit<'_>) -> Result<(), WriteError> {
+    /// For one of many edits that differ only in their values. As with a rewrite, there is a dry run
+    /// for the first, and where the size or a mutator makes an object a case of its own.
+    pub async fn try_edit_at_risk<'e>(&self, edit: Edit<'e>) -> Result<TriedEdit<'e>, WriteError> {
+        let is_large = edit.content.to_string().len() > CHECK_SIZE_ABOVE;
+        if !is_large
+            && !self.mutators.can_match().await
+            && self.dry_runs.borrow().can_skip(&edit.entries)
+        {
+            return Ok(TriedEdit(edit));
+        }
+        let tried = self.try_edit(edit).await?;
+        self.dry_runs.borrow_mut().trust(&tried.0.entries);
+        Ok(tried)
+    }
+
+    pub async fn edit(&self, tried: TriedEdit<'_>) -> Result<(), WriteError> {
+        self.send_edit(tried, true).await
+    }
+
+    /// Leaves it to a later migration to give the fields back.
+    pub async fn edit_values_alone(&self, tried: TriedEdit<'_>) -> Result<(), WriteError> {
+        self.send_edit(tried, false).await
+    }
+
+    async fn send_edit(
+        &self,
+        TriedEdit(edit): TriedEdit<'_>,
+        gives_back: bool,
+    ) -> Result<(), WriteError> {
         if self.mode != Mode::Write {
             return Ok(());
         }
@@ -84,8 +112,10 @@ impl Writer<'_> {
             entries = edit.entries_in(&self.plan, &reply);
             (now, lacks_status) = (reply, false);
         }
-        if entries != EntriesInReply::Exact {
-            let wanted = edit.entries.clone();
+        if entries != EntriesInReply::Exact && (gives_back || entries != EntriesInReply::Temporary)
+        {
+            let mut wanted = edit.entries.clone();
+            wanted.extend((!gives_back).then(|| mark_of_move(&self.plan.resource)));
             let patch = SecondPatch::after_edit(self, edit.through, &before, now, wanted);
             findings.extend(patch.put_right(entries).await);
         }

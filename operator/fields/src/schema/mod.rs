@@ -1,6 +1,7 @@
 //! The part of a structural schema that decides pruning, defaulting and ownership.
 
 mod object_meta;
+mod places;
 
 use std::collections::BTreeMap;
 
@@ -204,7 +205,7 @@ impl Schema {
     }
 
     /// Whether `value` has one set of owners for all that it holds.
-    pub(super) fn owns_whole(&self, value: &Value) -> bool {
+    pub fn owns_whole(&self, value: &Value) -> bool {
         match (&self.shape, value) {
             (Shape::Any | Shape::Object { .. }, Value::Object(_))
             | (Shape::List { .. }, Value::Array(_)) => self.is_atomic(),
@@ -220,7 +221,7 @@ impl Schema {
 
     /// How managedFields names an item of this list. `None` if the list is atomic or a key is
     /// missing.
-    pub(super) fn item_step(&self, item: &Value) -> Option<Step> {
+    pub fn item_step(&self, item: &Value) -> Option<Step> {
         match &self.shape {
             Shape::List {
                 kind: ListKind::Set,

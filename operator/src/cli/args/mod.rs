@@ -2,6 +2,7 @@
 
 mod check;
 mod connection;
+mod convert;
 mod rbac;
 mod resources;
 mod restore;
@@ -25,6 +26,7 @@ use restow_core::{
 pub use self::{
     check::CheckArgs,
     connection::ConnectionArgs,
+    convert::ConvertArgs,
     rbac::RbacArgs,
     resources::ResourceArgs,
     restore::RestoreArgs,
@@ -51,6 +53,12 @@ pub enum Command {
     /// Take the cluster's CRDs to those of a release, with every migration that lies between
     #[command(after_help = EXIT_CODES)]
     Upgrade(UpgradeArgs),
+    /// Edit YAML and JSON files, so that they name the versions of a release
+    #[command(
+        after_help = "Exit codes: 0 nothing is left to do; 1 a file was not converted, or with \
+                            --check is due; 2 could not run."
+    )]
+    Convert(ConvertArgs),
     /// Say whether versions are safe to remove, and what to run if not. It changes nothing
     #[command(after_help = "Exit codes: 0 safe; 1 not safe; 2 could not tell.")]
     Check(CheckArgs),
@@ -259,7 +267,8 @@ impl ReleaseArgs {
         self.unless_empty(Release::read(&self.files, true)?)
     }
 
-    fn unless_empty(&self, release: Release) -> Result<Release, String> {
+    pub fn unless_empty(&self, mut release: Release) -> Result<Release, String> {
+        release.link_conversions()?;
         if release.crds.is_empty() && !self.allow_empty {
             let hint = "Check the command that made it (`helm template` needs --include-crds), or \
                         pass --allow-empty";

@@ -46,3 +46,22 @@ pub struct UpgradeArgs {
     #[command(flatten)]
     pub common: CommonArgs,
 }
+
+impl From<super::RepairArgs> for UpgradeArgs {
+    fn from(repair: super::RepairArgs) -> Self {
+        Self {
+            release: repair.release,
+            dry_run: repair.dry_run,
+            prepare: false,
+            repair: true,
+            drop_webhook: repair.drop_webhook,
+            retire: repair.retire,
+            rewrite: repair.rewrite,
+            force: false,
+            backup: repair.backup,
+            accept: Vec::new(),
+            shallow: false,
+            common: repair.common,
+        }
+    }
+}

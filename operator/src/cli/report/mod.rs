@@ -138,3 +138,26 @@ pub fn unseen(found: &[FindingGroup]) -> String {
         false => format!("restow has not seen {in_kinds}."),
     }
 }
+
+/// The Conversions that may keep the values which a release drops.
+pub fn drafts<'d>(of_crds: impl Iterator<Item = &'d Vec<String>>) -> Vec<Line> {
+    let separator = ["---".to_owned()];
+    let documents = of_crds.filter(|lines| !lines.is_empty());
+    let lines = Vec::from_iter(
+        documents
+            .flat_map(|lines| separator.iter().chain(lines))
+            .map(Line::verbatim),
+    );
+    if lines.is_empty() {
+        return lines;
+    }
+    let advice = "If the release has only moved these values, say where in a Conversion, and pass that \
+                  with another -f. This draft is a guess from the schemas, so hold it against the \
+                  release notes first.";
+    [vec![Line::prose(advice)], lines, vec![Line::default()]].concat()
+}
+
+/// A draft, as JSON has it.
+pub fn as_text(lines: &[String]) -> Option<String> {
+    (!lines.is_empty()).then(|| lines.join("\n") + "\n")
+}

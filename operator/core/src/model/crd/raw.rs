@@ -109,7 +109,8 @@ impl Crd {
             let mut root = version.schema.and_then(|schema| schema.root).map(&read);
             // restow's own rules say nothing about the objects.
             let mut remove = |mark| root.iter_mut().flatten().any(|raw| raw.remove_rules(mark));
-            let is_closed = remove(marks::BY_UPGRADE) | remove(marks::UNTIL_INSTALLED);
+            let is_closed =
+                remove(marks::BY_UPGRADE) | remove(marks::UNTIL_INSTALLED) | remove(marks::MOVING);
             let is_read_only = remove(marks::READ_ONLY);
             remove(marks::STATUS_SET_ASIDE);
             remove(marks::BY_REPAIR);

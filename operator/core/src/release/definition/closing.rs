@@ -77,6 +77,7 @@ impl Definition {
             let fields = closed_fields(root);
             if marks::has_rule(root, marks::BY_UPGRADE)
                 || marks::has_rule(root, marks::UNTIL_INSTALLED)
+                || marks::has_rule(root, marks::MOVING)
                 || marks::has_rule(root, marks::READ_ONLY)
             {
                 parts.push(name.to_owned());

@@ -8,6 +8,7 @@ mod closing;
 mod free_form;
 mod last_applied;
 mod lost_version;
+mod moving;
 mod outline;
 mod owners;
 mod release;
@@ -27,7 +28,11 @@ use serde_json::{Value, json};
 use super::keywords::remove_keyword;
 use crate::model::Crd;
 
-pub use self::{lost_version::Held, outline::Outline};
+pub use self::{
+    lost_version::Held,
+    moving::{MoveStage, united_root},
+    outline::Outline,
+};
 
 /// A whole CRD as JSON. An edit gives a new one, and sends nothing.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -39,12 +39,16 @@ pub struct Manifests {
 #[derive(Default)]
 pub struct Document {
     pub manifests: BTreeMap<Type, Manifests>,
-    /// CRDs and admission objects, as JSON.
+    /// CRDs, Conversions and admission objects, as JSON.
     pub kept: Vec<(Type, String)>,
     /// Why it is refused.
     pub fault: Option<String>,
     /// What it expands to.
     pub bytes: usize,
+}
+
+pub fn is_conversion(api_version: &str, kind: &str) -> bool {
+    kind == restow_crds::Conversion::KIND && api_version.starts_with("restow.dev/")
 }
 
 impl Manifests {
@@ -80,7 +84,11 @@ impl Document {
         let found: Type = (api_version.to_owned(), kind.to_owned());
         let may_be_kept = kind.is_empty()
             && (object["spec"]["versions"].is_array() || object["webhooks"].is_array());
-        if !(kind == CRD_KIND || api_version.starts_with(ADMISSION_GROUP) || may_be_kept) {
+        if !(kind == CRD_KIND
+            || is_conversion(api_version, kind)
+            || api_version.starts_with(ADMISSION_GROUP)
+            || may_be_kept)
+        {
             document.manifests.insert(
                 found,
                 Manifests {

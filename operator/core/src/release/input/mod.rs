@@ -1,11 +1,13 @@
 //! An upcoming release, read from manifests as people have them.
 
+mod conversions;
 mod document;
 mod helm_source;
 mod object_limit;
 mod syntax;
 mod tree;
 mod upcoming;
+pub(crate) mod yaml_tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -40,6 +42,10 @@ pub struct Release {
     /// As they were given.
     pub paths: Vec<String>,
     pub crds: BTreeMap<String, Upcoming>,
+    /// By the name of their CRD.
+    pub conversions: BTreeMap<String, std::rc::Rc<crate::conversion::Conversions>>,
+    /// Those that are still to be held against their CRD.
+    unlinked: Vec<crate::conversion::Conversion>,
     /// Some of the input is the output of `helm template`.
     pub is_from_helm: bool,
     pub helm_charts: BTreeSet<String>,
@@ -120,10 +126,18 @@ impl Release {
         self.is_from_helm |= !sources.is_empty();
         self.helm_charts
             .extend(HelmSources::charts(&text).take(MAX_KEPT).map(str::to_owned));
-        syntax::read_documents(&text, |line, document| {
+        let mut conversions = Vec::new();
+        syntax::read_documents(&text, |line, mut document| {
+            let is_conversion = |((api_version, kind), _): &mut (Type, _)| {
+                document::is_conversion(api_version, kind)
+            };
+            let found = document.kept.extract_if(.., is_conversion);
+            conversions.extend(found.map(|(_, json)| (line, json)));
             self.add_document(document, &format!("{file}:{line}"), sources.at(line))
         })
-        .map_err(|(line, cause)| format!("{file}:{line}: {cause}"))
+        .map_err(|(line, cause)| format!("{file}:{line}: {cause}"))?;
+        let mut found = conversions.into_iter();
+        found.try_for_each(|(line, json)| self.add_conversion(&json, (file, &text, line)))
     }
 
     fn add_document(

@@ -81,6 +81,11 @@ impl<'a> OldDefaults<'a> {
         }
     }
 
+    pub fn is_at(&self, path: &[Step]) -> bool {
+        restow_fields::locate(self.content, self.old, path)
+            .is_some_and(|value| self.is_default(value, path))
+    }
+
     fn is_default(&self, value: &Value, path: &[Step]) -> bool {
         let is_chosen = || {
             let owned = owned_path(self.content, self.old, path);

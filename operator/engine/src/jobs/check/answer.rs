@@ -44,6 +44,8 @@ pub struct Answer {
     /// The bridge has anything to migrate.
     pub needs_migration: bool,
     pub refused_defaults: RefusedDefaults,
+    /// The lines of a Conversion that may keep the values which the release drops.
+    pub draft: Vec<String>,
     /// The question is about a version that is served today.
     pub takes_served_version: bool,
     /// The way to make the versions removable.

@@ -22,6 +22,8 @@ pub struct Bridge<'a> {
     pub retire: BTreeSet<String>,
     /// The bridge stores and serves the release's storage version, and today's CRD did not.
     pub moves_storage: bool,
+    /// The moves that come before the migration.
+    pub moves: Option<std::rc::Rc<restow_core::release::MovePlan>>,
     /// References are repaired after the migration.
     pub repairs: bool,
     /// The release's installer takes the last step, with the CRD exactly as the release has it.
@@ -80,6 +82,7 @@ impl Bridge<'_> {
             Finding::Release(ReleaseFinding::DefaultsRefused { version, .. }) => {
                 self.moves_storage && version == next.resource.storage()
             }
+            _ if finding.reason() == Reason::NotMoved => self.moves.is_some(),
             _ if finding.ends_by_repair() => self.repairs,
             _ if finding.reason() == Reason::StillNamed => {
                 finding.ends_by_migration() && self.options.managed_fields != ManagedFields::Keep

@@ -111,7 +111,7 @@ fn is_written(upgrade: Upgrade, version: &Version, object: &ObjectMetadata) -> b
     version.storage || version.name == next.best_target() || named.any(|it| it == version.name)
 }
 
-fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Finding> {
+pub fn about(comparison: &Comparison, view: &View, allow_loss: &Paths) -> Vec<Finding> {
     let version = || comparison.to.name.clone();
     let (accepted, lost) = ValuePath::partition(comparison.lost(&view.content), allow_loss);
     let defaults = comparison

@@ -6,6 +6,7 @@ mod content;
 mod input;
 mod installed;
 mod left_behind;
+mod moves;
 mod plain_writes;
 mod references;
 mod refusals;
@@ -17,13 +18,13 @@ mod steps;
 mod tests;
 mod versions;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use restow_core::{
-    findings::{Acceptance, Finding},
+    findings::{Acceptance, Finding, MoveFinding},
     model::{Crd, Mode, Options, VersionPlan},
     release::{
-        Upgrade, Way,
+        MovePlan, MoveStage, Upgrade, Way,
         input::{Release, Upcoming},
     },
 };
@@ -40,6 +41,7 @@ pub use answer::{Advice, Answer, RefusedDefaults, Verdict, as_blockers, take_acc
 pub use bridge::Bridge;
 pub use input::unserved_in_cluster;
 pub use left_behind::left_behind;
+pub use moves::{check_sources, replaces_webhook};
 pub use references::{Depth, ReferenceSearch};
 pub use scratch::ScratchCrds;
 
@@ -64,6 +66,8 @@ pub struct Check<'a> {
     pub concurrency: usize,
     /// Dry runs show what a migration would meet. Whatever needs one is not safe either way.
     pub may_dry_run: bool,
+    /// The user lets a Conversion take the place of a webhook.
+    pub drops_webhooks: bool,
     pub references: &'a ReferenceSearch<'a>,
     pub accepted: &'a [Acceptance],
     /// With these the server judges new validation rules. They are all that a check ever changes.
@@ -79,6 +83,7 @@ struct CheckedCrd<'a> {
     /// The CRD as the release has it.
     next: Option<Crd>,
     bridge: Option<&'a Bridge<'a>>,
+    moves: Option<Rc<MovePlan>>,
     snapshot: Snapshot,
 }
 
@@ -106,6 +111,7 @@ impl<'a> CheckedCrd<'a> {
             plan,
             next,
             bridge: None,
+            moves: None,
             snapshot: Snapshot::default(),
         }
     }
@@ -115,6 +121,13 @@ impl<'a> CheckedCrd<'a> {
             now: &self.crd,
             next,
         })
+    }
+
+    /// A sweep says nothing of a kind that is in the middle of its moves, or whose webhook they
+    /// replace.
+    fn is_swept(&self) -> bool {
+        let resource = &self.crd.resource;
+        self.moves.is_none() || !(resource.is_moving() || resource.webhook.is_some())
     }
 
     fn way(&self) -> Way {
@@ -163,7 +176,10 @@ impl Check<'_> {
             }
         };
         if let Some(checked) = &checked {
-            versions::judge(checked, self.references.depth(), &mut answer);
+            match checked.is_swept() {
+                true => versions::judge(checked, self.references.depth(), &mut answer),
+                false => answer.has_objects = true,
+            }
         }
         if let (CheckQuestion::Release(release), Some(upcoming)) =
             (self.question, self.upcoming(name))
@@ -174,7 +190,9 @@ impl Check<'_> {
             answer.not_checked.push(failure.finding().into());
         }
         if let Some(checked) = &checked {
-            plain_writes::judge(self, checked, &mut answer).await;
+            if checked.moves.is_none() {
+                plain_writes::judge(self, checked, &mut answer).await;
+            }
             self.references.judge(checked, &mut answer).await;
             answer.steps = steps::steps(checked, &answer);
         }
@@ -212,8 +230,32 @@ impl Check<'_> {
                 refusals::of_installer(self.cluster, upgrade, &next, answer).await?;
             }
         }
+        if let Some(plan) = &checked.moves {
+            answer
+                .problems
+                .extend(moves::about_crd(&now, plan).map(Into::into));
+            self.judge_moved((&checked.crd, plan), &next, answer, async |_, _| Vec::new())
+                .await;
+            return Ok(());
+        }
+        let mut today = checked.crd.clone();
+        // The old versions are still listed, but the moves have left no object in them.
+        if now.move_stage() == Some(MoveStage::Done) {
+            today.stored.listed = vec![now.storage().to_owned()];
+        }
+        let upgrade = Upgrade {
+            now: &today,
+            ..upgrade
+        };
         let validation = Validation::of(self, checked, upgrade, (now, next));
         content::judge(self, checked, upgrade, &validation, answer).await;
+        match release.conversions.contains_key(&today.name) {
+            true if upgrade.moves_storage() && !upgrade.converts_by_name(Way::OverBridge) => {
+                answer.add(Finding::from(MoveFinding::Unused).into());
+            }
+            true => {}
+            false => answer.draft = moves::draft_for(upgrade, answer),
+        }
         Ok(())
     }
 
@@ -234,6 +276,13 @@ impl Check<'_> {
             let next = self.upcoming(name).map(Upcoming::crd).transpose()?;
             let mut checked = CheckedCrd::new(self.question, crd, next, self.allow_loss.clone());
             checked.bridge = bridge;
+            checked.moves = match bridge {
+                Some(bridge) => bridge.moves.clone(),
+                None => self.due_moves(name).await?,
+            };
+            if !checked.is_swept() {
+                return Ok(checked);
+            }
             let job = self.job(&checked).await;
             let is_blind = job.sweep.mode == Mode::Observe
                 && self.wants_dry_runs(&checked, &job.options.retire);

@@ -116,9 +116,12 @@ impl<'a> ReferenceSearch<'a> {
         };
         // Helm gets past its own record only if it is Helm that removes the version.
         let mut crd = checked.crd.clone();
-        let is_left_to_installer = checked
-            .bridge
-            .is_none_or(|bridge| bridge.ends_before_install);
+        let is_left_to_installer = checked.moves.is_none()
+            && checked
+                .bridge
+                .is_none_or(|bridge| bridge.ends_before_install);
+        let release = self.search.release;
+        let has_conversions = release.is_some_and(|it| it.conversions.contains_key(&crd.name));
         crd.helm_release.take_if(|_| !is_left_to_installer);
         let removal = Removal {
             crd: &crd,
@@ -128,7 +131,7 @@ impl<'a> ReferenceSearch<'a> {
         };
         let needs_search = match self.depth {
             Depth::Shallow => false,
-            Depth::AsRightsAllow => is_overview || !asked.is_empty(),
+            Depth::AsRightsAllow => is_overview || has_conversions || !asked.is_empty(),
             Depth::ForRepair | Depth::Deep => true,
         };
         let mut found = Vec::new();

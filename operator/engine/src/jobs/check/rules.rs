@@ -77,6 +77,33 @@ impl<'a> Validation<'a> {
         }
     }
 
+    /// A value can have come from anywhere, so every rule of the target counts as new.
+    pub fn after_moves(
+        check: &'a Check<'a>,
+        group: &'a str,
+        (read_through, version): (&'a Version, &'a Version),
+        released: &Definition,
+    ) -> Self {
+        let schema = released.schema(&version.name);
+        let rules =
+            NewRules::between(&restow_core::release::united_root(&[schema]), schema).map(|rules| {
+                let in_scratch =
+                    |_| ScratchVersion::of(&rules.old).zip(ScratchVersion::of(&rules.new));
+                VersionRules {
+                    version,
+                    read_through,
+                    in_scratch: check.scratch.and_then(in_scratch),
+                    rules,
+                }
+            });
+        Self {
+            check,
+            group,
+            versions: Vec::from_iter(rules),
+            scratch: OnceCell::new(),
+        }
+    }
+
     pub async fn rule(&self, of: &VersionRules<'_>, content: &Value, entries: &[Entry]) -> Ruling {
         let (judgement, version) = (self.judge(of, content).await, || of.version.name.clone());
         let defaults = OldDefaults::of(content, entries, &of.read_through.schema);

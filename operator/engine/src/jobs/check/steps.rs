@@ -48,11 +48,14 @@ pub fn steps(checked: &CheckedCrd, answer: &Answer) -> Vec<Advice> {
         let text = "Migrate the objects of the lost version.";
         return vec![Advice::new(text, Some(format!("restow repair {name}")))];
     }
-    if checked.stays_stored_unserved(plan.resource.storage()) {
+    if (plan.resource.is_moving() && checked.moves.is_none())
+        || checked.stays_stored_unserved(plan.resource.storage())
+    {
         return Vec::new();
     }
     let due = [
         Reason::RetiringTarget,
+        Reason::NotMoved,
         Reason::StillStored,
         Reason::UnprovenTrim,
         Reason::StillNamed,

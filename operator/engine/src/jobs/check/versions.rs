@@ -204,7 +204,7 @@ fn sort_sweep_findings(checked: &CheckedCrd, answer: &mut Answer) {
     let asks_about_unproven = is_overview || in_doubt.any(|version| checked.leaves(version));
     let is_problem = |group: &FindingGroup| match group.finding.reason() {
         Reason::UnprovenTrim => asks_about_unproven,
-        Reason::ListFailed => true,
+        Reason::ListFailed | Reason::NotMoved => true,
         Reason::RemovedVersion if asks_about_removed => true,
         reason => is_overview && reason.is_breakage(),
     };

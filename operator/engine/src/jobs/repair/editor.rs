@@ -106,6 +106,9 @@ impl<'a> Editor<'a> {
         };
         let plan = crd.version_plan(Options::default());
         let (resource, target) = (&plan.resource, plan.target.as_str());
+        if let Some(obstacle) = plan.obstacle().filter(|_| resource.is_moving()) {
+            return Err(obstacle.into());
+        }
         let can_lose = |from: &str, to: &str| {
             from != to && (resource.webhook.is_some() || plan.has_gaps(from, to))
         };

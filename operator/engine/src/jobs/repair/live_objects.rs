@@ -1,8 +1,9 @@
-//! Reads the live objects that show how the manifests in Helm's records convert.
+//! Reads the live objects that show how the manifests in Helm's records, or in files, convert.
 
 use std::{cell::RefCell, collections::BTreeMap};
 
 use restow_core::{
+    conversion::Conversions,
     findings::PathList,
     manifest::{Destinations, LiveObject, ManifestConverter, Relation},
     model::{Entry, ObjectName, VersionPlan, View, WholeObject, owned_by},
@@ -31,6 +32,9 @@ struct Views {
 pub struct LiveObjects<'a> {
     objects: Objects<'a>,
     pub plan: &'a VersionPlan,
+    pub conversions: Option<&'a Conversions>,
+    /// Whether an entry is that of the manifests' client.
+    is_own: fn(&Entry) -> bool,
     /// `None` for one that does not exist.
     views: RefCell<BTreeMap<Wanted, Option<Views>>>,
     /// By the old version.
@@ -45,20 +49,60 @@ struct Samples {
 }
 
 impl<'a> LiveObjects<'a> {
-    pub fn new(cluster: &Cluster, plan: &'a VersionPlan) -> Self {
+    pub fn new(
+        cluster: &Cluster,
+        plan: &'a VersionPlan,
+        conversions: Option<&'a Conversions>,
+    ) -> Self {
         Self {
             objects: Objects {
                 cluster: cluster.clone(),
                 resource: &plan.resource,
             },
             plan,
+            conversions,
+            is_own: is_of_helm,
             views: RefCell::default(),
             samples: RefCell::default(),
         }
     }
 
+    /// For files, of which nothing says who applies them.
+    pub fn of_any_client(cluster: &Cluster, plan: &'a VersionPlan) -> Self {
+        let is_own = |entry: &Entry| entry.subresource.is_empty();
+        Self {
+            is_own,
+            ..Self::new(cluster, plan, None)
+        }
+    }
+
+    pub fn has_found_any(&self) -> bool {
+        self.views.borrow().values().any(Option::is_some)
+    }
+
     /// Fails with the object that must be read first.
     pub fn convert(
+        &self,
+        manifest: &Value,
+        default_namespace: &str,
+        relation: Relation,
+    ) -> Result<Result<Value, PathList>, Wanted> {
+        let Some(conversions) = self.conversions else {
+            return self.beside_live_objects(manifest, default_namespace, relation);
+        };
+        let moved = match conversions.moved_manifest(manifest, &[]) {
+            Ok(moved) => moved.value(),
+            Err(failure) => return Ok(Err(failure.paths())),
+        };
+        let target = self.plan.resource.api_version(&self.plan.target);
+        // Only the release's schema has the new places, where the version stays.
+        match moved["apiVersion"] == target {
+            true => Ok(Ok(moved)),
+            false => self.beside_live_objects(&moved, default_namespace, Relation::Earlier),
+        }
+    }
+
+    fn beside_live_objects(
         &self,
         manifest: &Value,
         default_namespace: &str,
@@ -85,7 +129,7 @@ impl<'a> LiveObjects<'a> {
         let (all, wanted) = (self.views.borrow(), (from.to_owned(), name));
         let beside = |Views { old, new }: &Views, relation| {
             let entries = || self.in_target(&new.metadata.entries);
-            let is_own = |entry: &&Entry| relation == Relation::Unrelated || is_of_helm(entry);
+            let is_own = |entry: &&Entry| relation == Relation::Unrelated || (self.is_own)(entry);
             let live = LiveObject {
                 old: old.as_ref().map(|view| &view.content),
                 new: &new.view.content,

@@ -215,6 +215,7 @@ impl Recovery<'_> {
         let lost = BTreeSet::from_iter(recovered.versions.iter().cloned());
         let question = CheckQuestion::Remove(&lost);
         let check = Check {
+            drops_webhooks: false,
             cluster: self.cluster,
             question,
             allow_loss: self.options.allow_loss.clone(),

@@ -23,6 +23,7 @@ use crate::{
     references::{References, Removal, owners},
 };
 
+pub(super) use self::live_objects::LiveObjects;
 pub use self::lost_versions::{Recovered, Recovery};
 pub use self::rights::check_rights;
 
@@ -101,7 +102,12 @@ impl<'a> Repair<'a> {
         outcomes.findings.take().list()
     }
 
-    pub async fn run(&self, crd: &Crd, options: Options) -> Repaired {
+    pub async fn run(
+        &self,
+        crd: &Crd,
+        options: Options,
+        conversions: Option<&restow_core::conversion::Conversions>,
+    ) -> Repaired {
         let plan = crd.version_plan(options);
         let mut repaired = Repaired {
             target_version: plan.target.clone(),
@@ -121,7 +127,9 @@ impl<'a> Repair<'a> {
         let outcomes = Outcomes::default();
         self.repair_dependents(&plan, &removal, &outcomes).await;
         repaired.dependents = outcomes.take_repaired();
-        self.repair_releases(&plan, &removal, &outcomes).await;
+        let conversions = conversions.filter(|_| plan.resource.webhook.is_none());
+        self.repair_releases(&plan, (&removal, conversions), &outcomes)
+            .await;
         repaired.helm_revisions = outcomes.take_repaired();
         repaired.findings.extend(outcomes.findings.take().list());
 

@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::BTreeSet};
 use futures::{StreamExt, stream};
 use kube::core::TypeMeta;
 use restow_core::{
+    conversion::Conversions,
     findings::{Finding, HelmFinding, PathList, Severity},
     manifest::Relation,
     model::VersionPlan,
@@ -24,10 +25,10 @@ impl Repair<'_> {
     pub(super) async fn repair_releases(
         &self,
         plan: &VersionPlan,
-        removal: &Removal<'_>,
+        (removal, conversions): (&Removal<'_>, Option<&Conversions>),
         outcomes: &Outcomes,
     ) {
-        let live = LiveObjects::new(self.editor.cluster, plan);
+        let live = LiveObjects::new(self.editor.cluster, plan, conversions);
         let repair = async |release: &HelmRelease| {
             for revision in release.revisions_naming(removal) {
                 let refusal = match release.is_busy(self.editor.cluster).await {
@@ -57,7 +58,11 @@ impl Repair<'_> {
     ) {
         let (plan, described) = (live.plan, release.describe(revision));
         let api_version = plan.resource.api_version(&plan.target);
-        let is_old = |found: &TypeMeta| removal.named_by(found).is_some();
+        let is_old = |found: &TypeMeta| {
+            let has_moves =
+                live.conversions.is_some() && plan.resource.version_of(found) == Some(&plan.target);
+            has_moves || removal.named_by(found).is_some()
+        };
         let (unread, doubts) = (RefCell::new(Vec::new()), RefCell::new(BTreeSet::new()));
         let convert = |manifest: &Value| {
             let relation = match release.is_last_applied(revision) {

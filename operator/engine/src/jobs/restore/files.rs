@@ -10,14 +10,16 @@ use std::{
 
 use percent_encoding::percent_decode;
 use restow_core::{
-    model::{ObjectMetadata, ObjectName, parse_version_name, split_api_version},
+    model::{ObjectMetadata, ObjectName, Resource, parse_version_name, split_api_version},
     rewrite::{Revision, shows_later_write},
 };
-use restow_fields::{Change, ChangeKind, Schema, changes};
+use restow_fields::{Change, ChangeKind, Schema, changes, mistyped, pruned};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use crate::write::backup::{ALLOWED_LOSS, CLUSTER_SCOPE, MAX_FILE_MIB, SHORTENED, path_part};
+use crate::write::backup::{
+    ALLOWED_LOSS, CLUSTER_SCOPE, MAX_FILE_MIB, MOVED, SHORTENED, path_part,
+};
 
 /// By the name of their kind.
 pub type Index = BTreeMap<String, Files>;
@@ -112,13 +114,41 @@ fn full_name_in(file: &Path) -> Option<String> {
 }
 
 impl Saved {
+    /// An object whose values have moved was saved in both its shapes. This is the old one, unless
+    /// only the new one has a place in the kind as it is.
+    pub fn read(
+        resource: &Resource,
+        name: &ObjectName,
+        files: &[PathBuf],
+    ) -> Result<Option<Self>, DamagedFile> {
+        let is_moved = |file: &&PathBuf| file.to_string_lossy().ends_with(&format!("{MOVED}.json"));
+        let (moved, others) = files.iter().partition(is_moved);
+        let [moved, original] =
+            [moved, others].map(|files| Self::earliest(&resource.name(), name, files));
+        let fits = |saved: &Self| {
+            saved.views.iter().all(|(version, content)| {
+                let schema = resource.schema(version);
+                resource.serves(version)
+                    && pruned(content, schema).is_empty()
+                    && mistyped(content, schema).is_empty()
+                    && pruned(content, resource.schema(resource.storage())).is_empty()
+            })
+        };
+        Ok(match (original?, moved?) {
+            (original, Some(moved)) if !original.as_ref().is_some_and(fits) && fits(&moved) => {
+                Some(moved)
+            }
+            (original, moved) => original.or(moved),
+        })
+    }
+
     /// Several runs can have saved one object. This is the earliest copy since which only restow
     /// has written it, as far as the later copies show. A copy is never passed over for one that
     /// lacks some of its values.
-    pub fn read(
+    pub fn earliest(
         kind: &str,
         name: &ObjectName,
-        files: &[PathBuf],
+        files: Vec<&PathBuf>,
     ) -> Result<Option<Self>, DamagedFile> {
         let mut copies: BTreeMap<(usize, String), Self> = BTreeMap::new();
         for path in files {

@@ -180,7 +180,7 @@ impl<'a> Restore<'a> {
         mode: Mode,
     ) -> Option<Vec<SavedName>> {
         self.cluster.check_running().ok()?;
-        let saved = match Saved::read(kind.name, name, kind.files.get(name)?) {
+        let saved = match Saved::read(&kind.writer.plan.resource, name, kind.files.get(name)?) {
             Ok(saved) => saved?,
             Err(damaged) => {
                 let file = ObjectName {

@@ -192,7 +192,9 @@ impl<'a> Owners<'a> {
         let names = [true, false].map(|namespaced| name_of(reference, dependent, namespaced));
         self.backup.iter().find_map(|(kind, objects)| {
             let (name, files) = names.iter().find_map(|name| objects.get_key_value(name))?;
-            let metadata = Saved::read(kind, name, files).ok()??.metadata;
+            let metadata = Saved::earliest(kind, name, files.iter().collect())
+                .ok()??
+                .metadata;
             (metadata.uid == text(reference, "uid"))
                 .then(|| ((kind.clone(), name.clone()), metadata))
         })

@@ -51,6 +51,11 @@ impl Closed {
 }
 
 impl Verified {
+    /// For a further check before the edit.
+    pub fn still_closed(self) -> Closed {
+        Closed(self.0)
+    }
+
     pub fn definition(&self) -> &Definition {
         &self.0
     }
@@ -84,7 +89,8 @@ impl CrdEditor<'_> {
         }
     }
 
-    async fn close_with(
+    /// For an edit that closes by itself.
+    pub async fn close_with(
         &self,
         edit: impl Fn(&Definition) -> Result<Definition, EditError>,
         Wait { settle, progress }: Wait<'_>,
@@ -162,6 +168,8 @@ impl CrdEditor<'_> {
             cluster: &self.cluster.unstoppable(),
             name: self.name,
         };
-        editor.edit(|now| Ok(now.reopened()?)).await
+        editor
+            .edit(|now| Ok(now.with_moves_taken_back().reopened()?))
+            .await
     }
 }

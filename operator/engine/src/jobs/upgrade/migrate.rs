@@ -20,7 +20,15 @@ impl UpgradeJob<'_> {
     pub(super) async fn migrate(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
         if matches!(crd.next_step(), Some(UpgradeStep::Migrate { .. })) {
             self.sweep_until_clear(crd, self.options.force).await?;
-            drop_foreseen_notices(crd);
+            match crd.migration.as_mut().filter(|_| crd.moves.is_some()) {
+                Some(snapshot) => {
+                    (snapshot.converted_managers, snapshot.not_moved) = crd.managers_before.clone();
+                    snapshot
+                        .not_moved
+                        .retain(|writer| writer.moved_to.is_none());
+                }
+                None => drop_foreseen_notices(crd),
+            }
             // The sweep has waited until the new version is stored. If it has found a value at
             // stake, no other write is made.
             let blockers = crd.all_findings().filter(|group| group.blocks());
@@ -55,6 +63,15 @@ impl UpgradeJob<'_> {
         let mut accepted = self.accepted.iter();
         let goes_on = self.prepares_only
             || accepted.any(|given| given.covers(Reason::StillWritten, &crd.name));
+        // The moves have saved the objects, and have put every entry in their own version.
+        let mut job = self.clone();
+        let has_moved = now
+            .resource
+            .version(restow_core::model::MOVE_VERSION)
+            .is_some();
+        if has_moved && crd.steps.iter().all(|step| !step.is_store()) {
+            (job.sweep.backup, job.options.managed_fields) = (None, ManagedFields::Convert);
+        }
         let options = Options {
             retire: self.retired(&now, &next),
             closing: if goes_on {
@@ -68,9 +85,9 @@ impl UpgradeJob<'_> {
                 Some(_) => Duration::ZERO,
                 None => self.options.settle,
             },
-            ..self.options.clone()
+            ..job.options.clone()
         };
-        let mut snapshot = self.sweep(&next, options.clone()).await?;
+        let mut snapshot = job.sweep(&next, options.clone()).await?;
         if only_waits_for_clients(&snapshot, &options) {
             // The release goes on serving their version, so their entries may stay in it.
             let kept = snapshot.blockers().cloned().map(as_kept).collect();
@@ -78,7 +95,7 @@ impl UpgradeJob<'_> {
                 managed_fields: ManagedFields::Keep,
                 ..options
             };
-            snapshot = followed_by(snapshot, self.sweep(&next, options).await?);
+            snapshot = followed_by(snapshot, job.sweep(&next, options).await?);
             snapshot.findings = [snapshot.findings, kept].concat();
         }
         for group in &mut snapshot.findings {

@@ -1,5 +1,5 @@
-//! Takes the cluster's CRDs to those of a release: plan, bridge, migrate, repair, close, verify,
-//! install.
+//! Takes the cluster's CRDs to those of a release: plan, bridge, move, migrate, repair, close,
+//! verify, install.
 //!
 //! All CRDs finish one stage before any starts the next. So nothing is changed unless all can be,
 //! they settle together, and no release is installed in part because one of its CRDs is blocked.
@@ -9,6 +9,8 @@ mod bridge;
 mod conversion;
 mod install;
 mod migrate;
+mod moved_objects;
+mod moves;
 mod old_defaults;
 mod outcome;
 mod planning;
@@ -107,12 +109,17 @@ impl UpgradeJob<'_> {
             self.for_each(outcome, async |crd| self.migrate(crd).await)
                 .await;
         }
+        // Moves end the old versions early, so they wait until no other migration can block.
+        self.move_values(outcome).await;
+        self.stage(outcome, async |crd| self.migrate(crd).await)
+            .await;
         if self.may_go_on(outcome) {
             self.repair_references(outcome, |crd| crd.next_step() == Some(&UpgradeStep::Repair))
                 .await;
         }
         self.stage(outcome, async |crd| {
-            self.back_up(crd, crd.is_replaced && !stores(crd)).await
+            self.back_up(crd, crd.is_replaced && !stores(crd) && crd.moves.is_none())
+                .await
         })
         .await;
         if self.may_go_on(outcome) {
@@ -143,7 +150,8 @@ impl UpgradeJob<'_> {
                 .run(async || self.end_trial(&editor, crd).await)
                 .await;
             crd.is_touched = true;
-            for result in [ended, editor.reopen().await.map(drop)] {
+            let reopened = editor.reopen().await.map(drop);
+            for result in [ended, reopened, self.clean_up_moves(crd).await] {
                 match result {
                     Ok(()) | Err(EditError::Failed(Failure::Deleted)) => {}
                     Err(error) => crd.add_new(error.finding()),

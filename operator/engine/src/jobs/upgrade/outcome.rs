@@ -40,6 +40,16 @@ pub struct CrdUpgrade {
     /// Without those of the migration.
     pub findings: Vec<FindingGroup>,
     pub migration: Option<Snapshot>,
+    /// The lines of a Conversion that may keep the values which the release drops.
+    pub draft: Vec<String>,
+    pub(super) moves: Option<Rc<restow_core::release::MovePlan>>,
+    /// The old versions can be served while the values move.
+    pub(super) can_expand: bool,
+    /// Those with entries in the old versions, as the plan found them. Moves relabel all entries.
+    pub(super) managers_before: (
+        Vec<restow_crds::ManagerEntries>,
+        Vec<restow_core::proof::Writer>,
+    ),
     /// `None` if the CRD is not installed, or could not be read.
     pub versions_now: Option<CrdVersions>,
     /// The unserved versions that must be read before the plan is whole.
@@ -77,6 +87,9 @@ pub enum UpgradeStep {
     Store {
         version: String,
         is_stored: bool,
+    },
+    Move {
+        version: String,
     },
     Migrate {
         retire: Vec<String>,
@@ -192,6 +205,7 @@ impl UpgradeStep {
         match self {
             Self::Try { .. } => "Try",
             Self::Store { .. } => "Store",
+            Self::Move { .. } => "Move",
             Self::Migrate { .. } => "Migrate",
             Self::Repair => "Repair",
             Self::Install => "Install",
@@ -217,6 +231,10 @@ impl fmt::Display for UpgradeStep {
             Self::Store { version, .. } => write!(
                 f,
                 "Make {version} the storage version, beside today's versions."
+            ),
+            Self::Move { version } => write!(
+                f,
+                "Close the kind, move the values, and serve the release's {version}."
             ),
             Self::Migrate { retire } if retire.is_empty() => {
                 f.write_str("Migrate the objects, and trim storedVersions.")

@@ -83,7 +83,13 @@ impl UpgradeJob<'_> {
             self.editor(&crd.name).wait_until_established().await?;
         }
         crd.checked_versions = now.versions().to_vec();
-        let bridge = if (Upgrade {
+        crd.moves = check.due_moves(&crd.name).await?;
+        let bridge = if let Some(plan) = &crd.moves {
+            let version = plan.conversions.target().to_owned();
+            let done = now.with_moves_done(&released, &version, &plan.outdated_versions());
+            crd.steps.push(UpgradeStep::Move { version });
+            done.without_move_version().crd()?
+        } else if (Upgrade {
             now: &today,
             next: &next,
         })
@@ -104,12 +110,14 @@ impl UpgradeJob<'_> {
             self.cluster.may_sweep(&bridge.resource).await?;
             self.cluster.may_trim(&today).await?;
         }
-        self.plan_reading(crd, (&today, &bridge), &mut answer)
-            .await?;
+        if crd.moves.is_none() {
+            self.plan_reading(crd, (&today, &bridge), &mut answer)
+                .await?;
+        }
         // They can also name a version that the installer has removed already.
         let mut found = answer.due.iter().chain(&answer.notices);
         let has_references = found.any(|group| group.finding.ends_by_repair());
-        if way.repairs && (has_references || !way.retire.is_empty()) {
+        if way.repairs && (has_references || !way.retire.is_empty() || now.move_stage().is_some()) {
             crd.steps.push(UpgradeStep::Repair);
             if let Some(references) = check.references.found() {
                 check_rights(self.cluster, references, &bridge, &way.retire).await?;
@@ -121,6 +129,8 @@ impl UpgradeJob<'_> {
                 take(&mut answer.refused_defaults),
             );
         }
+        crd.draft = take(&mut answer.draft);
+        crd.managers_before = (take(&mut answer.managers), take(&mut answer.writers));
         crd.findings = answer.beyond_the_bridge();
         let is_refused =
             |it: &FindingGroup| it.blocks() && it.finding.reason() == Reason::ReleaseRefused;
@@ -159,7 +169,8 @@ impl UpgradeJob<'_> {
             crd: during,
             options: &self.options,
             retire: self.retired(during, next),
-            moves_storage: crd.steps.iter().any(UpgradeStep::is_store),
+            moves_storage: crd.moves.is_some() || crd.steps.iter().any(UpgradeStep::is_store),
+            moves: crd.moves.clone(),
             // A repair points at the target version, which the release must go on serving.
             repairs: self.repairs && next.resource.serves(during.resource.best_target()),
             ends_before_install: self.prepares_only,
@@ -192,6 +203,8 @@ impl UpgradeJob<'_> {
             ..Options::default()
         });
         let mut retire = Upgrade { now: bridge, next }.leaving();
+        // It is unserved, so its entries are converted all the same.
+        retire.remove(restow_core::model::MOVE_VERSION);
         retire.extend(named.options.retire.into_iter().filter(|version| {
             bridge.resource.version(version).is_some() && version != next.resource.storage()
         }));
@@ -242,7 +255,7 @@ impl UpgradeJob<'_> {
             crd.steps.first(),
             Some(UpgradeStep::Try { .. } | UpgradeStep::Store { .. })
         );
-        crd.is_replaced = differs || has_bridge;
+        crd.is_replaced = differs || has_bridge || crd.moves.is_some();
         let mut now = self.cluster.definition(&crd.name).await?;
         let versions = now.versions().to_vec();
         if has_bridge {
@@ -250,7 +263,11 @@ impl UpgradeJob<'_> {
             let closure = now.closure_before(&bridge, &self.options.allow_loss)?;
             now = bridge_between(&now.closed(&closure)?, released);
         }
-        if crd.is_replaced {
+        if let Some(plan) = &crd.moves {
+            let moving = now.with_moves_begun(released, plan.conversions.target())?;
+            let tried = editor.try_out(|now| now.with_spec_of(&moving)).await;
+            tried.map_err(EditError::of_bridge)?;
+        } else if crd.is_replaced {
             let closed = now.closed(&now.closure_before(released, &self.options.allow_loss)?)?;
             crd.closes = closed.closed_parts()?;
             if closed.versions() != versions {

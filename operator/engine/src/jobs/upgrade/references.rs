@@ -104,7 +104,8 @@ impl UpgradeJob<'_> {
                     allow_loss: self.options.allow_loss.clone(),
                     ..Options::default()
                 };
-                repair.run(&now, options).await
+                let conversions = self.release.conversions.get(&crd.name);
+                repair.run(&now, options, conversions.map(|it| &**it)).await
             };
             let news = format!(
                 "owner references repaired: {}. Helm revisions repaired: {}",

@@ -7,7 +7,7 @@ use restow_core::{findings::FindingGroup, model::Mode, release::Definition};
 
 use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome};
 use crate::{
-    jobs::check::{Check, CheckQuestion, ReferenceSearch},
+    jobs::check::{Bridge, Check, CheckQuestion, ReferenceSearch},
     write::crd_editor::EditError,
 };
 
@@ -55,6 +55,7 @@ impl UpgradeJob<'_> {
             allow_loss: self.options.allow_loss.clone(),
             concurrency: self.sweep.concurrency,
             may_dry_run: false,
+            drops_webhooks: self.drops_webhooks,
             references,
             accepted: self.accepted,
             scratch: (self.sweep.mode == Mode::Write).then_some(self.scratch),
@@ -88,7 +89,13 @@ impl UpgradeJob<'_> {
             closed.definition().crd()?,
             self.release.crds[&crd.name].crd()?,
         );
-        let (bridge, mut due) = (self.bridge(crd, &now, &next), Vec::new());
+        let (bridge, mut due) = (
+            Bridge {
+                moves: None,
+                ..self.bridge(crd, &now, &next)
+            },
+            Vec::new(),
+        );
         let in_the_way = async |now: &Definition| {
             let answer = check.answer(now.name(), Some(&bridge)).await;
             due.clone_from(&answer.due);

@@ -44,7 +44,12 @@ impl UpgradeJob<'_> {
         };
         let next = &self.release.crds[&crd.name].crd()?;
         let works = webhook_failure(self.cluster, &now).await.is_none();
-        if now.resource.webhook.is_none() || (works && next.resource.webhook.is_some()) {
+        let is_left_to_moves =
+            crate::jobs::check::replaces_webhook(self.cluster, self.release, &now).await;
+        if now.resource.webhook.is_none()
+            || is_left_to_moves
+            || (works && next.resource.webhook.is_some())
+        {
             crd.findings.clear();
             return Ok(());
         }

@@ -17,6 +17,8 @@ pub(super) struct Contents {
     pub types: Vec<TypeMeta>,
     /// The types of the objects that the upcoming release lacks, and that Helm would delete.
     pub dropped: Vec<TypeMeta>,
+    /// The types of the objects with a value that a Conversion moves within their version.
+    pub unmoved: Vec<TypeMeta>,
     pub is_of_flux: bool,
 }
 
@@ -32,6 +34,19 @@ impl Contents {
         for text in &texts {
             for found in manifest::types_in(text, &wants)? {
                 add_new(&mut contents.types, found);
+            }
+            for conversions in search.release.iter().flat_map(|it| it.conversions.values()) {
+                let released = &conversions.released;
+                let target = released.api_version(conversions.target());
+                for object in manifest::objects_in(text, &|found| found.starts_with(&target))? {
+                    if let Ok(found) = TypeMeta::deserialize(&object)
+                        && released.version_of(&found) == Some(conversions.target())
+                        && released.webhook.is_none()
+                        && conversions.would_move(&object)
+                    {
+                        add_new(&mut contents.unmoved, found);
+                    }
+                }
             }
             contents.is_of_flux |= text.contains(FLUX_LABEL);
         }

@@ -164,6 +164,17 @@ impl HelmReleases {
         for release in self.all() {
             let holds_crd = removal.crd.helm_release.as_ref() == Some(&release.name);
             for revision in release.revisions.values() {
+                if revision.has_values_to_move(removal) {
+                    let severity = match release.needs(revision) && !holds_crd {
+                        true => Severity::Blocker,
+                        false => Severity::Notice,
+                    };
+                    let finding = ReferenceFinding::Helm(HelmFinding::NotMoved { severity });
+                    found
+                        .entry(finding)
+                        .or_default()
+                        .push(release.describe(revision));
+                }
                 for (version, severity) in revision.versions_in_question(removal) {
                     let is_served = removal.crd.resource.serves(version);
                     let drops_object = revision.drops_object_in(version, removal);
@@ -258,6 +269,11 @@ impl Revision {
         types.filter_map(|found| removal.named_by(found)).collect()
     }
 
+    fn has_values_to_move(&self, removal: &Removal) -> bool {
+        let mut types = self.contents.iter().flat_map(|contents| &contents.unmoved);
+        types.any(|found| removal.crd.resource.version_of(found).is_some())
+    }
+
     fn drops_object_in(&self, version: &str, removal: &Removal) -> bool {
         let mut dropped = self.contents.iter().flat_map(|contents| &contents.dropped);
         dropped.any(|found| removal.crd.resource.version_of(found) == Some(version))
@@ -302,7 +318,9 @@ impl HelmRelease {
         removal: &'s Removal,
     ) -> impl Iterator<Item = &'s Revision> {
         let all = self.revisions.values();
-        all.filter(|revision| !revision.versions_in_question(removal).is_empty())
+        all.filter(|it| {
+            it.has_values_to_move(removal) || !it.versions_in_question(removal).is_empty()
+        })
     }
 
     pub fn describe(&self, revision: &Revision) -> String {
