@@ -1,28 +1,20 @@
-//! `cargo demo`: upgrades a CRD to a release that swaps its version, on a throwaway control plane.
+//! `cargo demo`: takes a renamed field through an upgrade and a file, on a throwaway control plane.
 
-use std::{env, process::ExitCode};
+use std::{env, fs, process::ExitCode};
 
-use restow_tests::{
-    ControlPlane, Definition, Kind, Restow, Setup, Webhook,
-    schema::{integer, text},
-};
+use restow_tests::{schema::*, *};
 use serde_json::{Value, json};
 
-/// v2 calls `colour` `color`, and has no place for `legacy`.
-fn convert(object: &mut Value, to: &str) -> Result<(), String> {
-    let (from, to) = if to == "v2" {
-        ("colour", "color")
-    } else {
-        ("color", "colour")
-    };
-    if let Some(spec) = object["spec"].as_object_mut() {
-        spec.remove("legacy");
-        if let Some(value) = spec.remove(from) {
-            spec.insert(to.to_owned(), value);
-        }
-    }
-    Ok(())
-}
+const LAMP: &str = "\
+apiVersion: example.com/v1
+kind: Widget
+metadata:
+  name: lamp
+spec:
+  # To match the desk.
+  colour: red
+";
+const APPLY: &str = "kubectl apply --server-side --field-manager flux -f apps";
 
 fn with_only(crd: &Value, index: usize) -> Value {
     let mut crd = crd.clone();
@@ -33,22 +25,21 @@ fn with_only(crd: &Value, index: usize) -> Value {
 
 fn show_owners(widgets: &Kind, version: &str) {
     for (pointer, managers) in widgets.owners(version, "lamp") {
-        let names = Vec::from_iter(
-            managers
-                .iter()
-                .filter_map(|manager| manager.split(' ').next()),
-        );
+        let names = managers
+            .iter()
+            .filter_map(|manager| manager.split(' ').next());
         println!(
-            "  {:<14} {}",
+            "  {:<16} {}",
             pointer[1..].replace('/', "."),
-            names.join(", ")
+            Vec::from_iter(names).join(", ")
         );
     }
 }
 
-fn run(restow: &Restow, arguments: &str, exit_code: i32) {
-    println!("$ restow {arguments}");
-    print!("{}", restow.run(arguments).exits(exit_code).stdout);
+fn run(restow: &Restow, command: &str, exit_code: i32) -> String {
+    let output = restow.script(command).exits(exit_code).stdout;
+    print!("\n$ {command}\n{output}");
+    output
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -59,49 +50,33 @@ fn main() -> anyhow::Result<ExitCode> {
     println!("Starting etcd and kube-apiserver on loopback.");
     let plane = ControlPlane::start(Setup::default())?;
     let restow = Restow::new(&env::current_exe()?, &plane, plane.migrator());
-    let webhook = Webhook::conversion(convert);
     let both = Definition::empty()
+        .version("v1", json!({"colour": text(), "size": integer()}))
         .version(
-            "v1",
-            json!({"colour": text(), "size": integer(), "legacy": text()}),
+            "v2",
+            json!({"look": object(json!({"color": text()})), "size": integer()}),
         )
-        .version("v2", json!({"color": text(), "size": integer()}))
-        .converted_by(&webhook)
         .edited(|crd| crd["spec"]["group"] = json!("example.com"))
         .manifest(&plane);
-    let (today, mut release) = (with_only(&both, 0), with_only(&both, 1));
-    release["spec"]["conversion"] = json!({"strategy": "None"});
+    let (today, release) = (with_only(&both, 0), with_only(&both, 1));
     restow.write("release.yaml", serde_saphyr::to_string(&release)?);
     let widgets = Kind::applied_by("helm", &plane, &today);
-    for name in ["lamp", "desk", "relic"] {
-        widgets
-            .apply("flux v1", name, json!({"spec": {"colour": "red"}}))
-            .ok();
-        widgets
-            .update("autoscaler v1", name, json!({"spec": {"size": 3}}))
-            .ok();
-        widgets
-            .apply(
-                "controller v1 status",
-                name,
-                json!({"status": {"phase": "Ready"}}),
-            )
-            .ok();
-    }
+    restow.write("apps/lamp.yaml", LAMP);
+    restow.script(APPLY).ok();
     widgets
-        .update(
-            "kubectl-edit v1",
-            "relic",
-            json!({"spec": {"legacy": "keep me"}}),
+        .update("autoscaler v1", "lamp", json!({"spec": {"size": 3}}))
+        .ok();
+    widgets
+        .apply(
+            "controller v1 status",
+            "lamp",
+            json!({"status": {"phase": "Ready"}}),
         )
         .ok();
-    println!("\nThree widgets are stored as v1. The owners of one:");
-    show_owners(&widgets, "v1");
 
-    println!(
-        "\nThe next release has v2 alone, which renames spec.colour and lacks spec.legacy.\nThe \
-         server refuses it:"
-    );
+    println!("\nA Widget is stored as v1. The owners of its fields:");
+    show_owners(&widgets, "v1");
+    println!("\nThe next release has v2 alone, which renames spec.colour. The server refuses it:");
     let helm_applies = || {
         plane
             .api
@@ -114,21 +89,36 @@ fn main() -> anyhow::Result<ExitCode> {
         .split(" is invalid: ")
         .nth(1)
         .unwrap_or_default();
-    println!("  {}\n", cause.split(';').next().unwrap_or_default());
+    println!("  {}", cause.split(';').next().unwrap_or_default());
 
-    run(&restow, "upgrade -f release.yaml --settle 1s", 1);
-    widgets.assert_held_in("v1", &["desk", "lamp", "relic"]);
-    println!("\nThat value is not needed, so we accept its loss.\n");
+    let report = run(&restow, "restow upgrade -f release.yaml --settle 1s", 1);
+    widgets.assert_held_in("v1", &["lamp"]);
+    println!("\nThe draft is right, so we save it as conversion.yaml.");
+    let draft = report
+        .lines()
+        .skip_while(|line| *line != "---")
+        .take_while(|line| !line.is_empty());
+    fs::write(
+        restow.folder.join("conversion.yaml"),
+        Vec::from_iter(draft).join("\n"),
+    )?;
     run(
         &restow,
-        "upgrade -f release.yaml --settle 1s --allow-loss widgets.example.com:spec.legacy",
+        "restow upgrade -f release.yaml -f conversion.yaml --settle 1s",
         0,
     );
+    run(
+        &restow,
+        "restow convert -f release.yaml -f conversion.yaml apps",
+        0,
+    );
+    run(&restow, "cat apps/lamp.yaml", 0);
+
     widgets.assert_migrated_to("v2");
     helm_applies().ok();
+    restow.script(&format!("rm -r .kube; {APPLY}")).ok();
     println!(
-        "\netcd holds only v2, and Helm applies the release with no conflict. The owners of that \
-         widget:"
+        "\netcd holds only v2, and the release and the file apply with no conflict. The owners:"
     );
     show_owners(&widgets, "v2");
     Ok(ExitCode::SUCCESS)

@@ -1,6 +1,9 @@
 //! The docs say what works.
 
-use crate::{prelude::*, upgrade::Project};
+use crate::{
+    prelude::*,
+    upgrade::{Project, moves::renaming},
+};
 
 #[test]
 fn the_commands_of_both_guides_remove_a_version() {
@@ -31,6 +34,36 @@ fn the_commands_of_both_guides_remove_a_version() {
         );
         assert_eq!(widgets.owners("v2", "w0000"), owners);
     }
+}
+
+#[test]
+fn the_guide_to_moves_takes_a_renamed_field_through_the_cluster_and_a_file() {
+    let plane = ControlPlane::exclusive();
+    let definition =
+        renaming(json!({}), json!({})).edited(|crd| crd["spec"]["group"] = json!("example.com"));
+    let project = Project::of(&plane, definition.manifest(&plane), &["v1"]);
+    let [conversion, commands, diff] =
+        ["yaml", "sh", "diff"].map(|it| documented("move-values.md", it).remove(0));
+    let without = |mark| {
+        let lines = diff.lines().filter(|line| !line.starts_with(mark));
+        String::from_iter(lines.map(|line| format!("{}\n", &line[1..])))
+    };
+    let (restow, apply) = (
+        &project.restow,
+        "rm -rf .kube; kubectl apply --server-side -f apps",
+    );
+    restow.write("release.yaml", project.release(&["v2"]));
+    restow.write("conversion.yaml", conversion);
+    restow.write("apps/lamp.yaml", without('+'));
+    restow.script(apply).ok();
+
+    carry_out(restow, &commands).ok();
+
+    assert_eq!(restow.script("cat apps/lamp.yaml").ok(), without('-'));
+    let before = project.widgets.stored("lamp");
+    restow.script(apply).ok();
+    assert_eq!(before["spec"], json!({"look": {"color": "red"}}));
+    assert_eq!(project.widgets.stored("lamp"), before);
 }
 
 #[test]
@@ -69,7 +102,9 @@ fn every_flag_is_in_the_docs() {
     let plane = ControlPlane::shared();
     let restow = restow_as(&plane, plane.guest());
     let reference = page("reference.md");
-    for command in ["check", "migrate", "repair", "upgrade", "restore", "run"] {
+    for command in [
+        "check", "migrate", "repair", "upgrade", "convert", "restore", "run",
+    ] {
         let help = restow.run(&format!("{command} -h")).ok();
         // The second column of a flag's row lists the commands that take it.
         let rows = reference.lines().filter(|row| {

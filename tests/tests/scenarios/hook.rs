@@ -3,7 +3,7 @@
 use crate::{
     install::{administrator, as_its_pod, assert_restricted},
     prelude::*,
-    upgrade::release_of,
+    upgrade::{moves::renaming, release_of},
 };
 
 const JOB: &str = "/apis/batch/v1/namespaces/default/jobs/project-restow";
@@ -216,6 +216,64 @@ fn set_up_as_the_guide_says_it_prepares_for_the_charts_own_crds_and_for_a_rollba
         rollback.wait().ok();
         widgets.assert_migrated_to("v1");
         assert_eq!(widgets.essence(), before);
+    }
+}
+
+#[test]
+#[ignore = "needs RESTOW_TOOLS"]
+fn with_a_conversion_among_its_manifests_it_moves_the_values() {
+    for program in ["helm", "helm3"] {
+        let (plane, helm) = administrator();
+        let all = renaming(json!({}), json!({})).manifest(&plane);
+        helm.write(
+            "project/Chart.yaml",
+            "apiVersion: v2\nname: project\nversion: 1.0.0\n",
+        );
+        helm.write("project/templates/NOTES.txt", "");
+        let commands = &documented("gitops.md", "sh")[0];
+        helm.script(&format!(
+            "CHART=project RESTOW=repository IMAGE=restow\n{commands}"
+        ))
+        .ok();
+        let command = format!("{program} upgrade --install");
+        upgrade(
+            &plane,
+            (&helm, &command),
+            &release_of(&all, &["v1"]),
+            |_| (),
+        );
+        let widgets = Kind::existing(&plane, &all);
+        widgets
+            .apply("alice v1", "a", json!({"spec": {"colour": "red"}}))
+            .ok();
+        let conversion = documented("move-values.md", "yaml").remove(0);
+        helm.write(
+            "project/conversion.yaml",
+            conversion.replace("widgets.example.com", &widgets.name),
+        );
+        helm.script("rm $(grep -l restow-hook.prepare project/templates/*)")
+            .ok();
+        helm.write(
+            "project/templates/restow.yaml",
+            &documented("gitops.md", "gotemplate")[0],
+        );
+
+        upgrade(
+            &plane,
+            (&helm, &command),
+            &release_of(&all, &["v2"]),
+            |_| (),
+        );
+
+        widgets.assert_migrated_to("v2");
+        assert_eq!(
+            widgets.stored("a")["spec"],
+            json!({"look": {"color": "red"}})
+        );
+        assert_eq!(
+            owners_of(&widgets.owners("v2", "a"), "/spec/look/color"),
+            ["alice"]
+        );
     }
 }
 

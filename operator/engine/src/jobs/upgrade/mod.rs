@@ -111,8 +111,6 @@ impl UpgradeJob<'_> {
         }
         // Moves end the old versions early, so they wait until no other migration can block.
         self.move_values(outcome).await;
-        self.stage(outcome, async |crd| self.migrate(crd).await)
-            .await;
         if self.may_go_on(outcome) {
             self.repair_references(outcome, |crd| crd.next_step() == Some(&UpgradeStep::Repair))
                 .await;

@@ -36,6 +36,14 @@ impl UpgradeJob<'_> {
             .await;
         self.stage(outcome, async |crd| self.serve_moved(crd).await)
             .await;
+        if outcome.crds.iter().any(|crd| crd.moves.is_some()) {
+            // The other CRDs wait for their last writes meanwhile.
+            let go_on = async |crd: &mut CrdUpgrade| match crd.moves {
+                Some(_) => self.migrate(crd).await,
+                None => self.close(crd).await,
+            };
+            self.stage(outcome, go_on).await;
+        }
     }
 
     async fn close_for_moves(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {

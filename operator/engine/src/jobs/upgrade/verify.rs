@@ -62,7 +62,7 @@ impl UpgradeJob<'_> {
         }
     }
 
-    async fn close(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
+    pub(super) async fn close(&self, crd: &mut CrdUpgrade) -> Result<(), EditError> {
         if !crd.is_replaced || crd.closed.is_some() {
             return Ok(());
         }
