@@ -76,6 +76,7 @@ pub async fn upgrade_to(
         repairs: arguments.repair,
         drops_webhooks: arguments.drop_webhook,
         scratch: &ScratchCrds::default(),
+        admission: &cluster.admission_scope().await,
         depth: match (arguments.shallow, arguments.repair) {
             (true, _) => Depth::Shallow,
             (_, true) => Depth::ForRepair,

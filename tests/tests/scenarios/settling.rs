@@ -160,3 +160,28 @@ fn a_crd_that_is_made_again_starts_the_sweep_over() {
     assert_eq!(widgets.stored_in("v2"), ["newcomer"]);
     widgets.assert_migrated_to("v2");
 }
+
+#[test]
+fn a_sweep_beside_the_wait_misses_no_write_that_lands_at_its_very_end() {
+    let widgets = due_widgets(520);
+    let (restow, started) = (restow(&widgets), std::time::Instant::now());
+    let mut late = widgets.snapshot();
+    late.retain(|key, _| key.ends_with("w0001") || key.ends_with("w0002"));
+    widgets.delete("v1", "w0002").ok();
+    let is_last_moment =
+        move |request: &Request| request.verb == "list" && started.elapsed().as_secs() > 50;
+    // An update and a create, as a server stores them that began them before the switch.
+    let _staged =
+        crate::upgrade::staging::before(&restow, &widgets, is_last_moment, move |widgets| {
+            assert_eq!(widgets.stored_in("v1"), NONE);
+            widgets.restore(&late);
+            until(|| widgets.list("v2").body["items"].as_array().map(Vec::len) == Some(520));
+        });
+
+    let mut running = restow.spawn(&migration(&widgets, "--settle 60s"));
+    running.process.wait();
+
+    assert_eq!(running.wait().done()["objects"]["rewritten"], 520);
+    widgets.assert_migrated_to("v2");
+    assert_eq!(restow.count(Request::is_rewrite), 519 + 2);
+}

@@ -83,6 +83,13 @@ impl<'a> Guess<'a> {
             true => format!("{path}[]."),
             false => format!("{path}."),
         };
+        // A field that keeps its name has its place.
+        let kept = item_of(source).declared().into_iter();
+        let kept = kept.filter_map(|name| {
+            self.new
+                .get_key_value(&format!("{}{name}", inside(to, target)))
+        });
+        self.taken.extend(kept.map(|(path, _)| path.as_str()));
         for name in item_of(source).declared() {
             if item_of(target).field(name).is_none() {
                 self.add(

@@ -164,7 +164,7 @@ impl<'a> Kinds<'a> {
             Some((inside, fault)) => Err(Obstacle {
                 path: [path, &inside].concat(),
                 reason: format!(
-                    "the release's {} {fault}. A Conversion can say where the value goes",
+                    "the release's {} {fault}. A Conversion can move or drop the value",
                     way.to
                 ),
             }),

@@ -14,6 +14,8 @@ pub struct Options {
     pub force: bool,
     /// Has the server write even an object that it takes for current.
     pub writes_current: bool,
+    /// Nothing treats objects differently, so one dry run in each namespace stands for the others.
+    pub spares_dry_runs: bool,
     /// Only the entries of retired versions are stale.
     pub keeps_served_entries: bool,
     /// Retired versions that are about to be closed, so that no client's write holds the trim.

@@ -40,6 +40,8 @@ impl Fingerprint {
             writes_current: _,
             closing: _,
             settle,
+            // No sweep that writes has it.
+            spares_dry_runs: _,
         } = options;
         let options = (
             mode == Mode::Write,

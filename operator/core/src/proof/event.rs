@@ -68,6 +68,9 @@ pub enum RoundScope {
 /// Which of a sweep's lists this is, which decides what it proves.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ListKind {
+    /// Rewrites objects while writes that began before the switch can still land. It proves nothing,
+    /// and only spares the first list the objects that nobody has written since.
+    Early,
     /// Deals with every object. It goes on where it stopped.
     First,
     /// Deals with held objects, and with stale entries of managers that were not converted before.
@@ -89,8 +92,22 @@ pub enum Outcome {
     NotRewritten(Vec<Finding>),
     /// Something is due, and only dry runs could say more.
     NeedsDryRun,
+    /// It has this `resourceVersion`, which its rewrite in the early list gave it.
+    AsLeftEarly(String),
     /// The server answered 404.
     Deleted,
     /// It is held already, and this list does not try it again.
     Skipped,
+}
+
+impl Outcome {
+    /// Whether a write has landed, or the sweep must stop.
+    pub(super) fn has_lasting_effect(&self) -> bool {
+        let stops = |finding: &Finding| finding.severity() >= crate::findings::Severity::StopsSweep;
+        match self {
+            Self::Rewritten { .. } => true,
+            Self::NotRewritten(findings) => findings.iter().any(stops),
+            _ => false,
+        }
+    }
 }

@@ -13,7 +13,10 @@ mod queries;
 mod tests;
 mod writers;
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    rc::Rc,
+};
 
 use restow_crds::ManagerEntries;
 
@@ -21,6 +24,8 @@ use self::{
     counts::{EntryCounts, ListCounts},
     held::HeldObjects,
 };
+use restow_fields::digest;
+
 use crate::{
     findings::{Actor, EntryFinding, Finding, FindingGroups, Severity, ValueFinding},
     model::{Coverage, Mode, ObjectName},
@@ -42,6 +47,9 @@ pub struct SweepState {
     is_settled: bool,
     /// A write did damage.
     is_halted: bool,
+    /// For each object that the early list has rewritten, the digests of its name and of the
+    /// `resourceVersion` that this gave it.
+    early: HashMap<u64, u64>,
     first_list: FirstList,
     open_list: Option<OpenList>,
     /// From the last whole list, while no rewrite has made it out of date.
@@ -116,6 +124,7 @@ impl SweepState {
             // With one stored version there has been no switch to wait out, and a repair is urgent.
             is_settled: mode != Mode::Write || coverage == Coverage::StaleEntries,
             is_halted: false,
+            early: HashMap::new(),
             first_list: FirstList::default(),
             open_list: None,
             counts: None,
@@ -171,7 +180,10 @@ impl SweepState {
                 self.changed = Some(held);
                 self.counts.take_if(|_| needs_list);
             }
-            Event::Settled => self.is_settled = true,
+            Event::Settled => {
+                self.is_settled = true;
+                self.open_list.take_if(|list| list.kind == ListKind::Early);
+            }
             Event::Found(finding) => self.general.push(finding),
             Event::ListStarted(kind) => self.start_list(kind),
             Event::PageListed {
@@ -220,8 +232,11 @@ impl SweepState {
 
     fn start_list(&mut self, kind: ListKind) {
         let is_first = kind == ListKind::First;
-        // Before the resource has settled, a rewrite can be stored in the old version.
-        let fits = self.is_settled && is_first != self.first_list.is_complete;
+        // Before the resource has settled, a write can still be stored in the old version.
+        let fits = match kind {
+            ListKind::Early => !self.is_settled,
+            _ => self.is_settled && is_first != self.first_list.is_complete,
+        };
         if kind == ListKind::Last {
             self.counts = None;
         }
@@ -272,7 +287,20 @@ impl SweepState {
             .as_mut()
             .is_some_and(|page| page.unfinished.remove(&name))
         {
-            if list.kind == ListKind::First {
+            let is_early = list.kind == ListKind::Early;
+            let outcome = match outcome {
+                // The first list meets these again, once no server lags.
+                _ if is_early && !outcome.has_lasting_effect() => Outcome::Skipped,
+                outcome => outcome,
+            };
+            let stored_as = match &outcome {
+                Outcome::Rewritten { rewrite, .. } if is_early => Some(digest(&rewrite.stored_as)),
+                _ => None,
+            };
+            let key = digest(name.to_string());
+            if (list.kind == ListKind::First || stored_as.is_some())
+                && !self.early.contains_key(&key)
+            {
                 let as_listed = match &outcome {
                     Outcome::Rewritten { rewrite, .. } => Some(&rewrite.replaced),
                     _ => entries.as_ref(),
@@ -283,6 +311,8 @@ impl SweepState {
             list.counts.count(&name, entries);
             list.has_rewritten |= self.writes() && matches!(outcome, Outcome::Rewritten { .. });
             self.finish_object(name, outcome, Some(list.kind), &mut list.counts);
+            self.early
+                .extend(stored_as.map(|stored_as| (key, stored_as)));
         }
         self.open_list = Some(list);
         self.close_page_if_finished();
@@ -302,7 +332,11 @@ impl SweepState {
         counts: &mut ListCounts,
     ) {
         let was_held = self.held.blockers_of(&name).is_some();
-        let needs_rewrite = self.writes() && self.needs_rewrite(&name, list);
+        let needs_rewrite = match &outcome {
+            Outcome::AsLeftEarly(stored_as) => !self.is_as_left_early(&name, stored_as),
+            Outcome::Skipped if list == Some(ListKind::Early) => false,
+            _ => self.writes() && self.needs_rewrite(&name, list),
+        };
         let (findings, rewrite) = match outcome {
             Outcome::Rewritten { rewrite, findings } => (findings, Some(rewrite)),
             Outcome::NotRewritten(findings) => (findings, None),
@@ -311,7 +345,7 @@ impl SweepState {
                 (vec![ValueFinding::NeedsDryRun.into()], None)
             }
             Outcome::Skipped if was_held => return,
-            Outcome::Skipped => (Vec::new(), None),
+            Outcome::Skipped | Outcome::AsLeftEarly(_) => (Vec::new(), None),
             Outcome::Deleted if !self.writes() => return,
             // A 404 is believed only once a list confirms it, and no list follows the last.
             Outcome::Deleted if list == Some(ListKind::Last) => (vec![Finding::Contended], None),
@@ -336,7 +370,7 @@ impl SweepState {
         if let Some(mut rewrite) = rewrite {
             counts.due += i64::from(!self.writes() && blockers.is_empty());
             notices.append(&mut rewrite.notices);
-            self.count_rewrite(*rewrite);
+            self.count_rewrite(&name, *rewrite);
         }
         counts.returned.add(Some(&name), &returned);
         self.notices.add(Some(&name), &notices);
@@ -347,9 +381,10 @@ impl SweepState {
         }
     }
 
-    fn count_rewrite(&mut self, rewrite: Rewrite) {
+    fn count_rewrite(&mut self, name: &ObjectName, rewrite: Rewrite) {
         if self.writes() {
-            self.rewritten = self.rewritten.saturating_add(1);
+            let is_again = self.early.contains_key(&digest(name.to_string()));
+            self.rewritten = self.rewritten.saturating_add((!is_again).into());
             self.counts = None;
         }
         for (manager, version) in rewrite.converted {
@@ -385,7 +420,8 @@ impl SweepState {
             first_list.is_complete = is_last_page;
             first_list.next_page = page.next.unwrap_or_default();
         }
-        if let Some(list) = self.open_list.take_if(|_| is_last_page) {
+        let finished = self.open_list.take_if(|_| is_last_page);
+        if let Some(list) = finished.filter(|list| list.kind != ListKind::Early) {
             self.close_list(list);
         }
     }
@@ -406,7 +442,8 @@ impl SweepState {
 
     /// Whether the object may be stored in an old version, as far as this sweep knows.
     fn needs_rewrite(&self, name: &ObjectName, list: Option<ListKind>) -> bool {
-        let is_first_visit = list == Some(ListKind::First) && self.coverage == Coverage::AllObjects;
+        let is_first_visit = matches!(list, Some(ListKind::Early | ListKind::First))
+            && self.coverage == Coverage::AllObjects;
         is_first_visit || self.held.blockers_of(name).is_some()
     }
 }

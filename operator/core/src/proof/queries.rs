@@ -56,7 +56,7 @@ impl SweepState {
     /// content.
     pub fn most_are_due(&self, kind: ListKind) -> bool {
         match kind {
-            ListKind::First => self.coverage == Coverage::AllObjects,
+            ListKind::Early | ListKind::First => self.coverage == Coverage::AllObjects,
             ListKind::Rescan => self.held.len() > MAX_READ_BY_NAME,
             ListKind::Last => false,
         }
@@ -68,7 +68,7 @@ impl SweepState {
         let kind = list.map(|list| list.kind);
         let blockers = self.held.blockers_of(name);
         let is_blocked = blockers.is_some_and(|blockers| !blockers.is_empty());
-        if is_blocked && matches!(kind, Some(ListKind::First | ListKind::Last)) {
+        if is_blocked && kind.is_some_and(|kind| kind != ListKind::Rescan) {
             return None;
         }
         let returned = match list.filter(|_| blockers.is_none()) {
@@ -84,6 +84,13 @@ impl SweepState {
             may_be_stored_as_old: self.needs_rewrite(name, kind),
             returned,
         })
+    }
+
+    /// Whether nobody has written the object since the early list stored it anew.
+    pub fn is_as_left_early(&self, name: &ObjectName, resource_version: &String) -> bool {
+        let left = self.early.get(&restow_fields::digest(name.to_string()));
+        self.held.blockers_of(name).is_none()
+            && left == Some(&restow_fields::digest(resource_version))
     }
 
     pub fn fingerprint(&self) -> &Fingerprint {

@@ -106,6 +106,8 @@ pub struct Rewrite {
     pub moves: Moves,
     /// The entries as they were.
     pub replaced: Vec<ManagerEntries>,
+    /// The `resourceVersion` in the reply, once there is one.
+    pub stored_as: String,
     /// What holds once the rewrite is done.
     pub notices: Vec<Finding>,
 }

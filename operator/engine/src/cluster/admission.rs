@@ -40,21 +40,29 @@ struct MatchConstraints {
     resource_rules: Vec<RuleWithOperations>,
 }
 
+/// The rules of all webhooks and policies. `None` if restow could not look.
+#[derive(Clone, Default)]
+pub struct AdmissionScope(Option<Vec<RuleWithOperations>>);
+
+impl AdmissionScope {
+    /// Whether any of them may see a write to the resource.
+    pub fn can_match(&self, resource: &Resource) -> bool {
+        let rules = self.0.as_ref();
+        rules.is_none_or(|rules| rules.iter().any(|rule| can_match(rule, resource)))
+    }
+}
+
 impl Cluster {
     /// The rules of all mutating webhooks and policies.
     pub async fn mutating_rules(&self) -> Result<Vec<RuleWithOperations>, Failure> {
         self.rules_of_sort("mutating").await
     }
 
-    /// Whether any webhook or policy can see a write to the resource. Also so if restow cannot look.
-    pub async fn can_admission_match(&self, resource: &Resource) -> bool {
-        for sort in ["mutating", "validating"] {
-            let rules = self.without_retries().rules_of_sort(sort).await;
-            if !rules.is_ok_and(|rules| rules.iter().all(|rule| !can_match(rule, resource))) {
-                return true;
-            }
-        }
-        false
+    pub async fn admission_scope(&self) -> AdmissionScope {
+        let cluster = self.without_retries();
+        let mutating = cluster.rules_of_sort("mutating").await.ok();
+        let both = mutating.zip(cluster.rules_of_sort("validating").await.ok());
+        AdmissionScope(both.map(|(mutating, validating)| [mutating, validating].concat()))
     }
 
     async fn rules_of_sort(&self, sort: &str) -> Result<Vec<RuleWithOperations>, Failure> {

@@ -20,6 +20,7 @@ mod scratch;
 mod transport;
 mod validation;
 
+pub use admission::AdmissionScope;
 pub use api_servers::ApiServer;
 pub use catalog::STORAGE_VERSIONS_GROUP;
 pub use client::{Cluster, Connection, Observer};

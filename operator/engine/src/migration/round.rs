@@ -27,6 +27,10 @@ use crate::{
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(500);
+/// With the default `--settle`, this leaves a server 15 seconds to switch.
+const HEAD_START: Duration = Duration::from_secs(50);
+/// A shorter one has no minute in it for the writes under way.
+const MIN_SETTLE_FOR_HEAD_START: Duration = Duration::from_secs(60);
 const PIN_CHECK_EVERY: Duration = Duration::from_secs(2);
 
 /// What holds from one round to the next, for as long as the CRD stays as it was pinned.
@@ -136,11 +140,10 @@ impl<'a> Round<'a> {
         if state.read().is_halted() {
             return Ok(None);
         }
+        let sweep = Sweep::new(&self.cluster, plan, &self.job.sweep, state);
+        self.sweep_early(&sweep).await?;
         self.settle().await?;
-
-        Sweep::new(&self.cluster, plan, &self.job.sweep, state)
-            .run(scope)
-            .await?;
+        sweep.run(scope).await?;
 
         let wants_trim = crd.needs_trim() && !plan.options.no_trim;
         let proof = state.read().proof().filter(|_| wants_trim);
@@ -157,6 +160,25 @@ impl<'a> Round<'a> {
             waiting_for: &self.waiting_for,
             waiting_since: &self.progress.waiting_since,
         }
+    }
+
+    /// Most of the wait is for writes that are under way. Any new one, and so a rewrite, is stored in
+    /// the storage version by then.
+    async fn sweep_early(&self, sweep: &Sweep<'_>) -> Result<(), EarlyEnd> {
+        let Progress {
+            state, settled_at, ..
+        } = self.progress;
+        let is_waiting = !state.read().is_settled() && *settled_at > Instant::now();
+        let is_long = self.pinned.plan.options.settle >= MIN_SETTLE_FOR_HEAD_START;
+        if !(is_waiting && is_long && sweep.has_many_objects().await) {
+            return Ok(());
+        }
+        let switched_at = settled_at.checked_sub(HEAD_START).unwrap_or(*settled_at);
+        self.settling().wait(switched_at).await?;
+        self.confirm_pin().await?;
+        self.waiting_for.take();
+        state.renew_patience();
+        Ok(sweep.run_early(*settled_at).await?)
     }
 
     async fn settle(&self) -> Result<(), EarlyEnd> {
@@ -193,6 +215,11 @@ impl<'a> Round<'a> {
                 .progress
                 .settled_at
                 .saturating_duration_since(Instant::now());
+            let left = if self.waiting_for.borrow().is_empty() {
+                Duration::ZERO
+            } else {
+                left
+            };
             sleep(PIN_CHECK_EVERY.max(left / 8)).await;
             if let Ok(false) = cluster.crd_is_unchanged(&self.pinned.crd).await {
                 self.crd_changed.set(true);

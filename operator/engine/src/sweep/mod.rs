@@ -15,13 +15,17 @@ use restow_core::{
     proof::{Event, ListKind, NextStep, RoundScope},
 };
 
+use tokio::time::Instant;
+
 use crate::{
     assess::{Assessor, Pager, list_finding},
-    cluster::{Cluster, Failure},
+    cluster::{Cluster, Detail, Failure},
     write::Writer,
 };
 
 pub use shared_state::SharedState;
+
+const MANY_OBJECTS: i64 = 500;
 
 /// Whether a sweep writes, how many objects it takes at once, and where it saves them.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,17 +71,32 @@ impl<'a> Sweep<'a> {
     pub async fn run(&self, scope: RoundScope) -> Result<(), Failure> {
         let first_step = self.state.read().first_step(scope);
         match first_step {
-            NextStep::List(kind) => self.list(kind).await?,
+            NextStep::List(kind) => self.list(kind, None).await?,
             NextStep::ReadByName(names) => self.read_by_name(&names).await?,
         }
         if self.state.read().needs_last_list() {
-            self.list(ListKind::Last).await?;
+            self.list(ListKind::Last, None).await?;
         }
         self.look_for_dead_webhook().await;
         Ok(())
     }
 
-    async fn list(&self, kind: ListKind) -> Result<(), Failure> {
+    /// Whether the resource has more objects than one page holds.
+    pub async fn has_many_objects(&self) -> bool {
+        let first = self
+            .assessor
+            .objects
+            .list(&self.plan.target, Detail::Metadata, "", 1)
+            .await;
+        first.is_ok_and(|page| page.metadata.remaining_item_count >= Some(MANY_OBJECTS))
+    }
+
+    /// Rewrites as many objects as it can before the resource has settled.
+    pub async fn run_early(&self, settled_at: Instant) -> Result<(), Failure> {
+        self.list(ListKind::Early, Some(settled_at)).await
+    }
+
+    async fn list(&self, kind: ListKind, until: Option<Instant>) -> Result<(), Failure> {
         let (token, mut last) = self.state.read().start_of(kind);
         let most_are_due = self.state.read().most_are_due(kind);
         let views = if most_are_due {
@@ -91,9 +110,10 @@ impl<'a> Sweep<'a> {
         let mut fetched = pager.next().await;
         loop {
             let page = match fetched {
-                Ok(Some(page)) => page,
-                Ok(None) => return Ok(()),
+                Ok(Some(page)) if until.is_none_or(|end| Instant::now() < end) => page,
                 Err(Failure::Stopped) => return Err(Failure::Stopped),
+                Ok(_) => return Ok(()),
+                Err(_) if kind == ListKind::Early => return Ok(()),
                 Err(failure) => {
                     let finding = list_finding(self.plan, &failure, last);
                     self.state.record(Event::ListFailed(finding));

@@ -31,7 +31,13 @@ impl Sweep<'_> {
                 .map(|object| self.plan.counted(&object.entries)),
         };
         let due = self.state.read().due(name);
+        let listed_as = assessed
+            .as_ref()
+            .ok()
+            .map(|it| it.object.resource_version.clone());
+        let as_left = listed_as.filter(|it| self.state.read().is_as_left_early(name, it));
         let outcome = match due {
+            Some(_) if as_left.is_some() => as_left.map(Outcome::AsLeftEarly),
             Some(due) if page.is_undecryptable => {
                 self.outcome(name, self.assessor.read(name).await, &due)
                     .await
@@ -96,8 +102,9 @@ impl Sweep<'_> {
                     let now = &assessed.object.resource_version;
                     let is_written = first_seen.get_or_insert_with(|| now.clone()) != now;
                     // Only a sweep that writes has waited for the resource to settle.
-                    assessed.evidence.is_in_storage_version =
-                        is_written && self.settings.mode == Mode::Write;
+                    assessed.evidence.is_in_storage_version = is_written
+                        && self.settings.mode == Mode::Write
+                        && self.state.read().is_settled();
                     self.attempt(assessed, due).await
                 }
                 Err(interruption) => Err(interruption),
@@ -149,6 +156,7 @@ impl Sweep<'_> {
         }
         if !is_observing {
             findings.extend(self.writer.rewrite(&mut assessed, &rewrite).await?);
+            rewrite.stored_as = assessed.object.resource_version;
         }
         if findings.contains(&EntryFinding::EntriesNotReplaced.into()) {
             return Ok(Outcome::NotRewritten(findings));

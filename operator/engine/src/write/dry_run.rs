@@ -68,7 +68,7 @@ impl Writer<'_> {
         let can_be_mutated = self.mutators.can_match().await;
         let needs_dry_run = rewrite.needs_dry_run
             || can_be_mutated
-            || self.mode != Mode::Write
+            || (self.mode != Mode::Write && !self.is_vouched_for(&assessed.object))
             || !self.dry_runs.borrow().can_skip(&rewrite.entries);
         if let Some(first) = rewrite.attempts.first().filter(|_| !needs_dry_run) {
             return Ok((first, Vec::new()));
@@ -112,7 +112,19 @@ impl Writer<'_> {
             ));
         };
         self.dry_runs.borrow_mut().trust(&rewrite.entries);
+        if self.plan.options.spares_dry_runs {
+            self.tried_namespaces
+                .borrow_mut()
+                .insert(assessed.object.name().namespace);
+        }
         Ok(chosen)
+    }
+
+    /// A write fails in a namespace that is gone.
+    fn is_vouched_for(&self, object: &ObjectMetadata) -> bool {
+        self.tried_namespaces
+            .borrow()
+            .contains(&object.name().namespace)
     }
 
     /// With `content`, the object's values are compared too.

@@ -43,6 +43,8 @@ pub struct Writer<'a> {
     on_damage: OnDamage<'a>,
     pub mutators: Mutators,
     dry_runs: RefCell<DryRunResults>,
+    /// Those in which a dry run has passed, if the plan spares dry runs.
+    tried_namespaces: RefCell<std::collections::BTreeSet<String>>,
     /// The version and the reply of each rewrite in which a change of values may not have shown.
     uncompared: RefCell<Vec<(String, ObjectMetadata)>>,
 }
@@ -64,6 +66,7 @@ impl<'a> Writer<'a> {
             allowed_loss_noted: OnceCell::new(),
             on_damage,
             dry_runs: RefCell::default(),
+            tried_namespaces: RefCell::default(),
             uncompared: RefCell::default(),
         }
     }

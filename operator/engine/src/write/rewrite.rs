@@ -14,7 +14,7 @@ use crate::{
 
 impl Writer<'_> {
     /// Gives the findings of the write itself. A blocker among them means that it has landed, and
-    /// that more is left to do.
+    /// that more is left to do. `assessed` gets the reply's `resourceVersion`.
     pub async fn rewrite(
         &self,
         assessed: &mut AssessedObject<'_>,
@@ -79,7 +79,12 @@ impl Writer<'_> {
             self.dry_runs.borrow_mut().distrust(&rewrite.entries);
             findings.push(EntryFinding::EntriesNotReplaced.into());
         }
-        if is_written && view.is_none() && self.plan.resource.is_built_in() {
+        let has_view = view.is_some();
+        assessed
+            .object
+            .resource_version
+            .clone_from(&after.resource_version);
+        if is_written && !has_view && self.plan.resource.is_built_in() {
             let write = (attempt.through.clone(), after);
             self.uncompared.borrow_mut().push(write);
         }

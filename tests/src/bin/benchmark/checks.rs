@@ -17,8 +17,7 @@ fn measure(restow: &Restow, what: &str, arguments: &str, code: i32) {
     running.process.wait();
     let seconds = started.elapsed().as_secs_f64();
     let log = running.wait().exits(code).stderr;
-    let usage = log.lines().last().unwrap().split_once(' ').unwrap();
-    let memory: f64 = usage.0.parse().unwrap();
+    let (memory, _) = crate::usage(&log);
     println!(
         "  {what}: {seconds:.1} s, {} requests, {memory:.1} MiB at peak",
         restow.requests().len()

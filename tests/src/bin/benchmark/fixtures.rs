@@ -18,13 +18,20 @@ pub struct Fixture {
 }
 
 /// Copies the object `w`, with each `@` turned into the copy's number.
-fn multiply(widgets: Kind, count: usize, webhook: Option<Webhook>) -> Fixture {
+fn multiply(widgets: &Kind, count: usize) {
     widgets.copy(
         "w",
         (1..count).map(|number| format!("w{number}")),
         |n, json| json.replace('@', &n.to_string()),
     );
-    due(widgets, webhook)
+}
+
+pub fn fill_plain(widgets: &Kind, count: usize, padding: usize) {
+    let ports = json!([{"name": "web@", "port": 80}, {"name": "admin@", "port": 81}]);
+    let applied = json!({"color": "red@".to_owned() + &"x".repeat(padding), "ports": ports});
+    let updated = json!({"size": 3, "limits": {"cpu@": "1"}});
+    write(widgets, [applied, updated, json!({"phase": "Ready@"})]);
+    multiply(widgets, count);
 }
 
 fn due(widgets: Kind, webhook: Option<Webhook>) -> Fixture {
@@ -56,17 +63,8 @@ impl Fixture {
             json!({})
         };
         let widgets = Definition::between(only_v1, json!({})).install_on(plane);
-        let ports = json!([{"name": "web@", "port": 80}, {"name": "admin@", "port": 81}]);
-        let applied = json!({"color": "red@".to_owned() + &"x".repeat(padding), "ports": ports});
-        write(
-            &widgets,
-            [
-                applied,
-                json!({"size": 3, "limits": {"cpu@": "1"}}),
-                json!({"phase": "Ready@"}),
-            ],
-        );
-        multiply(widgets, count, None)
+        fill_plain(&widgets, count, padding);
+        due(widgets, None)
     }
 
     /// The webhook renames and moves fields, and turns a map and a set into keyed lists.
@@ -84,7 +82,8 @@ impl Fixture {
                 json!({"colour": "green@"}),
             ],
         );
-        multiply(widgets, count, Some(webhook))
+        multiply(&widgets, count);
+        due(widgets, Some(webhook))
     }
 
     /// The webhook renames and moves fields, and few objects have the same ones.

@@ -7,13 +7,19 @@ mod fixtures;
 mod operator;
 mod secrets;
 mod sweeps;
+mod upgrades;
 
 use std::{env, fs, process::ExitCode, sync::Arc};
 
 use restow_tests::{ControlPlane, Restow, Setup};
 
 const ROUNDS: usize = 3;
-const WORKS: [(&str, fn()); 13] = [
+const WORKS: [(&str, fn()); 18] = [
+    ("upgrade", upgrades::plain),
+    ("moves", upgrades::with_moves),
+    ("upgrade-varied", upgrades::behind_webhook),
+    ("release", upgrades::many_crds),
+    ("convert", upgrades::convert),
     ("plain", sweeps::plain),
     ("varied", sweeps::varied),
     ("webhook", sweeps::webhook),
@@ -65,6 +71,12 @@ fn processor_time(process: u32) -> f64 {
         .and_then(|nanoseconds| nanoseconds.parse().ok())
         .unwrap_or(f64::NAN)
         / 1e9
+}
+
+/// The peak memory and the processor time, from the last line that a run of restow has logged.
+fn usage(log: &str) -> (f64, f64) {
+    let (memory, time) = log.lines().last().unwrap().split_once(' ').unwrap();
+    (memory.parse().unwrap(), time.parse().unwrap())
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

@@ -32,8 +32,7 @@ fn migrate(fixture: &Fixture) -> Run {
         let is_through = |r: &&Request| r.uri.contains("restow-probe") && r.uri.contains(version);
         requests.iter().filter(is_through).count()
     };
-    let usage = log.lines().last().unwrap().split_once(' ').unwrap();
-    let (peak_memory, processor_time) = (usage.0.parse().unwrap(), usage.1.parse().unwrap());
+    let (peak_memory, processor_time) = crate::usage(&log);
     Run {
         seconds,
         requests: requests.len(),

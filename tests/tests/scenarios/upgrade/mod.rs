@@ -7,6 +7,7 @@ mod helm_afterwards;
 mod installers;
 mod interrupted;
 mod left_behind;
+mod load;
 mod meanwhile;
 pub mod moves;
 mod moves_interrupted;

@@ -24,6 +24,8 @@ pub struct Bridge<'a> {
     pub moves_storage: bool,
     /// The moves that come before the migration.
     pub moves: Option<std::rc::Rc<restow_core::release::MovePlan>>,
+    /// Given unless the user wants every dry run.
+    pub admission: Option<&'a crate::cluster::AdmissionScope>,
     /// References are repaired after the migration.
     pub repairs: bool,
     /// The release's installer takes the last step, with the CRD exactly as the release has it.

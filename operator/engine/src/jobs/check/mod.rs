@@ -333,6 +333,15 @@ impl Check<'_> {
         if checked.way() == Way::OverBridge {
             (options.force, options.managed_fields) = (true, ManagedFields::Keep);
         }
+        // New rules and sizes are judged by the content. Today's rules will no longer count.
+        if let Some(bridge) = checked
+            .bridge
+            .filter(|it| it.moves_storage && self.may_dry_run)
+        {
+            options.spares_dry_runs = bridge
+                .admission
+                .is_some_and(|rules| !rules.can_match(resource));
+        }
         let is_named = |name: &String| {
             let mut given = options.retire.iter();
             given.any(|given| resource.version_in(given) == name)

@@ -15,11 +15,11 @@ use restow_core::{
         EntryFinding, Finding, FindingGroup, FindingGroups, PathList, ReleaseFinding, Severity,
         UpgradeFinding, ValueFinding, WebhookFinding,
     },
-    model::{Crd, Endpoint, Mode, ObjectName, Version, owned_by},
-    release::{Definition, Upgrade},
+    model::{Crd, Endpoint, Mode, ObjectName, Resource, Version, owned_by},
+    release::{Definition, Upgrade, united_root, validation::NewRules},
     webhook::{Conversion, Trip, ValueCheck, ValueRules},
 };
-use restow_fields::{ValuePath, patch, pruned};
+use restow_fields::{Schema, ValuePath, missing_required, mistyped, patch, pruned};
 use serde_json::{Value, json};
 use tokio::{
     sync::OnceCell,
@@ -50,11 +50,24 @@ struct ConversionCheck<'a> {
     /// As it is served now, and as the release has it.
     new: &'a Version,
     released: &'a Version,
+    /// Given if restow's own rules can say that the new version takes an object, as nothing else has
+    /// a say in that.
+    own_rules: Option<Option<NewRules>>,
+    has_asked_server: Cell<bool>,
     /// By each served version that an object may be stored in.
     rules: BTreeMap<&'a str, ValueRules>,
 }
 
 impl UpgradeJob<'_> {
+    fn own_rules(&self, schema: &Value, resource: &Resource) -> Option<Option<NewRules>> {
+        let has_cel = |schema: &Schema| !schema.rules.is_empty();
+        let mut all = resource.versions.iter().map(|it| &it.schema);
+        let has_cel = all.any(|root| has_cel(root) || root.places().into_values().any(has_cel));
+        let is_enough =
+            self.sweep.mode == Mode::Write && !has_cel && !self.admission.can_match(resource);
+        is_enough.then(|| NewRules::between(&united_root(&[schema]), schema))
+    }
+
     pub(super) async fn check_conversion(
         &self,
         trial: &Definition,
@@ -74,6 +87,8 @@ impl UpgradeJob<'_> {
             trips: (self.sweep.mode == Mode::Write).then(trips),
             new,
             released,
+            own_rules: self.own_rules(trial.schema(name), &plan.resource),
+            has_asked_server: Cell::new(false),
             rules: old.map(|old| (old, ValueRules::default())).collect(),
         };
         let found = async {
@@ -265,8 +280,8 @@ impl ConversionCheck<'_> {
             ..ValueCheck::default()
         };
         findings.extend(self.findings(new, by_release));
-        // Only a dry run finds it so, on the way back from `--prepare`.
-        if self.new.is_closed {
+        // Only a dry run finds it closed, on the way back from `--prepare`.
+        if self.new.is_closed || self.is_surely_valid(converted) {
             return Ok(findings);
         }
         // This meets the new version's validation and admission.
@@ -276,11 +291,29 @@ impl ConversionCheck<'_> {
             .dry_run_probe(new, &name, vec![without_entries], Endpoint::Main)
             .await
         {
-            Ok(_) => {}
+            Ok(_) => self.has_asked_server.set(true),
             Err(failure @ (Failure::Deleted | Failure::Stopped)) => return Err(failure.into()),
             Err(failure) => findings.push(failure.finding_for(&plan.resource, new)),
         }
         Ok(findings)
+    }
+
+    fn is_surely_valid(&self, converted: &Value) -> bool {
+        let Some(rules) = self
+            .own_rules
+            .as_ref()
+            .filter(|_| self.has_asked_server.get())
+        else {
+            return false;
+        };
+        let judgement = rules
+            .as_ref()
+            .map(|it| it.judge(converted))
+            .unwrap_or_default();
+        judgement.broken.is_empty()
+            && judgement.not_evaluated.is_empty()
+            && missing_required(converted, &self.new.schema).is_empty()
+            && mistyped(converted, &self.new.schema).is_empty()
     }
 
     async fn round_trip(

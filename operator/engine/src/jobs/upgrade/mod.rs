@@ -58,6 +58,8 @@ pub struct UpgradeJob<'a> {
     pub accepted: &'a [Acceptance],
     pub progress: &'a dyn ProgressReporter,
     pub scratch: &'a ScratchCrds,
+    /// As it was when the run began. A migration looks again.
+    pub admission: &'a crate::cluster::AdmissionScope,
 }
 
 impl UpgradeJob<'_> {

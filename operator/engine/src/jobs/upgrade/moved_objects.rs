@@ -88,7 +88,11 @@ impl<'a> ObjectMoves<'a> {
     /// Sends the dry runs that must come before there is no way back. An object that an earlier run
     /// has expanded loses the mark of that, which from then on will say that it has moved for good.
     pub async fn try_replacing(&self) -> Vec<FindingGroup> {
-        let meets_admission = self.cluster.can_admission_match(&self.crd.resource).await;
+        let meets_admission = self
+            .cluster
+            .admission_scope()
+            .await
+            .can_match(&self.crd.resource);
         let attempt = async |name: &ObjectName, live: WholeObject| {
             if has_moved(&live.metadata.entries) {
                 if self.is_replacing {

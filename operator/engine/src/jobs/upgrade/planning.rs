@@ -171,6 +171,7 @@ impl UpgradeJob<'_> {
             retire: self.retired(during, next),
             moves_storage: crd.moves.is_some() || crd.steps.iter().any(UpgradeStep::is_store),
             moves: crd.moves.clone(),
+            admission: (self.sweep.mode == Mode::Write).then_some(self.admission),
             // A repair points at the target version, which the release must go on serving.
             repairs: self.repairs && next.resource.serves(during.resource.best_target()),
             ends_before_install: self.prepares_only,
