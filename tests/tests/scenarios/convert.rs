@@ -30,7 +30,8 @@ fn files_convert_with_no_cluster_and_one_that_cannot_is_left_whole() {
         |rest: &str| restow.script(&format!("KUBECONFIG=none restow convert {files} {rest}"));
     let old = widget(&project, "v1", "  colour: red # grün\n");
     let new = widget(&project, "v2", "  look:\n    color: red # grün\n");
-    let encodings: [(_, fn(&str) -> Vec<u8>); 3] = [
+    type Encode = fn(&str) -> Vec<u8>;
+    let encodings: [(_, Encode); 3] = [
         ("git/plain.yaml", |text| text.into()),
         ("git/windows.YML", |text| {
             format!("\u{feff}{}", text.replace('\n', "\r\n")).into()

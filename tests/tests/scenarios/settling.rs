@@ -168,8 +168,9 @@ fn a_sweep_beside_the_wait_misses_no_write_that_lands_at_its_very_end() {
     let mut late = widgets.snapshot();
     late.retain(|key, _| key.ends_with("w0001") || key.ends_with("w0002"));
     widgets.delete("v1", "w0002").ok();
-    let is_last_moment =
-        move |request: &Request| request.verb == "list" && started.elapsed().as_secs() > 50;
+    let is_last_moment = move |request: &Request| {
+        request.uri.contains("/widgets?") && started.elapsed().as_secs() > 50
+    };
     // An update and a create, as a server stores them that began them before the switch.
     let _staged =
         crate::upgrade::staging::before(&restow, &widgets, is_last_moment, move |widgets| {
@@ -181,7 +182,8 @@ fn a_sweep_beside_the_wait_misses_no_write_that_lands_at_its_very_end() {
     let mut running = restow.spawn(&migration(&widgets, "--settle 60s"));
     running.process.wait();
 
-    assert_eq!(running.wait().done()["objects"]["rewritten"], 520);
+    let report = running.wait().done();
     widgets.assert_migrated_to("v2");
     assert_eq!(restow.count(Request::is_rewrite), 519 + 2);
+    assert_eq!(report["objects"]["rewritten"], 520);
 }

@@ -6,6 +6,7 @@ mod expression;
 mod mover;
 mod owners;
 mod path;
+mod placing;
 #[cfg(test)]
 mod tests;
 mod traced;
@@ -20,12 +21,15 @@ use serde_json::Value;
 
 pub use self::{
     draft::draft,
-    mover::{IsDefault, Mover},
+    mover::{IsDefault, Mover, placeholders_in},
     owners::MovedOwners,
     traced::Traced,
 };
 use self::{expression::Expression, path::MovePath};
-use crate::model::{Resource, parse_version_name};
+use crate::{
+    model::{Resource, parse_version_name},
+    release::{Definition, validation::NewRules},
+};
 
 const MAX_MOVES: usize = 1000;
 
@@ -52,6 +56,8 @@ struct Move {
 pub struct Conversions {
     all: Vec<Rc<Conversion>>,
     pub released: Rc<Resource>,
+    /// Of the target version.
+    rules: Option<Rc<NewRules>>,
 }
 
 impl Conversion {
@@ -138,9 +144,13 @@ impl Move {
 
 impl Conversions {
     /// Fails with the file and line of what does not fit the release.
-    pub fn new(all: Vec<Conversion>, released: Rc<Resource>) -> Result<Self, String> {
-        let all = all.into_iter().map(Rc::new).collect();
-        let conversions = Self { all, released };
+    pub fn new(all: Vec<Conversion>, released: &Definition) -> Result<Self, String> {
+        let resource = released.crd().map_err(|error| error.to_string())?.resource;
+        let conversions = Self {
+            all: all.into_iter().map(Rc::new).collect(),
+            rules: NewRules::all_of(released.schema(resource.best_target())).map(Rc::new),
+            released: resource,
+        };
         conversions.check_against_release()?;
         Ok(conversions)
     }
@@ -189,6 +199,10 @@ impl Conversions {
     /// Whether an object of this version passes a Conversion to another.
     pub fn leave(&self, version: &str) -> bool {
         self.chain(version).iter().any(|it| it.changes_version())
+    }
+
+    pub fn have_moves_from(&self, version: &str) -> bool {
+        self.chain(version).iter().any(|it| !it.moves.is_empty())
     }
 
     /// Whether a client of this version of the release would miss the moved values, or write them

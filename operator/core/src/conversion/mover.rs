@@ -2,14 +2,14 @@
 
 use std::{cmp::Reverse, rc::Rc};
 
-use restow_crds::IfSet;
-use restow_fields::{Path, Schema, Step, is_empty, mistyped, pruned};
+use restow_fields::{Path, Schema, Step, mistyped, pruned};
 use serde_json::{Value, json};
 
-use super::{Conversion, Conversions, Move, Traced};
+use super::{Conversion, Conversions, Move, Traced, placing::Placing};
 use crate::{
     findings::{MoveFailure, MoveFinding},
     model::Resource,
+    release::validation::NewRules,
 };
 
 /// Whether the value that was at this path is only a default, which nobody chose.
@@ -20,8 +20,16 @@ pub struct Mover {
     /// Each with whether it is certain that no object has had it yet.
     chain: Vec<(Rc<Conversion>, bool)>,
     released: Rc<Resource>,
+    rules: Option<Rc<NewRules>>,
     /// Tells values that are still to move from those that have moved.
     today: Option<Rc<Resource>>,
+    /// Text can stand for a value that is filled in before an apply.
+    has_placeholders: bool,
+}
+
+/// As in `${NAME}` and `{{ .name }}`.
+pub fn placeholders_in(text: &str) -> usize {
+    text.matches("${").count() + text.matches("{{").count()
 }
 
 impl Conversions {
@@ -39,11 +47,19 @@ impl Conversions {
                 ));
             }
         }
-        let released = self.released.clone();
         Mover {
             chain,
-            released,
+            released: self.released.clone(),
+            rules: self.rules.clone(),
             today,
+            has_placeholders: false,
+        }
+    }
+
+    pub fn mover_for_files(&self, version: &str) -> Mover {
+        Mover {
+            has_placeholders: true,
+            ..self.mover(&[version], None)
         }
     }
 
@@ -64,13 +80,15 @@ impl Mover {
     pub fn apply(&self, mut object: Traced, is_default: IsDefault) -> Result<Traced, MoveFinding> {
         for (conversion, is_certain) in &self.chain {
             let whole = object.value();
-            let mut taken = self.take_all(&mut object, &whole, conversion, *is_certain)?;
+            let mut taken =
+                self.take_all(&mut object, &whole, (conversion, *is_certain), is_default)?;
             // A parent comes first, since other moves can fill it.
             taken.sort_by_key(|(each, path, _)| (path.len(), each.if_set.is_some()));
             for (each, path, value) in taken {
                 let placing = Placing {
                     if_set: each.if_set,
                     is_default,
+                    has_unique_items: self.target().at(&path).is_granular(),
                 };
                 if !placing.place(&mut object, &path, value) {
                     let to = each
@@ -86,13 +104,17 @@ impl Mover {
         Ok(object)
     }
 
+    fn target(&self) -> &Schema {
+        self.released.schema(self.released.best_target())
+    }
+
     /// Takes each value out, the deepest first. Gives it as it must be, with its new path.
     fn take_all<'c>(
         &self,
         object: &mut Traced,
         whole: &Value,
-        conversion: &'c Conversion,
-        is_certain: bool,
+        (conversion, is_certain): (&'c Conversion, bool),
+        is_default: IsDefault,
     ) -> Result<Vec<(&'c Move, Path, Traced)>, MoveFinding> {
         let mut found = Vec::new();
         for (number, each) in conversion.moves.iter().enumerate() {
@@ -108,10 +130,19 @@ impl Mover {
                 let Some(held) = at(object, path) else {
                     continue;
                 };
-                if !is_certain && self.has_moved(conversion, each, (path, held), whole)? {
+                // The server would put it back, and the move would never be done.
+                let comes_back =
+                    || is_default(path) && self.target().at(path).is_default(&held.value());
+                if !is_certain
+                    && (comes_back() || self.has_moved(conversion, each, (path, held), whole)?)
+                {
                     continue;
                 }
-                if let Some((to, value)) = each.to.as_ref().zip(each.new_value(held, whole)?) {
+                let value = each.new_value(held, whole);
+                if self.has_placeholders && each.consumes_placeholder(held, whole, &value) {
+                    return Err(each.failure(MoveFailure::Placeholder));
+                }
+                if let Some((to, value)) = each.to.as_ref().zip(value?) {
                     taken.push((number, (*each, to.place_for(&each.from, path), value)));
                 }
                 gone.push(path);
@@ -136,11 +167,11 @@ impl Mover {
         whole: &Value,
     ) -> Result<bool, MoveFinding> {
         let mut destinations = conversion.moves.iter().flat_map(|it| &it.to);
-        let (value, new) = (
-            held.value(),
-            self.released.schema(self.released.best_target()),
-        );
-        if !destinations.any(|to| to.overlaps(&each.from)) || !fits(&value, new, path) {
+        let (value, new) = (held.value(), self.target());
+        if !destinations.any(|to| to.overlaps(&each.from))
+            || !fits(&value, new, path)
+            || self.breaks_rule(each, path, &value)
+        {
             return Ok(false);
         }
         let old = self
@@ -158,6 +189,19 @@ impl Mover {
             true => Err(each.failure(MoveFailure::Ambiguous)),
             false => Ok(true),
         }
+    }
+
+    fn breaks_rule(&self, each: &Move, path: &[Step], value: &Value) -> bool {
+        let enclosed = |inner: Value, step: &Step| match step {
+            Step::Field(name) => json!({name: inner}),
+            _ => json!([inner]),
+        };
+        let alone = path.iter().rev().fold(value.clone(), enclosed);
+        let mut broken = self
+            .rules
+            .iter()
+            .flat_map(|rules| rules.judge(&alone).broken);
+        broken.any(|(place, _)| place.starts_with(&each.from.to_string()))
     }
 
     /// Where the moves take a path of an entry, whatever the object holds.
@@ -203,6 +247,28 @@ impl Move {
         }
     }
 
+    /// Whether the expression has computed with text whose value is not known yet.
+    fn consumes_placeholder(
+        &self,
+        held: &Traced,
+        whole: &Value,
+        result: &Result<Option<Traced>, MoveFinding>,
+    ) -> bool {
+        let Some(expression) = &self.value else {
+            return false;
+        };
+        let count = |value: &Value| placeholders_in(&value.to_string());
+        let others = expression.reads.iter().filter(|chain| chain[0] == "object");
+        let others = others.map(|chain| chain[1..].iter().fold(whole, |value, name| &value[name]));
+        let read = others.filter(|value| value.is_string()).map(count).max();
+        let kept = result
+            .iter()
+            .flatten()
+            .map(|it| count(&it.value()))
+            .sum::<usize>();
+        kept < count(&held.value()).max(read.unwrap_or_default())
+    }
+
     fn failure(&self, cause: MoveFailure) -> MoveFinding {
         let (place, from) = (self.place.clone(), self.from.to_string());
         MoveFinding::Failed { place, from, cause }
@@ -236,100 +302,4 @@ fn fits(value: &Value, root: &Schema, path: &[Step]) -> bool {
                 && pruned(value, schema).is_empty()
                 && mistyped(value, schema).is_empty()
         })
-}
-
-/// Puts a value in its new place. Its methods give `false` where another value is in the way.
-struct Placing<'a> {
-    if_set: Option<IfSet>,
-    is_default: IsDefault<'a>,
-}
-
-impl Placing<'_> {
-    fn place(&self, parent: &mut Traced, path: &[Step], value: Traced) -> bool {
-        let Some((step, rest)) = path.split_first() else {
-            return match self.if_set {
-                Some(IfSet::Append | IfSet::Prepend) if !value.shell.is_null() => {
-                    self.add(parent, value)
-                }
-                _ => self.merge(parent, value),
-            };
-        };
-        let shell = if step.is_item() { json!([]) } else { json!({}) };
-        if parent.shell.is_null() {
-            parent.shell = shell;
-        } else if parent.shell != shell {
-            return self.if_set == Some(IfSet::Keep);
-        }
-        if parent.child_mut(step).is_none() {
-            let mut all = parent.children.iter();
-            let later = all.position(|(other, _)| step.is_item() && other > step);
-            let index = later.unwrap_or(parent.children.len());
-            parent
-                .children
-                .insert(index, (step.clone(), Traced::like(&Value::Null)));
-        }
-        parent
-            .child_mut(step)
-            .is_some_and(|child| self.place(child, rest, value))
-    }
-
-    fn merge(&self, held: &mut Traced, value: Traced) -> bool {
-        let (old, new) = (held.value(), value.value());
-        let is_default = |part: &Traced| part.origin.as_deref().is_some_and(self.is_default);
-        if old.is_null() {
-            *held = value;
-        } else if old == new {
-            held.absorb(&value);
-        } else if old.is_object() && new.is_object() {
-            held.sources.extend(value.provenance().cloned());
-            let mut fields = value.children.into_iter();
-            return fields.all(|(step, field)| match held.child_mut(&step) {
-                Some(own) => self.merge(own, field),
-                None => {
-                    held.children.push((step, field));
-                    true
-                }
-            });
-        } else if is_empty(&old) || is_default(held) {
-            *held = value;
-        } else {
-            return is_empty(&new) || is_default(&value) || self.if_set == Some(IfSet::Keep);
-        }
-        true
-    }
-
-    /// An item that the list has already is not added again.
-    fn add(&self, list: &mut Traced, value: Traced) -> bool {
-        let value = match value.shell.is_array() {
-            true => value,
-            false => Traced {
-                children: vec![(Step::Index(0), value)],
-                ..Traced::like(&json!([]))
-            },
-        };
-        if !list.shell.is_array() || list.origin.as_deref().is_some_and(self.is_default) {
-            return self.merge(list, value);
-        }
-        list.sources.extend(value.provenance().cloned());
-        let held = Vec::from_iter(list.children.iter().map(|(_, item)| item.value()));
-        let mut added = Vec::new();
-        for (_, item) in value.children {
-            let value = item.value();
-            match held.iter().position(|it| *it == value) {
-                Some(index) => list.children[index].1.absorb(&item),
-                None => added.push(item),
-            }
-        }
-        let start = if self.if_set == Some(IfSet::Prepend) {
-            0
-        } else {
-            held.len()
-        };
-        let added = added.into_iter().map(|item| (Step::Index(0), item));
-        list.children.splice(start..start, added);
-        for (index, (step, _)) in list.children.iter_mut().enumerate() {
-            *step = Step::Index(index);
-        }
-        true
-    }
 }

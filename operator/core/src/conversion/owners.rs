@@ -1,5 +1,7 @@
 //! Gives each moved value the owners that it had.
 
+use std::cell::RefCell;
+
 use restow_fields::{FieldSet, Path, Schema, Step, is_metadata, locate, owned_path};
 use serde_json::Value;
 
@@ -23,12 +25,14 @@ struct Walk<'a> {
     schema: &'a Schema,
     /// The new paths that it names without the object having had them.
     claimed: FieldSet,
+    /// The new paths that it owns as a whole, although a part of their values was not its own.
+    joined: RefCell<Vec<Path>>,
 }
 
 impl MovedOwners<'_> {
     /// What the entry owns after the moves, as the target version names it. `schema` is that of the
-    /// entry's version.
-    pub fn fields_of(&self, entry: &Entry, schema: &Schema) -> FieldSet {
+    /// entry's version. Also gives the paths among those whose values were only in part its own.
+    pub fn fields_of(&self, entry: &Entry, schema: &Schema) -> (FieldSet, Vec<Path>) {
         let absent = self.past_webhook.into_iter().flat_map(|mover| {
             let leaves = entry.fields.leaves().into_iter();
             let absent = leaves.filter(|path| locate(self.before, schema, path).is_none());
@@ -40,6 +44,7 @@ impl MovedOwners<'_> {
             entry,
             schema,
             claimed,
+            joined: RefCell::default(),
         };
         let mut fields = FieldSet::default();
         walk.visit_children(self.after, self.target, &mut Path::new(), &mut fields);
@@ -52,7 +57,7 @@ impl MovedOwners<'_> {
                 .filter(cannot_move)
                 .collect(),
         );
-        fields
+        (fields, walk.joined.take())
     }
 }
 
@@ -103,6 +108,9 @@ impl Walk<'_> {
             true => self.is_claimed(path) || self.owns_any_in(part),
             false => self.visit_children(part, schema, path, fields),
         };
+        if is_whole && owns_inside && !self.owns_all_in(part) {
+            self.joined.borrow_mut().push(path.clone());
+        }
         let had_own_path = part
             .origin
             .as_ref()
@@ -134,6 +142,13 @@ impl Walk<'_> {
         leaves
             .iter()
             .any(|old| self.entry.fields.contains(&self.named(old)))
+    }
+
+    fn owns_all_in(&self, part: &Traced) -> bool {
+        match part.children.is_empty() {
+            true => part.provenance().next().is_none() || self.owns_any_in(part),
+            false => part.children.iter().all(|(_, it)| self.owns_all_in(it)),
+        }
     }
 
     fn was_whole(&self, part: &Traced) -> bool {

@@ -1,4 +1,7 @@
-use restow_fields::testing::{anything, keyed, list, object, set, spec, text};
+use restow_fields::{
+    Step,
+    testing::{anything, keyed, list, object, set, spec, text},
+};
 use serde_json::{Value, json};
 
 use super::{MovedOwners, Traced, draft};
@@ -15,6 +18,8 @@ fn release(conversions: &str) -> Result<Release, String> {
         "ports": keyed(&["id"], json!({"id": text(), "value": text()})),
         "files": list(text()),
         "state": text(),
+        "delay": {"type": "string", "pattern": "s$"},
+        "mode": {"type": "string", "default": "on"},
         "a": text(),
         "b": text(),
         "any": anything(),
@@ -105,6 +110,48 @@ fn another_value_at_the_destination_blocks_unless_the_move_says_what_to_do() {
     assert_eq!(with(", ifSet: keep", "b"), Ok(json!(["a"])));
     assert_eq!(with(", ifSet: append", "b"), Ok(json!(["a", "b"])));
     assert_eq!(with(", ifSet: prepend", "b"), Ok(json!(["b", "a"])));
+}
+
+#[test]
+fn a_kept_map_a_repeated_item_and_an_emptied_item_stay_as_they_are() {
+    let moves = [
+        "from: spec.paint, to: spec.look, ifSet: keep",
+        "from: spec.more, to: spec.files, ifSet: append",
+        r#"from: "spec.acls[].legacy", drop: true"#,
+    ];
+    let spec = json!({
+        "paint": {"shade": "dark"},
+        "look": {"color": "red"},
+        "files": ["-v", "a"],
+        "more": ["-v", "b"],
+        "acls": [{"legacy": 1}, {"host": "h"}],
+    });
+
+    let expected = json!({
+        "look": {"color": "red"},
+        "files": ["-v", "a", "-v", "b"],
+        "acls": [{}, {"host": "h"}],
+    });
+    assert_eq!(moved(&moves, spec), Ok(expected));
+}
+
+#[test]
+fn a_move_within_a_version_goes_by_the_releases_rules_and_leaves_its_defaults() {
+    let moves = [
+        r#"from: spec.delay, to: spec.delay, value: "self + 's'""#,
+        "from: spec.mode, to: spec.state",
+    ];
+    let release = release(&conversion("v3", "v3", &moves)).unwrap();
+    let mover = release.conversions["things.g.io"].mover(&["v3"], None);
+
+    for delay in ["30", "30s"] {
+        let object = json!({"spec": {"delay": delay, "mode": "on"}});
+        let is_default = |path: &[Step]| path[1].is_field("mode");
+
+        let moved = mover.apply(Traced::at(&object, &[]), &is_default).unwrap();
+
+        assert_eq!(moved.value()["spec"], json!({"delay": "30s", "mode": "on"}));
+    }
 }
 
 #[test]
@@ -276,7 +323,7 @@ fn each_owner_gets_the_items_that_its_own_keys_have_become() {
         let owned = set(json!({"f:spec": {"f:limits": {format!("f:{key}"): {}}}}));
         let entry = Entry::applied("alice", "g.io/v1".to_owned(), owned);
 
-        let fields = owners.fields_of(&entry, &spec(json!({"limits": anything()})));
+        let (fields, _) = owners.fields_of(&entry, &spec(json!({"limits": anything()})));
 
         let item = json!({format!(r#"k:{{"id":"{key}"}}"#): {".": {}, "f:id": {}, "f:value": {}}});
         assert_eq!(fields, set(json!({"f:spec": {"f:ports": item}})));

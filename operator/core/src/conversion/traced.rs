@@ -108,11 +108,16 @@ impl Traced {
         }
     }
 
-    /// A move leaves no empty parent behind. A `spec` stays, since schemas require it.
+    /// A move leaves no empty parent behind. A `spec` stays, since schemas require it, and so does an
+    /// item beside others, since it can mean something by itself.
     pub(super) fn drop_drained(&mut self, depth: usize) {
-        self.children.retain_mut(|(_, child)| {
+        let is_emptied = |part: &Self| part.is_drained && part.children.is_empty();
+        for (_, child) in &mut self.children {
             child.drop_drained(depth + 1);
-            let goes = child.is_drained && child.children.is_empty() && depth > 0;
+        }
+        let can_go = !self.shell.is_array() || self.children.iter().all(|it| is_emptied(&it.1));
+        self.children.retain_mut(|(_, child)| {
+            let goes = is_emptied(child) && can_go && depth > 0;
             self.is_drained |= goes;
             child.is_drained = false;
             !goes

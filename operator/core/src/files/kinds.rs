@@ -1,15 +1,20 @@
 //! What a release makes of one manifest, or of a version that is named where no manifest can be read.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{cell::OnceCell, collections::BTreeMap, rc::Rc};
 
-use restow_fields::{Difference, Path, Schema, Step, children, display_path, mistyped, pruned};
+use kube::core::Version as KubeVersion;
+use restow_fields::{Difference, Path, Step};
 use serde_json::Value;
 
+use super::{Folder, fit};
 use crate::{
     conversion::{Conversions, Traced},
     findings::PathList,
-    model::{Options, Resource, VersionPlan, split_api_version},
-    release::input::Release,
+    model::{Options, Resource, VersionPlan, parse_version_name, split_api_version},
+    release::{
+        input::{Release, Upcoming},
+        validation::NewRules,
+    },
 };
 
 /// What a cluster can tell, if there is one. Both take the name of a CRD.
@@ -43,6 +48,9 @@ pub struct Kinds<'a> {
 struct Kind<'a> {
     plan: VersionPlan,
     conversions: Option<&'a Conversions>,
+    upcoming: &'a Upcoming,
+    /// Of the target version.
+    rules: OnceCell<Option<NewRules>>,
 }
 
 /// One kind on its way from the version that a file names.
@@ -67,7 +75,12 @@ impl<'a> Kinds<'a> {
             conversions.map_or(Ok(()), |it| it.check_sources(None))?;
             all.insert(
                 (plan.resource.group.clone(), plan.resource.kind.clone()),
-                Kind { plan, conversions },
+                Kind {
+                    plan,
+                    conversions,
+                    upcoming,
+                    rules: OnceCell::new(),
+                },
             );
         }
         match renamed
@@ -91,6 +104,29 @@ impl<'a> Kinds<'a> {
         groups
             .iter()
             .any(|group| text.contains(&format!("{group}{after}")))
+    }
+
+    pub fn has_kind_or_group_in(&self, text: &str) -> bool {
+        self.has_group_in(text, "") || self.all.keys().any(|(_, kind)| text.contains(kind))
+    }
+
+    /// `None` unless the release has the kind in exactly one group.
+    pub fn group_of(&self, kind: &str) -> Option<&str> {
+        let mut groups = self.all.keys().filter(|key| key.1 == kind);
+        let first = groups.next().filter(|_| groups.next().is_none());
+        first.map(|key| key.0.as_str())
+    }
+
+    pub fn new_name_of(&self, group: &str) -> Option<&str> {
+        self.renamed.get(group).map(String::as_str)
+    }
+
+    /// With no `kind`, whether each kind of the group leaves this version.
+    pub fn is_outdated(&self, api_version: &str, kind: Option<&str>) -> bool {
+        let mut ways = self.ways(api_version, kind).peekable();
+        parse_version_name(split_api_version(api_version).1).is_ok()
+            && ways.peek().is_some()
+            && ways.all(|way| way.from != way.to || way.is_renamed)
     }
 
     /// With no `kind`, all those of the group.
@@ -125,7 +161,7 @@ impl<'a> Kinds<'a> {
         &self,
         manifest: &Value,
         path: &[Step],
-        cluster: &dyn ClusterView,
+        (cluster, folder): (&dyn ClusterView, &dyn Folder),
     ) -> Result<Option<Traced>, Obstacle> {
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|key| manifest[key].as_str().unwrap_or_default());
@@ -143,14 +179,15 @@ impl<'a> Kinds<'a> {
         };
         let (resource, conversions) = (&way.kind.plan.resource, way.conversions());
         let mut traced = Traced::at(manifest, path);
-        if way.from != way.to && !conversions.is_some_and(|it| it.leave(way.from)) {
+        if way.from != way.to && !way.is_declared() {
+            way.check_direction().map_err(obstacle)?;
             traced = way
                 .past_webhook(manifest, traced, cluster)
                 .map_err(obstacle)?;
         }
         if let Some(conversions) = conversions {
             let moved = conversions
-                .mover(&[way.from], None)
+                .mover_for_files(way.from)
                 .apply(traced, &|_| false);
             traced = moved.map_err(|failure| obstacle(failure.message()))?;
         }
@@ -159,38 +196,55 @@ impl<'a> Kinds<'a> {
         if converted == *manifest {
             return Ok(None);
         }
-        match misfit(&converted, resource.schema(way.to)) {
-            None => Ok(Some(traced)),
-            Some((inside, fault)) => Err(Obstacle {
+        if let Some((inside, fault)) = fit::misfit(&converted, resource.schema(way.to)) {
+            return Err(Obstacle {
                 path: [path, &inside].concat(),
                 reason: format!(
                     "the release's {} {fault}. A Conversion can move or drop the value",
                     way.to
                 ),
-            }),
+            });
+        }
+        // A manifest that lacked a required field before is a part of an object, or admission fills it.
+        let is_partial = || {
+            let old = way.with_old_version(cluster);
+            old.is_some_and(|old| fit::missing(manifest, old.schema(way.from)).is_some())
+                || folder.takes_file_as_patch()
+        };
+        match fit::refusal(&converted, resource.schema(way.to), way.rules())
+            .filter(|_| !is_partial())
+        {
+            Some(fault) => Err(obstacle(format!("the release's {} {fault}", way.to))),
+            None => Ok(Some(traced)),
         }
     }
 
-    /// The new `apiVersion` for a template or a patch, whose `text` cannot be moved. `None` if nothing
-    /// is due.
+    /// The new `apiVersion` for a template or a patch, whose `text` cannot be moved, and may not be
+    /// known. `None` if nothing is due.
     pub fn version_alone(
         &self,
         (api_version, kind): (&str, Option<&str>),
-        text: &str,
+        text: Option<&str>,
         cluster: &dyn ClusterView,
     ) -> Result<Option<String>, String> {
         let mut answers = Vec::new();
         for way in self.ways(api_version, kind) {
             let (from, to) = (way.from, way.to);
-            if let Some(path) = way.conversions().and_then(|it| it.named_in(from, text)) {
-                return Err(format!(
-                    "{path} moves, and restow cannot move it here. Change it by hand"
-                ));
+            if let Some((conversions, text)) = way.conversions().zip(text) {
+                check_unmoved(conversions, from, text)?;
             }
-            if from != to {
-                way.check_shapes(cluster)
-                    .map_err(|cause| format!("{cause}. Change it to {to} by hand"))?;
-            }
+            let has_moves = way.conversions().is_some_and(|it| it.have_moves_from(from));
+            let shows_all_fields = text.is_some_and(|text| !text.contains("{{"));
+            let checked = match () {
+                () if from == to || (way.is_declared() && shows_all_fields) => Ok(()),
+                () if has_moves && !shows_all_fields => {
+                    Err("values move, and it does not show which ones it has".to_owned())
+                }
+                () => way
+                    .check_direction()
+                    .and_then(|()| way.check_shapes(cluster)),
+            };
+            checked.map_err(|cause| format!("{cause}. Change it to {to} by hand"))?;
             answers.push(
                 (from != to || way.is_renamed).then(|| way.kind.plan.resource.api_version(to)),
             );
@@ -204,18 +258,68 @@ impl<'a> Kinds<'a> {
         }
     }
 
-    /// For a patch that names a kind, and no version.
-    pub fn moved_path_in(&self, kind: &str, text: &str) -> Option<String> {
-        let of_kind = self.all.iter().filter(|(key, _)| key.1 == kind);
-        of_kind
-            .filter_map(|(_, it)| it.conversions)
-            .find_map(|it| it.named_in(it.first_version(), text))
+    /// For a patch that names no version.
+    pub fn check_unmoved(
+        &self,
+        (group, kind): (&str, Option<&str>),
+        text: &str,
+    ) -> Result<(), String> {
+        let any_version = format!("{group}/");
+        let mut all = self
+            .ways(&any_version, kind)
+            .filter_map(|way| way.kind.conversions);
+        all.try_for_each(|it| check_unmoved(it, it.first_version(), text))
+    }
+}
+
+fn check_unmoved(conversions: &Conversions, version: &str, text: &str) -> Result<(), String> {
+    match conversions.named_in(version, text) {
+        Some(path) => Err(format!(
+            "{path} moves, and restow cannot move it here. Change it by hand"
+        )),
+        None => Ok(()),
     }
 }
 
 impl Way<'_> {
     fn conversions(&self) -> Option<&Conversions> {
         self.kind.conversions.filter(|it| it.target() == self.to)
+    }
+
+    /// A Conversion says what differs between the two versions.
+    fn is_declared(&self) -> bool {
+        self.conversions().is_some_and(|it| it.leave(self.from))
+    }
+
+    fn rules(&self) -> Option<&NewRules> {
+        let Kind {
+            upcoming, rules, ..
+        } = self.kind;
+        let all = || NewRules::all_of(upcoming.definition().ok()?.schema(&self.kind.plan.target));
+        rules
+            .get_or_init(all)
+            .as_ref()
+            .filter(|_| self.to == self.kind.plan.target)
+    }
+
+    /// The cluster's CRD or the release's, whichever has the version that the file names.
+    fn with_old_version(&self, cluster: &dyn ClusterView) -> Option<Rc<Resource>> {
+        let known = cluster.resource(&self.crd).into_iter();
+        let mut known = known.chain([self.kind.plan.resource.clone()]);
+        known.find(|resource| resource.version(self.from).is_some())
+    }
+
+    /// A file can be ahead of the release that was given by mistake.
+    fn check_direction(&self) -> Result<(), String> {
+        let age = |name| KubeVersion::parse(name).generation();
+        let is_known = self.kind.plan.resource.version(self.from).is_some();
+        match is_known || self.is_renamed || age(self.from) < age(self.to) {
+            true => Ok(()),
+            false => Err(format!(
+                "{:.63} is newer than the release's {}, and no Conversion leads back from it",
+                self.from, self.to
+            )),
+        }
     }
 
     fn past_webhook(
@@ -250,70 +354,18 @@ impl Way<'_> {
 
     fn check_shapes(&self, cluster: &dyn ClusterView) -> Result<(), String> {
         let (released, from, to) = (&self.kind.plan.resource, self.from, self.to);
-        let today = cluster.resource(&self.crd);
-        let mut known = today.iter().chain([released]);
-        let Some(old) = known.find_map(|resource| resource.version(from)) else {
+        let Some(old) = self.with_old_version(cluster) else {
             return Err(format!(
                 "neither the release nor a cluster has {from}, to compare it with {to}"
             ));
         };
         let Difference { gaps, retyped, .. } =
-            Difference::between(&old.schema, released.schema(to));
+            Difference::between(old.schema(from), released.schema(to));
         let mut unlike = gaps.into_iter().map(|gap| gap.path).chain(retyped);
         // No manifest has a status.
         match unlike.find(|path| !path.starts_with("status")) {
             Some(path) => Err(format!("{from} and {to} differ at {path}")),
             None => Ok(()),
         }
-    }
-}
-
-/// The first value that the schema has no place for, and what is wrong with it.
-fn misfit(manifest: &Value, schema: &Schema) -> Option<(Path, String)> {
-    let manifest = without_placeholders(manifest);
-    let shown = |path: &Path| display_path(path, schema);
-    if let Some(path) = pruned(&manifest, schema).into_iter().next() {
-        // The file is the user's own, so the name of a field in it is no secret.
-        let (last, parent) = path.split_last()?;
-        let name = if let Step::Field(name) = last {
-            name.as_str()
-        } else {
-            ""
-        };
-        let whole = format!("{}.{name:.100}", shown(&parent.to_vec()));
-        return Some((
-            path.clone(),
-            format!("has no {}", whole.trim_start_matches('.')),
-        ));
-    }
-    if let Some(path) = mistyped(&manifest, schema).pop_first() {
-        return Some((Path::new(), format!("has another type at {path}")));
-    }
-    let path = unknown_choice(&manifest, schema)?;
-    let fault = format!("does not take this value at {}", shown(&path));
-    Some((path, fault))
-}
-
-fn unknown_choice(value: &Value, schema: &Schema) -> Option<Path> {
-    if !(value.is_null() || schema.choices.is_empty() || schema.choices.contains(value)) {
-        return Some(Path::new());
-    }
-    children(value).find_map(|(step, child)| {
-        let below = unknown_choice(child, schema.child(&step)?)?;
-        Some([vec![step], below].concat())
-    })
-}
-
-/// Without the directives of a patch, and the variables that are filled in before an apply.
-fn without_placeholders(value: &Value) -> Value {
-    match value {
-        Value::String(text) if text.contains("${") => Value::Null,
-        Value::Array(items) => items.iter().map(without_placeholders).collect(),
-        Value::Object(fields) => {
-            let own = fields.iter().filter(|(name, _)| !name.starts_with('$'));
-            own.map(|(name, field)| (name, without_placeholders(field)))
-                .collect()
-        }
-        other => other.clone(),
     }
 }

@@ -1,23 +1,28 @@
 //! Converts the manifests in the text of a file, and changes no other byte of it.
 
+mod comments;
 mod editor;
+mod fit;
 mod kinds;
 mod layout;
+mod patches;
 mod templates;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-use restow_fields::{Path, Step};
+use restow_fields::{Path, children};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use self::kinds::Obstacle;
-pub use self::kinds::{ClusterView, Kinds};
+pub use self::{
+    kinds::{ClusterView, Kinds},
+    patches::patch_files,
+};
 use crate::{
     conversion::Traced,
-    model::split_api_version,
     release::input::{yaml_options, yaml_tree::YamlNode},
 };
 
@@ -33,9 +38,16 @@ pub struct Refusal {
 pub struct FileConverter<'a> {
     pub kinds: &'a Kinds<'a>,
     pub cluster: &'a dyn ClusterView,
-    /// The file is in a chart's `templates`, where even valid YAML can be a template.
-    pub is_in_templates: bool,
-    pub is_kustomization: bool,
+    pub folder: &'a dyn Folder,
+}
+
+/// Where a file lies, and what lies around it.
+pub trait Folder {
+    /// In a chart's `templates`, even valid YAML can be a template.
+    fn is_templates(&self) -> bool;
+    /// Whether a kustomization takes the file as a patch, which need not be a whole object.
+    fn takes_file_as_patch(&self) -> bool;
+    fn read(&self, relative: &str) -> Option<String>;
 }
 
 impl FileConverter<'_> {
@@ -57,10 +69,12 @@ impl FileConverter<'_> {
     }
 
     fn document(&self, text: &str) -> Result<Option<String>, Refusal> {
-        let is_kustomization = self.is_kustomization || text.contains("kustomize.config.k8s.io/");
-        if !(is_kustomization
-            || self.kinds.has_group_in(text, "/")
-            || self.kinds.has_group_in(text, "\\/"))
+        let has_patches = patches::LISTS.iter().any(|list| text.contains(list))
+            && self.kinds.has_kind_or_group_in(text);
+        if !(has_patches
+            || ["/", "\\/"]
+                .iter()
+                .any(|it| self.kinds.has_group_in(text, it)))
         {
             return Ok(None);
         }
@@ -76,101 +90,49 @@ impl FileConverter<'_> {
         }
         let has_actions = text.contains("{{");
         let begins_with_action = |line: &str| line.trim_start().starts_with("{{");
-        let before = match parse(text) {
-            Ok(value) if !(has_actions && self.is_in_templates) => value,
-            Err(line) if !has_actions => {
-                return Err(refusal(line, "it does not parse as YAML or JSON"));
-            }
-            _ => return self.relabelled(text).map(Some),
+        let unparsed = |line| refusal(line, "it does not parse as YAML or JSON");
+        let mut before = match parse(text) {
+            Ok(value) if !(has_actions && self.folder.is_templates()) => value,
+            Err(line) if !has_actions => return Err(unparsed(line)),
+            _ => return self.relabelled_template(text).map(Some),
         };
-        let own_group = split_api_version(
-            before["apiVersion"]
-                .as_str()
-                .unwrap_or("kustomize.config.k8s.io/"),
-        )
-        .0;
-        if is_kustomization && own_group == "kustomize.config.k8s.io" {
-            let text = self.relabelled(text)?;
-            let before =
-                parse(&text).map_err(|line| refusal(line, "it does not parse as YAML or JSON"))?;
-            let edited = edit(&text, &before, self.patch_targets(&before))?;
-            return Ok(edited.or(Some(text)));
+        let mut patched = None;
+        // The schema of a CRD can have any of these words.
+        if has_patches && before["kind"] != "CustomResourceDefinition" {
+            let text = self.relabelled(text, false)?;
+            let relabelled = parse(&text).map_err(unparsed)?;
+            let text = edit(&text, &relabelled, self.selectors(&relabelled, &[]))?.unwrap_or(text);
+            before = parse(&text).map_err(unparsed)?;
+            patched = Some(text);
         }
+        let text = patched.as_deref().unwrap_or(text);
         match edit(text, &before, self.manifests(&before, &mut Path::new())) {
-            Err(_) if text.lines().any(begins_with_action) => self.relabelled(text).map(Some),
-            edited => edited,
+            Err(_) if text.lines().any(begins_with_action) => {
+                self.relabelled_template(text).map(Some)
+            }
+            edited => Ok(edited?.or(patched)),
         }
     }
 
-    /// The document itself, or the items of a list.
+    /// The document itself, or the objects in one that is none, such as a list or a chart's values.
     fn manifests(&self, value: &Value, path: &mut Path) -> Result<Vec<Traced>, Obstacle> {
-        let is_list = value["kind"]
+        let kind = value["kind"]
             .as_str()
-            .is_some_and(|kind| kind.ends_with("List"));
-        let depth = path.len();
-        let items = match value {
-            Value::Array(items) => items,
-            _ if is_list && let Some(items) = value["items"].as_array() => {
-                path.push(Step::field("items"));
-                items
-            }
-            _ => {
-                return self
-                    .kinds
-                    .manifest(value, path, self.cluster)
-                    .map(Vec::from_iter);
-            }
-        };
-        let mut changed = Vec::new();
-        for (index, item) in items.iter().enumerate() {
-            path.push(Step::Index(index));
-            changed.extend(self.manifests(item, path)?);
-            path.pop();
+            .filter(|_| value["apiVersion"].is_string());
+        let is_list = kind.is_some_and(|it| it.ends_with("List")) && value["items"].is_array();
+        // A reference to an object has no metadata.
+        let is_object = kind.is_some() && (path.is_empty() || value["metadata"].is_object());
+        if is_object && !is_list {
+            let converted = self
+                .kinds
+                .manifest(value, path, (self.cluster, self.folder));
+            return converted.map(Vec::from_iter);
         }
-        path.truncate(depth);
-        Ok(changed)
-    }
-
-    fn patch_targets(&self, kustomization: &Value) -> Result<Vec<Traced>, Obstacle> {
         let mut changed = Vec::new();
-        for list in ["patches", "patchesJson6902"] {
-            for (index, patch) in kustomization[list]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .enumerate()
-            {
-                let path = vec![Step::field(list), Step::Index(index), Step::field("target")];
-                let obstacle = |reason| Obstacle {
-                    path: path.clone(),
-                    reason,
-                };
-                let [group, version, kind] =
-                    ["group", "version", "kind"].map(|key| patch["target"][key].as_str());
-                let text = patch["patch"].as_str().unwrap_or_default();
-                let Some((group, version)) = group.zip(version) else {
-                    match kind.and_then(|kind| self.kinds.moved_path_in(kind, text)) {
-                        Some(path) => {
-                            return Err(obstacle(format!(
-                                "{path} moves, and restow cannot move it here. Change it by hand"
-                            )));
-                        }
-                        None => continue,
-                    }
-                };
-                let new = self.kinds.version_alone(
-                    (&format!("{group}/{version}"), kind),
-                    text,
-                    self.cluster,
-                );
-                if let Some(new) = new.map_err(obstacle)? {
-                    let (mut target, (group, version)) =
-                        (Traced::at(&patch["target"], &path), split_api_version(&new));
-                    target.set_text("group", group);
-                    target.set_text("version", version);
-                    changed.push(target);
-                }
-            }
+        for (step, child) in children(value) {
+            path.push(step);
+            changed.extend(self.manifests(child, path)?);
+            path.pop();
         }
         Ok(changed)
     }
@@ -205,9 +167,10 @@ fn edit(
             *place = part;
         }
     }
-    let edited = tree
-        .as_ref()
-        .map(|tree| editor::edited(text, (tree, before), &after));
+    let edited = tree.as_ref().map(|tree| {
+        let edited = editor::edited(text, (tree, before), &after);
+        comments::with_lost_comments((text, tree), &after, edited)
+    });
     match edited.filter(|edited| parse(edited) == Ok(after.value())) {
         Some(edited) => Ok(Some(edited)),
         None => Err(refusal(Obstacle {

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use restow_fields::testing::{anything, list, object, seeded, text};
 use serde_json::{Value, json};
 
-use super::{ClusterView, FileConverter, Kinds, Refusal, parse};
+use super::{ClusterView, FileConverter, Folder, Kinds, Refusal, parse};
 use crate::{findings::PathList, model::Resource, release::input::Release, testing::conversion};
 
 struct NoCluster;
@@ -19,6 +19,24 @@ impl ClusterView for NoCluster {
     }
 }
 
+/// Its name says what sort of folder it is.
+struct Named<'a>(&'a str);
+
+impl Folder for Named<'_> {
+    fn is_templates(&self) -> bool {
+        self.0 == "templates"
+    }
+
+    fn takes_file_as_patch(&self) -> bool {
+        self.0 == "patches"
+    }
+
+    fn read(&self, relative: &str) -> Option<String> {
+        let field = relative.strip_suffix(".json")?;
+        Some(json!([{"op": "remove", "path": format!("/spec/{field}")}]).to_string())
+    }
+}
+
 fn release() -> Release {
     let fields = json!({
         "look": object(json!({"color": text()})),
@@ -26,6 +44,8 @@ fn release() -> Release {
         "refs": list(anything()),
         "files": list(text()),
         "note": text(),
+        "code": {"type": "string", "maxLength": 4},
+        "pair": {"type": "object", "required": ["a"], "properties": {"a": text(), "b": text()}},
         "extra": anything(),
     });
     let moves = [
@@ -36,6 +56,8 @@ fn release() -> Release {
         "from: spec.old.remark, to: spec.note",
         "from: spec.config, to: spec.extra.config",
         "from: spec.legacy, drop: true",
+        r#"from: spec.mode, to: spec.code, value: "self == 'on' ? 'yes' : 'no'""#,
+        "from: spec.steps, to: spec.extra.steps, value: json.encode(self)",
     ];
     Release::of_things(
         &[("v2beta1", fields.clone()), ("v2", fields)],
@@ -50,8 +72,7 @@ fn convert_in(folder: &str, text: &str) -> Result<String, Refusal> {
     let converter = FileConverter {
         kinds: &Kinds::of(&release, renamed.into()).unwrap(),
         cluster: &NoCluster,
-        is_in_templates: folder == "templates",
-        is_kustomization: false,
+        folder: &Named(folder),
     };
     converter.converted(text)
 }
@@ -249,7 +270,14 @@ fn a_file_that_cannot_be_converted_is_refused_with_its_line() {
         (
             "spec:\n  {{- toYaml .Values.a }}\n  a: 1\n",
             3,
-            "neither the release nor a cluster has v1",
+            "does not show which ones it has",
+        ),
+        ("spec:\n  mode: ${MODE}\n", 3, "placeholder"),
+        ("spec:\n  code: hunter2\n", 3, "v2 refuses spec.code"),
+        (
+            "spec:\n  pair: {b: hunter2}\n",
+            3,
+            "v2 requires spec.pair.a",
         ),
         (
             "spec: &all\n  colour: red\nmetadata: {annotations: *all}\n",
@@ -265,6 +293,115 @@ fn a_file_that_cannot_be_converted_is_refused_with_its_line() {
         );
         assert_eq!(refusal.line, line, "{refusal:?}");
     }
+}
+
+#[test]
+fn a_comment_with_no_place_left_goes_above_its_value() {
+    assert_converts(
+        r#"
+-apiVersion: g.io/v1
++apiVersion: g.io/v2
+ kind: Thing
+ spec:
+-  look: {}
+-  # Why.
+-  colour: red # Beside.
+-  steps:
+-    # First.
+-    - a
+-    - b # Second.
++  # Why.
++  # Beside.
++  look: {color: red}
++  extra:
++    # First.
++    # Second.
++    steps: "[\"a\",\"b\"]"
+ ---
+-apiVersion: g.io/v1
++apiVersion: g.io/v2
+ kind: Thing
+ spec:
+-  files: [a]
+-  file: ${FILE} # Kept.
++  # Kept.
++  files: [a, "${FILE}"]
+"#,
+    );
+}
+
+#[test]
+fn objects_in_values_selectors_and_partial_patches_are_converted() {
+    assert_converts(
+        "
+ extraObjects:
+-  - apiVersion: g.io/v1
++  - apiVersion: g.io/v2
+     kind: Thing
+     metadata: {name: a}
+ owner: {apiVersion: g.io/v1, kind: Thing}
+ ---
+ apiVersion: kustomize.toolkit.fluxcd.io/v1
+ kind: Kustomization
+ spec:
+   patches:
+-    - target: {version: v1, kind: Thing}
++    - target: {version: v2, kind: Thing}
+       patch: '[{op: remove, path: /spec/note}]'
+ ---
+ patches:
+   - path: note.json
+-    target: {group: old.io, kind: Thing}
++    target: {group: g.io, kind: Thing}
+ replacements:
+   - source: {kind: ConfigMap, version: v1}
+     targets:
+-      - select: {group: g.io, version: v1}
++      - select: {group: g.io, version: v2}
+         fieldPaths: [spec.note]
+",
+    );
+    assert_converts_in(
+        "patches",
+        "
+-apiVersion: g.io/v1
++apiVersion: g.io/v2
+ kind: Thing
+ spec: {pair: {b: x}}
+",
+    );
+}
+
+#[test]
+fn a_version_that_cannot_be_changed_with_certainty_is_named() {
+    let object = "kind: Thing\nmetadata: {name: a}\n";
+    let old = "apiVersion: g.io/v2beta1";
+    let branches =
+        format!("{{{{ if .a }}}}\napiVersion: g.io/v2\n{{{{ else }}}}\n{old}\n{{{{ end }}}}");
+    let guarded = format!("{{{{ if .Capabilities.APIVersions.Has \"g.io/v2beta1\" }}}}\n{old}");
+    for (head, words) in [
+        (&*branches, "a condition chooses"),
+        (&guarded, "an action names g.io/v2beta1"),
+        ("apiVersion: {{ .a | default \"g.io/v1\" }}", "an action"),
+        ("apiVersion: g.io/v1 {{/* old */}}", "an action"),
+        ("apiVersion: g.io/v3", "newer than the release's v2"),
+    ] {
+        let refusal = convert_in("templates", &format!("{head}\n{object}")).unwrap_err();
+        assert!(refusal.reason.contains(words), "{refusal:?}");
+    }
+    for (patch, words) in [
+        ("{path: colour.json, target: {kind: Thing}}", "colour moves"),
+        (
+            r#"patch: '{"apiVersion": "g.io/v1", "kind": "Thing"}'"#,
+            "names g.io/v1",
+        ),
+    ] {
+        let refusal = convert_in("", &format!("patches:\n- {patch}\n")).unwrap_err();
+        assert!(refusal.reason.contains(words), "{refusal:?}");
+    }
+    let text =
+        format!("kind: ConfigMap\n{{{{ .a }}}}\ndata:\n  a.yaml: |\n    {old}\n    metadata:\n");
+    assert_eq!(convert_in("templates", &text), Ok(text));
 }
 
 /// Each field of the old spec, with whether a move takes it.

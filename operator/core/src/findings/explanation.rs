@@ -63,6 +63,7 @@ pub enum Reason {
     Rollback,
     AfterRepair,
     LastAppliedKept,
+    OwnersJoined,
     LossAccepted,
     DefaultsDropped,
     PathsDropped,

@@ -28,6 +28,10 @@ pub enum MoveFinding {
         cause: String,
     },
     LastAppliedKept,
+    /// The values of several managers have become one, which is owned as a whole.
+    OwnersJoined {
+        paths: PathList,
+    },
     /// The kind is closed in the middle of its moves.
     Unfinished {
         can_go_back: bool,
@@ -44,6 +48,7 @@ pub enum MoveFailure {
     DestinationSet { to: String },
     Expression { cause: &'static str },
     Ambiguous,
+    Placeholder,
 }
 
 impl From<MoveFinding> for Finding {
@@ -77,6 +82,10 @@ impl MoveFinding {
                     MoveFailure::Expression { cause } => (
                         format!("its expression fails, since {cause}"),
                         "Correct the expression or the value. has() tells whether a field is set.",
+                    ),
+                    MoveFailure::Placeholder => (
+                        "its expression needs a value that a placeholder stands for".to_owned(),
+                        "Change the file by hand.",
                     ),
                     MoveFailure::Ambiguous => (
                         "the value is valid both before and after it, so it may have been made"
@@ -115,6 +124,13 @@ impl MoveFinding {
                      it is. The next plain `kubectl apply` will remove no moved field.",
                 )
                 .remedy("Apply the converted manifests before you take a field out of them."),
+            Self::OwnersJoined { paths } => is(Reason::OwnersJoined, Notice, ClientOwner)
+                .message(
+                    "The values of several managers become one that they own together. An apply \
+                     of only a part of it will conflict, and with force drop the rest.",
+                )
+                .remedy("Let one manager apply the whole value.")
+                .paths(paths),
             Self::Unfinished { can_go_back } => {
                 let (reads, back) = match can_go_back {
                     true => ("", format!(" To put it off, run {}.", wording.restow("reopen"))),

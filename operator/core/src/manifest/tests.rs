@@ -1,3 +1,5 @@
+use std::rc::Rc;
+
 use restow_fields::testing::{list, object, text};
 
 use super::*;
@@ -29,7 +31,7 @@ fn fields(version: &str) -> Value {
 
 fn plan(has_webhook: bool, allow_loss: &[&str]) -> VersionPlan {
     let mut crd = crd(&["v1", "v2 storage"], fields);
-    std::rc::Rc::get_mut(&mut crd.resource).unwrap().webhook = has_webhook.then(String::new);
+    Rc::get_mut(&mut crd.resource).unwrap().webhook = has_webhook.then(String::new);
     crd.version_plan(Options {
         allow_loss: allow_loss.iter().map(|path| path.to_string()).collect(),
         ..Options::default()

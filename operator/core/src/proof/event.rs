@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use restow_crds::ManagerEntries;
 
 use super::Fingerprint;
-use crate::{findings::Finding, model::ObjectName, rewrite::Rewrite};
+use crate::{
+    findings::{Finding, Severity},
+    model::ObjectName,
+    rewrite::Rewrite,
+};
 
 /// Something that has happened in a sweep. Nothing else changes its state.
 #[derive(Debug)]
@@ -103,7 +107,7 @@ pub enum Outcome {
 impl Outcome {
     /// Whether a write has landed, or the sweep must stop.
     pub(super) fn has_lasting_effect(&self) -> bool {
-        let stops = |finding: &Finding| finding.severity() >= crate::findings::Severity::StopsSweep;
+        let stops = |finding: &Finding| finding.severity() >= Severity::StopsSweep;
         match self {
             Self::Rewritten { .. } => true,
             Self::NotRewritten(findings) => findings.iter().any(stops),

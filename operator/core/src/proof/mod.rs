@@ -19,13 +19,12 @@ use std::{
 };
 
 use restow_crds::ManagerEntries;
+use restow_fields::digest;
 
 use self::{
     counts::{EntryCounts, ListCounts},
     held::HeldObjects,
 };
-use restow_fields::digest;
-
 use crate::{
     findings::{Actor, EntryFinding, Finding, FindingGroups, Severity, ValueFinding},
     model::{Coverage, Mode, ObjectName},

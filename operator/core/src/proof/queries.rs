@@ -1,6 +1,7 @@
 //! What a sweep's state says is to be done next, and what it has to report.
 
 use restow_crds::{ManagerEntries, ObjectCounts};
+use restow_fields::digest;
 
 use super::{Fingerprint, ListKind, RoundScope, SweepState, Writers, counts::ListCounts};
 use crate::{
@@ -88,9 +89,8 @@ impl SweepState {
 
     /// Whether nobody has written the object since the early list stored it anew.
     pub fn is_as_left_early(&self, name: &ObjectName, resource_version: &String) -> bool {
-        let left = self.early.get(&restow_fields::digest(name.to_string()));
-        self.held.blockers_of(name).is_none()
-            && left == Some(&restow_fields::digest(resource_version))
+        let left = self.early.get(&digest(name.to_string()));
+        self.held.blockers_of(name).is_none() && left == Some(&digest(resource_version))
     }
 
     pub fn fingerprint(&self) -> &Fingerprint {

@@ -88,6 +88,30 @@ fn list<const N: usize>(state: &mut SweepState, kind: ListKind, objects: [(&str,
 }
 
 #[test]
+fn an_early_list_proves_nothing_and_spares_only_objects_that_nobody_has_written_since() {
+    let stored_as = |version: &str| Outcome::Rewritten {
+        rewrite: Box::new(Rewrite {
+            stored_as: version.to_owned(),
+            ..Rewrite::default()
+        }),
+        findings: Vec::new(),
+    };
+    for (name, seen, is_proven) in [("a", "7", true), ("a", "8", false), ("b", "7", false)] {
+        let mut state = unsettled();
+        list(&mut state, ListKind::Early, [("a", stored_as("7"))]);
+        state.record(Event::Settled);
+        list(&mut state, ListKind::Last, [("a", nothing_due())]);
+        assert!(state.proof().is_none());
+
+        let as_left = Outcome::AsLeftEarly(seen.to_owned());
+        list(&mut state, ListKind::First, [(name, as_left)]);
+        list(&mut state, ListKind::Last, [(name, nothing_due())]);
+
+        assert_eq!(state.proof().is_some(), is_proven, "{name} at {seen}");
+    }
+}
+
+#[test]
 fn the_proof_needs_a_rewrite_of_every_object_and_then_a_last_list() {
     let mut state = settled();
 

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeSet, rc::Rc};
 
-use restow_fields::{RawSchema, Schema, Step, without_unknown};
+use restow_fields::{Path, RawSchema, Schema, Step, display_path, without_unknown};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Definition, validation::OldDefaults};
 use crate::{
     conversion::{Conversions, MovedOwners, Mover, Traced},
-    findings::MoveFinding,
+    findings::{MoveFinding, PathList},
     manifest::LAST_APPLIED,
     model::{Entry, MOVE_VERSION, Resource, entry::unite, permanent_entries},
 };
@@ -50,7 +50,6 @@ impl MovePlan {
         Ok(Self {
             mover: conversions.mover(&stored, Some(crd.resource.clone())),
             conversions: conversions.clone(),
-
             stored: stored.into_iter().map(str::to_owned).collect(),
             before: Schema::root(RawSchema::deserialize(&before)?),
             today: crd.resource.clone(),
@@ -210,7 +209,25 @@ impl MovedObject<'_> {
         MoveWrite { content, entries }
     }
 
+    /// The values that an applier has set only a part of, and now owns with another manager.
+    pub fn joined_values(&self) -> PathList {
+        if self.entries.len() < 2 || self.entries.iter().all(|it| !it.is_apply()) {
+            return PathList::default();
+        }
+        let all = Vec::from_iter(self.moved_entries_with_joined());
+        let of_appliers = all.iter().filter(|(entry, _)| entry.is_apply());
+        let joined = of_appliers.flat_map(|(_, joined)| joined);
+        let is_shared =
+            |path: &&Path| all.iter().filter(|it| it.0.fields.contains(path)).count() > 1;
+        let shown = |path: &Path| display_path(path, self.plan.target());
+        joined.filter(is_shared).map(shown).collect()
+    }
+
     fn moved_entries(&self) -> impl Iterator<Item = Entry> {
+        self.moved_entries_with_joined().map(|(entry, _)| entry)
+    }
+
+    fn moved_entries_with_joined(&self) -> impl Iterator<Item = (Entry, Vec<Path>)> {
         let (plan, today) = (self.plan, &self.plan.today);
         self.entries.iter().map(move |entry| {
             let version = today.version_in(&entry.api_version);
@@ -223,7 +240,8 @@ impl MovedObject<'_> {
             // An entry in restow's version names the old paths as the old storage version does.
             let known = today.version(version).filter(|_| version != MOVE_VERSION);
             let schema = known.map_or(today.schema(&plan.stored[0]), |it| &it.schema);
-            entry.with_fields(owners.fields_of(entry, schema))
+            let (fields, joined) = owners.fields_of(entry, schema);
+            (entry.with_fields(fields), joined)
         })
     }
 }

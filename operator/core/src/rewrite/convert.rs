@@ -7,7 +7,7 @@ use restow_fields::{Carry, FieldSet, NeedsContent};
 
 use crate::{
     findings::{EntryFinding, Finding, PathList, ResourceFinding},
-    model::{Entry, Origin, VersionPlan, entry::owned_by},
+    model::{Entry, MOVE_VERSION, Origin, VersionPlan, entry::owned_by},
     rewrite::{Evidence, Question},
     webhook::owners::Moves,
 };
@@ -109,9 +109,7 @@ pub fn convert(
                 }
             };
             // An entry of a move names each value in both its places.
-            let dropped = dropped
-                .into_iter()
-                .filter(|_| version != crate::model::MOVE_VERSION);
+            let dropped = dropped.into_iter().filter(|_| version != MOVE_VERSION);
             if let Some(paths) = PathList::unless_empty(dropped) {
                 findings.push(
                     EntryFinding::PathsDropped {

@@ -14,7 +14,6 @@ use restow_core::{
     model::{Coverage, Mode, ObjectName, VersionPlan},
     proof::{Event, ListKind, NextStep, RoundScope},
 };
-
 use tokio::time::Instant;
 
 use crate::{

@@ -14,7 +14,7 @@ mod retry;
 mod rewrite;
 mod second_patch;
 
-use std::{cell::RefCell, path::Path};
+use std::{cell::RefCell, collections::BTreeSet, path::Path};
 
 use restow_core::{
     findings::{Finding, PathList, ValueFinding},
@@ -44,7 +44,7 @@ pub struct Writer<'a> {
     pub mutators: Mutators,
     dry_runs: RefCell<DryRunResults>,
     /// Those in which a dry run has passed, if the plan spares dry runs.
-    tried_namespaces: RefCell<std::collections::BTreeSet<String>>,
+    tried_namespaces: RefCell<BTreeSet<String>>,
     /// The version and the reply of each rewrite in which a change of values may not have shown.
     uncompared: RefCell<Vec<(String, ObjectMetadata)>>,
 }

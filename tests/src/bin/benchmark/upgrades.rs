@@ -1,6 +1,6 @@
 //! `restow upgrade` from start to exit with its default flags, and `restow convert`.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use restow_tests::{reshape::varied, schema::*, *};
 use serde_json::{Value, json};
@@ -63,11 +63,7 @@ fn renaming() -> Definition {
 }
 
 /// Installs v1 alone, and gives the release with v2 alone.
-fn install(
-    plane: &std::sync::Arc<ControlPlane>,
-    definition: Definition,
-    count: usize,
-) -> (Kind, Value) {
+fn install(plane: &Arc<ControlPlane>, definition: Definition, count: usize) -> (Kind, Value) {
     let mut today = definition.manifest(plane);
     let release = with_v2_alone(&today);
     today["spec"]["versions"].as_array_mut().unwrap().pop();

@@ -430,3 +430,33 @@ fn a_backup_is_restored_after_a_move_and_after_the_way_back() {
         original
     );
 }
+
+#[test]
+fn the_values_of_two_appliers_that_become_one_list_are_named() {
+    let files = || json!({"files": list(text())});
+    let project = Project::at(
+        renaming(with(files(), json!({"file": text()})), files()),
+        &["v1"],
+    );
+    for (manager, name, spec) in [
+        ("alice v1", "shared", json!({"files": ["a"]})),
+        ("bob v1", "shared", json!({"file": "b"})),
+        ("alice v1", "own", json!({"files": ["a"], "file": "b"})),
+        ("bob v1", "own", json!({"delay": 1})),
+    ] {
+        project
+            .widgets
+            .apply(manager, name, json!({"spec": spec}))
+            .ok();
+    }
+
+    let moves = ["from: spec.file, to: spec.files, ifSet: append"];
+    let text = project.upgrade_with(&moves, "-o text").exits(0).stdout;
+
+    assert_mentions(
+        &text,
+        &["OwnersJoined", "Objects: default/shared\n", "spec.files"],
+    );
+    let owners = project.widgets.owners("v2", "shared");
+    assert_eq!(owners_of(&owners, "/spec/files/0"), ["alice", "bob"]);
+}

@@ -118,9 +118,9 @@ impl Release {
                     all[0].place
                 ));
             };
-            let released = upcoming.crd().map_err(|error| error.to_string())?.resource;
+            let released = upcoming.definition().map_err(|error| error.to_string())?;
             self.conversions
-                .insert(name, Rc::new(Conversions::new(all, released)?));
+                .insert(name, Rc::new(Conversions::new(all, &released)?));
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use std::{
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use kube::core::TypeMeta;
@@ -25,7 +26,10 @@ use self::{
     document::{CRD_KIND, Document, MAX_KEPT, Type},
     helm_source::HelmSources,
 };
-use crate::model::{ObjectName, split_api_version};
+use crate::{
+    conversion::{Conversion, Conversions},
+    model::{ObjectName, split_api_version},
+};
 
 pub use self::{
     document::Manifests, helm_source::HelmSource, syntax::yaml_options, upcoming::Upcoming,
@@ -43,9 +47,9 @@ pub struct Release {
     pub paths: Vec<String>,
     pub crds: BTreeMap<String, Upcoming>,
     /// By the name of their CRD.
-    pub conversions: BTreeMap<String, std::rc::Rc<crate::conversion::Conversions>>,
+    pub conversions: BTreeMap<String, Rc<Conversions>>,
     /// Those that are still to be held against their CRD.
-    unlinked: Vec<crate::conversion::Conversion>,
+    unlinked: Vec<Conversion>,
     /// Some of the input is the output of `helm template`.
     pub is_from_helm: bool,
     pub helm_charts: BTreeSet<String>,

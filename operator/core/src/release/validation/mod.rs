@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use self::{cel::CelRules, keywords::Keyword};
-use super::keywords::remove_keyword;
+use super::{keywords::remove_keyword, united_root};
 
 pub use self::{
     old_defaults::OldDefaults,
@@ -90,6 +90,11 @@ impl NewRules {
             old,
             new,
         })
+    }
+
+    /// Every rule of a schema, for values that can have come from anywhere.
+    pub fn all_of(schema: &Value) -> Option<Self> {
+        Self::between(&united_root(&[schema]), schema)
     }
 
     /// The object as the new schema's validation would see it.

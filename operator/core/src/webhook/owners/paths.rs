@@ -10,9 +10,12 @@ use restow_fields::{
 use serde_json::Value;
 
 use super::Sources;
-use crate::model::{
-    Endpoint, Entry, VersionPlan,
-    entry::{have_same_fields, owned_by},
+use crate::{
+    model::temporary::permanent_entries,
+    model::{
+        Endpoint, Entry, VersionPlan,
+        entry::{have_same_fields, owned_by},
+    },
 };
 
 pub(super) type SitePattern = (Pattern, SiteKind);
@@ -52,7 +55,7 @@ impl<'a> ObjectPaths<'a> {
         content: &'a Value,
         old_content: Option<&'a Value>,
     ) -> Self {
-        let all = crate::model::temporary::permanent_entries(entries);
+        let all = permanent_entries(entries);
         let in_version = |name: &str| {
             all.iter()
                 .filter(|e| plan.version_of(e) == name)

@@ -1,6 +1,6 @@
 //! What a check's findings mean where a migration comes before the release, and ends some of them.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, rc::Rc};
 
 use restow_core::{
     findings::{
@@ -8,10 +8,12 @@ use restow_core::{
         RemovalFinding, UpgradeFinding, ValueFinding,
     },
     model::{Crd, Options},
+    release::MovePlan,
 };
 use restow_crds::ManagedFields;
 
 use super::{Answer, CheckedCrd};
+use crate::cluster::AdmissionScope;
 
 /// The way to the release, for one CRD. Without one, the release is taken to be applied as it is.
 pub struct Bridge<'a> {
@@ -23,9 +25,9 @@ pub struct Bridge<'a> {
     /// The bridge stores and serves the release's storage version, and today's CRD did not.
     pub moves_storage: bool,
     /// The moves that come before the migration.
-    pub moves: Option<std::rc::Rc<restow_core::release::MovePlan>>,
+    pub moves: Option<Rc<MovePlan>>,
     /// Given unless the user wants every dry run.
-    pub admission: Option<&'a crate::cluster::AdmissionScope>,
+    pub admission: Option<&'a AdmissionScope>,
     /// References are repaired after the migration.
     pub repairs: bool,
     /// The release's installer takes the last step, with the CRD exactly as the release has it.

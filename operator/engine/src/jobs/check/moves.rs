@@ -164,6 +164,10 @@ impl Check<'_> {
                     .keeps_last_applied()
                     .then(|| MoveFinding::LastAppliedKept.into()),
             );
+            let paths = moved.joined_values();
+            findings.extend(
+                (!paths.listed().is_empty()).then(|| MoveFinding::OwnersJoined { paths }.into()),
+            );
             for rules in &validation.versions {
                 let ruling = validation
                     .rule(rules, &view.content, &assessed.object.entries)

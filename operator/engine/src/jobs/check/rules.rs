@@ -85,17 +85,15 @@ impl<'a> Validation<'a> {
         released: &Definition,
     ) -> Self {
         let schema = released.schema(&version.name);
-        let rules =
-            NewRules::between(&restow_core::release::united_root(&[schema]), schema).map(|rules| {
-                let in_scratch =
-                    |_| ScratchVersion::of(&rules.old).zip(ScratchVersion::of(&rules.new));
-                VersionRules {
-                    version,
-                    read_through,
-                    in_scratch: check.scratch.and_then(in_scratch),
-                    rules,
-                }
-            });
+        let rules = NewRules::all_of(schema).map(|rules| {
+            let in_scratch = |_| ScratchVersion::of(&rules.old).zip(ScratchVersion::of(&rules.new));
+            VersionRules {
+                version,
+                read_through,
+                in_scratch: check.scratch.and_then(in_scratch),
+                rules,
+            }
+        });
         Self {
             check,
             group,

@@ -1,6 +1,7 @@
 //! Converts files in place, one after another.
 
 mod cluster_view;
+mod folder;
 mod text_file;
 
 use std::path::{Path, PathBuf};
@@ -8,9 +9,10 @@ use std::path::{Path, PathBuf};
 use restow_core::files::{FileConverter, Kinds, Refusal};
 use walkdir::WalkDir;
 
+use self::folder::{FolderOf, is_kustomization};
 pub use self::{cluster_view::LazyCluster, text_file::TextFile};
 
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
+const EXTENSIONS: [&str; 4] = ["yaml", "yml", "json", "tpl"];
 
 /// The files that these paths stand for. A link is followed only if it is given itself, since it can
 /// lead out of the folder.
@@ -34,11 +36,6 @@ pub fn files(paths: &[PathBuf]) -> impl Iterator<Item = Result<PathBuf, walkdir:
     })
 }
 
-fn is_kustomization(path: &Path) -> bool {
-    path.file_stem()
-        .is_some_and(|stem| stem.eq_ignore_ascii_case("kustomization"))
-}
-
 /// The new text of the file at this path. The cluster is asked only what this file needs.
 pub async fn converted(
     kinds: &Kinds<'_>,
@@ -48,8 +45,7 @@ pub async fn converted(
     let converter = FileConverter {
         kinds,
         cluster,
-        is_in_templates: path.iter().any(|part| part == "templates"),
-        is_kustomization: is_kustomization(path),
+        folder: &FolderOf(path),
     };
     let converted = loop {
         let converted = converter.converted(&file.text);

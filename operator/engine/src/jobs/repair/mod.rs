@@ -13,6 +13,7 @@ use std::{cell::RefCell, collections::BTreeSet, path::Path};
 
 use futures::{StreamExt, stream};
 use restow_core::{
+    conversion::Conversions,
     findings::{Finding, FindingGroup, FindingGroups, Severity},
     model::{Crd, Mode, ObjectName, Options, VersionPlan},
 };
@@ -106,7 +107,7 @@ impl<'a> Repair<'a> {
         &self,
         crd: &Crd,
         options: Options,
-        conversions: Option<&restow_core::conversion::Conversions>,
+        conversions: Option<&Conversions>,
     ) -> Repaired {
         let plan = crd.version_plan(options);
         let mut repaired = Repaired {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use restow_core::{
     findings::{EntryFinding, Finding, FindingGroup, Reason, UpgradeFinding},
-    model::{Crd, Options},
+    model::{Crd, MOVE_VERSION, Options},
     release::Upgrade,
 };
 use restow_crds::{ManagedFields, State};
@@ -65,10 +65,7 @@ impl UpgradeJob<'_> {
             || accepted.any(|given| given.covers(Reason::StillWritten, &crd.name));
         // The moves have saved the objects, and have put every entry in their own version.
         let mut job = self.clone();
-        let has_moved = now
-            .resource
-            .version(restow_core::model::MOVE_VERSION)
-            .is_some();
+        let has_moved = now.resource.version(MOVE_VERSION).is_some();
         if has_moved && crd.steps.iter().all(|step| !step.is_store()) {
             (job.sweep.backup, job.options.managed_fields) = (None, ManagedFields::Convert);
         }

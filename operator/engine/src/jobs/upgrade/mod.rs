@@ -31,7 +31,7 @@ use restow_core::{
 
 use self::outcome::CrdVersions;
 use crate::{
-    cluster::{Cluster, Failure},
+    cluster::{AdmissionScope, Cluster, Failure},
     jobs::{
         check::{Depth, ScratchCrds},
         steps::Wait,
@@ -59,7 +59,7 @@ pub struct UpgradeJob<'a> {
     pub progress: &'a dyn ProgressReporter,
     pub scratch: &'a ScratchCrds,
     /// As it was when the run began. A migration looks again.
-    pub admission: &'a crate::cluster::AdmissionScope,
+    pub admission: &'a AdmissionScope,
 }
 
 impl UpgradeJob<'_> {

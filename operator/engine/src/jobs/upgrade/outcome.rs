@@ -5,7 +5,8 @@ use std::{fmt, rc::Rc};
 use restow_core::{
     findings::{Finding, FindingGroup, Severity, UpgradeFinding},
     model::{ObjectName, Resource},
-    release::{Definition, SpecRevision},
+    proof::Writer,
+    release::{Definition, MovePlan, SpecRevision},
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -42,14 +43,11 @@ pub struct CrdUpgrade {
     pub migration: Option<Snapshot>,
     /// The lines of a Conversion that may keep the values which the release drops.
     pub draft: Vec<String>,
-    pub(super) moves: Option<Rc<restow_core::release::MovePlan>>,
+    pub(super) moves: Option<Rc<MovePlan>>,
     /// The old versions can be served while the values move.
     pub(super) can_expand: bool,
     /// Those with entries in the old versions, as the plan found them. Moves relabel all entries.
-    pub(super) managers_before: (
-        Vec<restow_crds::ManagerEntries>,
-        Vec<restow_core::proof::Writer>,
-    ),
+    pub(super) managers_before: (Vec<restow_crds::ManagerEntries>, Vec<Writer>),
     /// `None` if the CRD is not installed, or could not be read.
     pub versions_now: Option<CrdVersions>,
     /// The unserved versions that must be read before the plan is whole.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, mem::take};
 
 use restow_core::{
     findings::{Finding, FindingGroup, Reason, ReferenceFinding, UpgradeFinding},
-    model::{Crd, Mode, Options},
+    model::{Crd, MOVE_VERSION, Mode, Options},
     release::{Definition, Upgrade},
 };
 
@@ -205,7 +205,7 @@ impl UpgradeJob<'_> {
         });
         let mut retire = Upgrade { now: bridge, next }.leaving();
         // It is unserved, so its entries are converted all the same.
-        retire.remove(restow_core::model::MOVE_VERSION);
+        retire.remove(MOVE_VERSION);
         retire.extend(named.options.retire.into_iter().filter(|version| {
             bridge.resource.version(version).is_some() && version != next.resource.storage()
         }));

@@ -10,6 +10,7 @@ use restow_core::{
 use super::{CrdUpgrade, UpgradeJob, UpgradeOutcome};
 use crate::{
     cluster::Failure,
+    jobs::check::replaces_webhook,
     jobs::steps::{WebhookRemoval, webhook_failure},
     sweep::SweepSettings,
     write::crd_editor::EditError,
@@ -44,8 +45,7 @@ impl UpgradeJob<'_> {
         };
         let next = &self.release.crds[&crd.name].crd()?;
         let works = webhook_failure(self.cluster, &now).await.is_none();
-        let is_left_to_moves =
-            crate::jobs::check::replaces_webhook(self.cluster, self.release, &now).await;
+        let is_left_to_moves = replaces_webhook(self.cluster, self.release, &now).await;
         if now.resource.webhook.is_none()
             || is_left_to_moves
             || (works && next.resource.webhook.is_some())
