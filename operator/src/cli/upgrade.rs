@@ -203,7 +203,7 @@ impl UpgradeReport<'_> {
         let mut steps = self.outcome.crds.iter().flat_map(|crd| &crd.steps);
         let outdates =
             |step: &UpgradeStep| step.retires() || matches!(step, UpgradeStep::Move { .. });
-        if self.exit != Exit::Done || !steps.any(outdates) {
+        if self.exit != Exit::Done || self.mode != Mode::Write || !steps.any(outdates) {
             return Vec::new();
         }
         let files = self

@@ -24,13 +24,13 @@ fn an_object_that_the_release_cannot_take_passes_once_it_is_changed_as_told() {
         (
             "WouldLoseData",
             [part(text()), json!({})],
-            "Take the values out",
+            "take them out",
             [part(json!("x")), json!({})],
         ),
         (
             "WouldLoseOwners",
             [part(text()), part(integer())],
-            "Take the values out",
+            "take them out",
             [part(json!("x")), json!({})],
         ),
         (
