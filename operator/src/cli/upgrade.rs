@@ -6,7 +6,7 @@ use restow_core::{
     release::input::Release,
 };
 use restow_engine::{
-    cluster::Cluster,
+    cluster::{Cluster, Failure},
     jobs::{
         check::{Depth, ScratchCrds, check_sources},
         upgrade::{CrdUpgrade, UpgradeJob, UpgradeOutcome, UpgradeStep},
@@ -29,7 +29,7 @@ use super::{
         text::{Line, section},
         unseen, verdict,
     },
-    resolve::installed,
+    resolve::explain,
 };
 
 pub async fn upgrade(typed: &Typed, arguments: UpgradeArgs) -> Result<Exit, CouldNotRun> {
@@ -45,9 +45,12 @@ pub async fn upgrade_to(
     arguments: UpgradeArgs,
 ) -> Result<Exit, CouldNotRun> {
     // This finds out at once whether the server can be reached.
-    match installed(&cluster, &release).await {
-        Err(_) if cluster.check_running().is_err() => return Ok(Exit::Blocked),
-        installed => drop(installed?),
+    if let Some(name) = release.crds.keys().next() {
+        match cluster.first_contact().crd_head(name).await {
+            Ok(_) | Err(Failure::Deleted) => {}
+            Err(Failure::Stopped) => return Ok(Exit::Blocked),
+            Err(failure) => return Err(explain(&cluster, failure)),
+        }
     }
     check_sources(&cluster, &release).await?;
     if let Some(root) = arguments.backup.as_ref().filter(|_| !arguments.dry_run) {

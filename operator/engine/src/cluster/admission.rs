@@ -9,6 +9,7 @@ use kube::{
 };
 use restow_core::{model::Resource, rewrite::can_match};
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::{Cluster, Detail, Failure, Listable, Verb};
 
@@ -52,10 +53,26 @@ impl AdmissionScope {
     }
 }
 
+/// The rules of all mutating webhooks and policies, and when restow began to look.
+pub(super) struct MutatingRules(AdmissionScope, Instant);
+
 impl Cluster {
-    /// The rules of all mutating webhooks and policies.
-    pub async fn mutating_rules(&self) -> Result<Vec<RuleWithOperations>, Failure> {
-        self.rules_of_sort("mutating").await
+    /// Whether a mutating webhook or policy may see a write to the resource, by a look that began
+    /// after `since`.
+    pub async fn may_be_mutated(&self, resource: &Resource, since: Instant) -> bool {
+        let mut last_look = self.known().mutating_rules.lock().await;
+        if let Some(MutatingRules(rules, _)) = last_look.as_ref().filter(|it| it.1 > since) {
+            return rules.can_match(resource);
+        }
+        let began = Instant::now();
+        let rules = match self.rules_of_sort("mutating").await {
+            // Only this caller is stopped, so the others must not take it for an answer.
+            Err(Failure::Stopped) => return true,
+            rules => AdmissionScope(rules.ok()),
+        };
+        let answer = rules.can_match(resource);
+        *last_look = Some(MutatingRules(rules, began));
+        answer
     }
 
     pub async fn admission_scope(&self) -> AdmissionScope {

@@ -106,10 +106,15 @@ impl Cluster {
 
     async fn require(&self, right: Right<'_>) -> Result<(), Failure> {
         let review = serde_json::to_vec(&json!({"spec": {"resourceAttributes": right}}))?;
-        let request = all_of::<SelfSubjectAccessReview>().create(&PostParams::default(), review);
+        if self.known().rights.borrow().contains(&review) {
+            return Ok(());
+        }
+        let request =
+            all_of::<SelfSubjectAccessReview>().create(&PostParams::default(), review.clone());
         let answer: SelfSubjectAccessReview =
             self.send(Verb::AccessReview, request).await?.json()?;
         if answer.status.is_some_and(|status| status.allowed) {
+            self.known().rights.borrow_mut().insert(review);
             return Ok(());
         }
         let Right {

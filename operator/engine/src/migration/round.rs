@@ -32,6 +32,8 @@ const HEAD_START: Duration = Duration::from_secs(50);
 /// A shorter one has no minute in it for the writes under way.
 const MIN_SETTLE_FOR_HEAD_START: Duration = Duration::from_secs(60);
 const PIN_CHECK_EVERY: Duration = Duration::from_secs(2);
+/// A wait needs no close watch: the pin is confirmed before the first write.
+const PIN_CHECK_IN_WAIT_EVERY: Duration = Duration::from_secs(25);
 
 /// What holds from one round to the next, for as long as the CRD stays as it was pinned.
 pub struct Progress {
@@ -209,18 +211,15 @@ impl<'a> Round<'a> {
 
     async fn watch_pin(&self) -> Infallible {
         let cluster = self.cluster.without_retries();
+        let mut checked_at = Instant::now();
         loop {
-            // A long wait needs no close watch: the pin is confirmed before the first write.
-            let left = self
-                .progress
-                .settled_at
-                .saturating_duration_since(Instant::now());
-            let left = if self.waiting_for.borrow().is_empty() {
-                Duration::ZERO
-            } else {
-                left
-            };
-            sleep(PIN_CHECK_EVERY.max(left / 8)).await;
+            sleep(PIN_CHECK_EVERY).await;
+            let is_waiting =
+                !self.waiting_for.borrow().is_empty() && self.progress.settled_at > Instant::now();
+            if is_waiting && checked_at.elapsed() < PIN_CHECK_IN_WAIT_EVERY {
+                continue;
+            }
+            checked_at = Instant::now();
             if let Ok(false) = cluster.crd_is_unchanged(&self.pinned.crd).await {
                 self.crd_changed.set(true);
                 self.cluster.stop().cancel();

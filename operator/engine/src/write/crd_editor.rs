@@ -107,20 +107,29 @@ impl CrdEditor<'_> {
         &self,
         edit: impl Fn(&Definition) -> Definition,
     ) -> Result<bool, EditError> {
+        let mut now = self.cluster.definition(self.name).await?;
+        self.try_out_on(&mut now, edit).await
+    }
+
+    /// The same for a CRD that was read before. It is read anew if it has changed.
+    pub async fn try_out_on(
+        &self,
+        now: &mut Definition,
+        edit: impl Fn(&Definition) -> Definition,
+    ) -> Result<bool, EditError> {
         for _ in 0..CONFLICT_TRIES {
-            let now = self.cluster.definition(self.name).await?;
-            let wanted = edit(&now);
-            if wanted == now {
+            let wanted = edit(now);
+            if wanted == *now {
                 return Ok(false);
             }
-            check_size(&now, &wanted)?;
+            check_size(now, &wanted)?;
             match self
                 .cluster
-                .edit_definition(&now, &wanted, Persistence::DryRun)
+                .edit_definition(now, &wanted, Persistence::DryRun)
                 .await
             {
-                Ok(after) => return Ok(!after.has_content_of(&now)),
-                Err(Failure::Conflict(_)) => {}
+                Ok(after) => return Ok(!after.has_content_of(now)),
+                Err(Failure::Conflict(_)) => *now = self.cluster.definition(self.name).await?,
                 Err(failure) if is_own_guard(&failure) => return Ok(true),
                 Err(Failure::Invalid(mut causes)) => {
                     causes.retain(|cause| {
@@ -159,7 +168,7 @@ impl CrdEditor<'_> {
                 .edit_definition(&now, &wanted, Persistence::Store)
                 .await
             {
-                Ok(_) => return self.give_back().await,
+                Ok(edited) => return self.give_back_from(Some(edited)).await,
                 Err(Failure::Conflict(_)) => {
                     conflicts += 1;
                     self.give_back().await?;
@@ -254,10 +263,18 @@ impl CrdEditor<'_> {
 
     /// Gives the CRD, with no field of restow's. No stop cancels this.
     pub async fn give_back(&self) -> Result<Definition, EditError> {
+        self.give_back_from(None).await
+    }
+
+    /// A reply that the server has just given spares the first read.
+    async fn give_back_from(&self, reply: Option<Definition>) -> Result<Definition, EditError> {
         let cluster = self.cluster.unstoppable();
-        let has_tried = Cell::new(false);
+        let (has_tried, reply) = (Cell::new(false), Cell::new(reply));
         let give_back = async || {
-            let now = cluster.definition(self.name).await?;
+            let now = match reply.take() {
+                Some(reply) => reply,
+                None => cluster.definition(self.name).await?,
+            };
             let Some(entries) = now.entries_given_back() else {
                 return Ok(now);
             };

@@ -1,6 +1,9 @@
 //! The dry runs before a rewrite, which choose how it is made or show that it must not be.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+};
 
 use restow_core::{
     findings::{EntryFinding, Finding, PathList, ValueFinding},
@@ -66,6 +69,9 @@ impl Writer<'_> {
             self.objects().rewrite(&assessed.object, patch).await?;
         }
         let can_be_mutated = self.mutators.can_match().await;
+        // The first object goes alone, since its dry run can vouch for the others.
+        let mut is_first = self.is_first_object.lock().await;
+        let _turn = take(&mut *is_first).then_some(is_first);
         let needs_dry_run = rewrite.needs_dry_run
             || can_be_mutated
             || (self.mode != Mode::Write && !self.is_vouched_for(&assessed.object))

@@ -21,7 +21,7 @@ use restow_core::{
     model::{Mode, ObjectMetadata, ObjectName, VersionPlan, View, WholeObject},
     rewrite::{Mutation, has_unexplained_change},
 };
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use self::{dry_run::DryRunResults, mutators::Mutators};
 use crate::cluster::{Cluster, Detail, Failure, Objects};
@@ -42,6 +42,7 @@ pub struct Writer<'a> {
     allowed_loss_noted: OnceCell<()>,
     on_damage: OnDamage<'a>,
     pub mutators: Mutators,
+    is_first_object: Mutex<bool>,
     dry_runs: RefCell<DryRunResults>,
     /// Those in which a dry run has passed, if the plan spares dry runs.
     tried_namespaces: RefCell<BTreeSet<String>>,
@@ -65,6 +66,7 @@ impl<'a> Writer<'a> {
             backup,
             allowed_loss_noted: OnceCell::new(),
             on_damage,
+            is_first_object: Mutex::new(true),
             dry_runs: RefCell::default(),
             tried_namespaces: RefCell::default(),
             uncompared: RefCell::default(),

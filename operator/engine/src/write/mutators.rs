@@ -2,8 +2,8 @@
 
 use std::{cell::Cell, rc::Rc, time::Duration};
 
-use restow_core::{model::Resource, rewrite::can_match};
-use tokio::{sync::Mutex, time::Instant};
+use restow_core::model::Resource;
+use tokio::time::Instant;
 
 use crate::cluster::Cluster;
 
@@ -14,8 +14,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(10);
 pub struct Mutators {
     cluster: Cluster,
     resource: Rc<Resource>,
-    /// The last answer, and when it was given.
-    last_look: Mutex<Option<(bool, Instant)>>,
+    /// What another sweep has seen before this one began does not count.
+    began: Instant,
     has_shown_itself: Cell<bool>,
 }
 
@@ -25,32 +25,21 @@ impl Mutators {
             // A look that fails only costs dry runs, so it is not worth waiting for.
             cluster: cluster.without_retries(),
             resource,
-            last_look: Mutex::new(None),
+            began: Instant::now(),
             has_shown_itself: Cell::new(false),
         }
     }
 
     /// Also true if restow cannot look.
     pub async fn can_match(&self) -> bool {
-        self.has_shown_itself.get() || self.look(&self.cluster, LOOK_EVERY).await
+        let since = self.began + self.began.elapsed().saturating_sub(LOOK_EVERY);
+        self.has_shown_itself.get() || self.cluster.may_be_mutated(&self.resource, since).await
     }
 
     /// The same, by a look that begins now, also once the run is stopped.
     pub async fn can_match_now(&self) -> bool {
-        self.has_shown_itself.get() || self.look(&self.cluster.unstoppable(), Duration::ZERO).await
-    }
-
-    async fn look(&self, cluster: &Cluster, max_age: Duration) -> bool {
-        let mut last_look = self.last_look.lock().await;
-        if let Some((answer, _)) = last_look.filter(|(_, at)| at.elapsed() < max_age) {
-            return answer;
-        }
-        let answer = match cluster.mutating_rules().await {
-            Ok(rules) => rules.iter().any(|rule| can_match(rule, &self.resource)),
-            Err(_) => true,
-        };
-        *last_look = Some((answer, Instant::now()));
-        answer
+        let (cluster, now) = (self.cluster.unstoppable(), Instant::now());
+        self.has_shown_itself.get() || cluster.may_be_mutated(&self.resource, now).await
     }
 
     /// A reply has shown a change that no listed rule explains. Not all admission is in the API.

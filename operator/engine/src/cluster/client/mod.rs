@@ -3,7 +3,8 @@
 mod streams;
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
+    collections::HashSet,
     error::Error,
     rc::Rc,
     time::{Duration, SystemTime},
@@ -13,12 +14,16 @@ use http::header;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::Client;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use self::streams::WantedLines;
 use super::{
-    Failure, Source, Verb, backoff, pace::Pace, requests::BuiltRequest, transport::DEADLINE,
+    Failure, Source, Verb, admission::MutatingRules, backoff, pace::Pace, requests::BuiltRequest,
+    transport::DEADLINE,
 };
 
 /// The server gives up first, so that its answer can say why.
@@ -62,6 +67,15 @@ struct Shared {
     /// When the server was last unavailable.
     outage: Cell<Option<Instant>>,
     observer: Observer,
+    known: Known,
+}
+
+/// Answers that serve every CRD of a run.
+#[derive(Default)]
+pub(super) struct Known {
+    pub mutating_rules: Mutex<Option<MutatingRules>>,
+    /// The access reviews that were allowed.
+    pub rights: RefCell<HashSet<Vec<u8>>>,
 }
 
 /// The body of an answer that was a success, and the server's time.
@@ -108,6 +122,7 @@ impl Cluster {
             pace: Pace::new(connection.qps),
             outage: Cell::default(),
             observer,
+            known: Known::default(),
         };
         Ok(Self {
             shared: Rc::new(shared),
@@ -119,6 +134,10 @@ impl Cluster {
     /// For watches, which go outside the budget.
     pub fn client(&self) -> Client {
         self.shared.client.clone()
+    }
+
+    pub(super) fn known(&self) -> &Known {
+        &self.shared.known
     }
 
     pub fn server(&self) -> &str {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use restow_core::{
     findings::{Finding, FindingGroup, UpgradeFinding},
+    model::Crd,
     release::{Closure, Definition, SpecRevision},
 };
 use tokio::time::{Instant, sleep_until, timeout};
@@ -75,7 +76,7 @@ impl CrdEditor<'_> {
         if closes_nothing {
             return self.edit(edit).await.map(Closed);
         }
-        self.close_with(edit, wait).await
+        self.close_from(&now.crd()?, edit, wait).await
     }
 
     /// For a version that a repair has brought back. It is closed from the start, unless restow
@@ -85,7 +86,7 @@ impl CrdEditor<'_> {
         let now = self.give_back().await?;
         match now.has_closed_lost_versions() {
             true => Ok(Closed(now)),
-            false => self.close_with(edit, wait).await,
+            false => self.close_from(&now.crd()?, edit, wait).await,
         }
     }
 
@@ -93,16 +94,27 @@ impl CrdEditor<'_> {
     pub async fn close_with(
         &self,
         edit: impl Fn(&Definition) -> Result<Definition, EditError>,
-        Wait { settle, progress }: Wait<'_>,
+        wait: Wait<'_>,
     ) -> Result<Closed, EditError> {
         let (before, _) = self.cluster.crd(self.name).await?;
+        self.close_from(&before, edit, wait).await
+    }
+
+    async fn close_from(
+        &self,
+        before: &Crd,
+        edit: impl Fn(&Definition) -> Result<Definition, EditError>,
+        Wait { settle, progress }: Wait<'_>,
+    ) -> Result<Closed, EditError> {
         let writes_ended = self.cluster.end_of_old_writes(&before.resource).await;
         let closed = self.edit(edit).await?;
-        let (crd, server_time) = self.cluster.crd(self.name).await?;
         let is_fresh = closed.generation() != before.generation;
         let until = match is_fresh {
             true => Instant::now() + settle,
-            false => settled_at(&crd, settle, server_time, Instant::now()),
+            false => {
+                let (crd, server_time) = self.cluster.crd(self.name).await?;
+                settled_at(&crd, settle, server_time, Instant::now())
+            }
         };
         if is_fresh || until > Instant::now() {
             let parts = match closed.closed_parts()?.join(", ") {

@@ -18,6 +18,7 @@ use crate::{
         },
         repair::check_rights,
     },
+    migration::StartLimiter,
     write::crd_editor::EditError,
 };
 
@@ -32,8 +33,11 @@ impl UpgradeJob<'_> {
             ..self.check_as_it_is(&references)
         };
         let mut outcome = self.each_crd();
-        self.for_each(&mut outcome, async |crd| self.plan_crd(&check, crd).await)
-            .await;
+        let edits = StartLimiter::new();
+        self.for_each(&mut outcome, async |crd| {
+            self.plan_crd(&check, &edits, crd).await
+        })
+        .await;
 
         outcome.findings = self.unsearched(&references);
         let is_known = |given: &&String| {
@@ -65,7 +69,12 @@ impl UpgradeJob<'_> {
         outcome
     }
 
-    async fn plan_crd(&self, check: &Check<'_>, crd: &mut CrdUpgrade) -> Result<(), EditError> {
+    async fn plan_crd(
+        &self,
+        check: &Check<'_>,
+        edits: &StartLimiter,
+        crd: &mut CrdUpgrade,
+    ) -> Result<(), EditError> {
         let released = self.released(&crd.name)?;
         let now = match self.cluster.definition(&crd.name).await {
             Err(Failure::Deleted) => {
@@ -135,7 +144,9 @@ impl UpgradeJob<'_> {
         let is_refused =
             |it: &FindingGroup| it.blocks() && it.finding.reason() == Reason::ReleaseRefused;
         if !crd.findings.iter().any(is_refused) {
-            self.try_out_edits(crd, &released).await?;
+            // This holds many copies of the CRD, and all CRDs get here together, after the search.
+            let try_out = async || self.try_out_edits(crd, now.clone(), &released).await;
+            edits.run(try_out).await?;
         }
         if now.entries_given_back().is_some()
             && !crd.steps.contains(&UpgradeStep::Install)
@@ -235,15 +246,16 @@ impl UpgradeJob<'_> {
     async fn try_out_edits(
         &self,
         crd: &mut CrdUpgrade,
+        mut today: Definition,
         released: &Definition,
     ) -> Result<(), EditError> {
         let editor = self.editor(&crd.name);
         let installs = async {
-            let differs = editor.try_out(|now| now.upgraded_to(released)).await?;
+            let install = |now: &Definition| now.upgraded_to(released);
+            let differs = editor.try_out_on(&mut today, install).await?;
             if differs {
-                editor
-                    .try_out(|now| now.upgraded_without_removal(released))
-                    .await?;
+                let add = |now: &Definition| now.upgraded_without_removal(released);
+                editor.try_out_on(&mut today, add).await?;
             }
             Ok(differs)
         };
@@ -257,7 +269,7 @@ impl UpgradeJob<'_> {
             Some(UpgradeStep::Try { .. } | UpgradeStep::Store { .. })
         );
         crd.is_replaced = differs || has_bridge || crd.moves.is_some();
-        let mut now = self.cluster.definition(&crd.name).await?;
+        let mut now = today.clone();
         let versions = now.versions().to_vec();
         if has_bridge {
             let bridge = bridge_between(&now, released);
@@ -266,14 +278,14 @@ impl UpgradeJob<'_> {
         }
         if let Some(plan) = &crd.moves {
             let moving = now.with_moves_begun(released, plan.conversions.target())?;
-            let tried = editor.try_out(|now| now.with_spec_of(&moving)).await;
-            tried.map_err(EditError::of_bridge)?;
+            let tried = editor.try_out_on(&mut today, |now| now.with_spec_of(&moving));
+            tried.await.map_err(EditError::of_bridge)?;
         } else if crd.is_replaced {
             let closed = now.closed(&now.closure_before(released, &self.options.allow_loss)?)?;
             crd.closes = closed.closed_parts()?;
             if closed.versions() != versions {
-                let tried = editor.try_out(|now| now.with_spec_of(&closed)).await;
-                tried.map_err(EditError::of_bridge)?;
+                let tried = editor.try_out_on(&mut today, |now| now.with_spec_of(&closed));
+                tried.await.map_err(EditError::of_bridge)?;
             }
         }
         if crd.is_replaced && !self.prepares_only {
