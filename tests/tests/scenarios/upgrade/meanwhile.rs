@@ -149,3 +149,29 @@ fn entries_that_are_to_be_kept_in_a_dropped_version_stop_it_before_any_change() 
 
     assert_eq!(project.widgets.stored_versions(), ["v1"]);
 }
+
+#[test]
+fn a_mutator_that_comes_after_the_plan_is_seen_before_the_first_write() {
+    let project = Project::at(Definition::alike(), &["v1"]);
+    for name in ["a", "b"] {
+        let spec = json!({"spec": {"color": "red"}});
+        project.widgets.apply("alice v1", name, spec).ok();
+    }
+    let mutator = Arc::new(Mutex::new(None));
+    let installed = mutator.clone();
+    let _staged = project.before(is_crd_edit, move |widgets| {
+        let webhook = Webhook::admission_through(widgets, "v1", "a", |request| {
+            match request["name"] == "b" {
+                true => Admission::Patch(json!([{"op": "remove", "path": "/spec/color"}])),
+                false => Admission::Allow,
+            }
+        });
+        *installed.lock().unwrap() = Some(webhook);
+    });
+
+    project
+        .upgrade_to(&["v2"], "--concurrency 1")
+        .blocked_by("WouldLoseData");
+
+    assert_eq!(project.widgets.stored("b")["spec"]["color"], "red");
+}
