@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::{
-    is_crd_edit,
+    Project, is_crd_edit,
     moves::{IN_PLACE, RENAME, renamed},
     staging::{SlowAdmission, after},
 };
@@ -34,6 +34,22 @@ fn while_values_move_the_old_version_shows_its_own_shape_and_refuses_writes() {
         assert_mentions(refusal.message(), &["while it moves values"]);
         assert_eq!(widgets.post("bob v1", "c", json!({})).code, 422);
         assert_eq!(migrate(widgets, "").blocked_by("NotMoved")["count"], 0);
+    });
+
+    project.upgrade_with(&[RENAME], "--concurrency 1").done();
+
+    project.assert_moved(2);
+}
+
+#[test]
+fn an_object_that_is_being_moved_does_not_block_the_repair_of_another_project() {
+    let project = renamed();
+    let _staged = project.before(after(is_move), |widgets| {
+        until(|| widgets.stored("a").to_string().contains("restow-repair"));
+        let other = Project::at(Definition::alike(), &["v1"]);
+        other.widgets.make_usual("v1", "a");
+        other.upgrade_to(&["v2"], "--repair").done();
+        other.assert_at(&["v2"]);
     });
 
     project.upgrade_with(&[RENAME], "--concurrency 1").done();

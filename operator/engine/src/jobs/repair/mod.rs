@@ -14,7 +14,7 @@ use std::{cell::RefCell, collections::BTreeSet, path::Path};
 use futures::{StreamExt, stream};
 use restow_core::{
     conversion::Conversions,
-    findings::{Finding, FindingGroup, FindingGroups, Severity},
+    findings::{Finding, FindingGroup, FindingGroups, Reason, Severity},
     model::{Crd, Mode, ObjectName, Options, VersionPlan},
 };
 
@@ -100,7 +100,10 @@ impl<'a> Repair<'a> {
             let outcome = self.editor.edit(object, |_| Ok(None)).await;
             outcomes.add(object.to_string(), outcome);
         }
-        outcomes.findings.take().list()
+        let mut findings = outcomes.findings.take().list();
+        // Moves leave the same marks, and their own upgrade takes those away.
+        findings.retain(|group| group.finding.reason() != Reason::NotMoved);
+        findings
     }
 
     pub async fn run(
