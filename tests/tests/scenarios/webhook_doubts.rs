@@ -172,6 +172,48 @@ fn equal_flags_that_only_a_combination_swaps_keep_their_owners() {
     );
 }
 
+/// Twenty objects have equal ends, so that no flip of `turned` shows. The last has different ones.
+#[test]
+fn a_flag_that_decides_where_values_go_is_probed_once_they_differ_and_not_in_every_object() {
+    let webhook = Webhook::conversion(|object, to| {
+        let new = match object["spec"]["turned"] == true {
+            true => ["dest", "source"],
+            false => ["source", "dest"],
+        };
+        for (old, new) in ["local", "remote"].into_iter().zip(new) {
+            rename_in_spec(object, to, old, new);
+        }
+        Ok(())
+    });
+    let fields = |a: &str, b: &str| json!({a: text(), b: text(), "turned": boolean()});
+    let widgets = Definition::between(fields("local", "remote"), fields("source", "dest"))
+        .converted_by(&webhook)
+        .install();
+    let create = |name: &str, remote: &str| {
+        let of_alice = json!({"spec": {"local": "here", "turned": false}});
+        widgets.apply("alice v1", name, of_alice).ok();
+        let of_bob = json!({"spec": {"remote": remote}});
+        widgets.apply("bob v1", name, of_bob).ok();
+    };
+    create("w00", "here");
+    let copies = (1..20).map(|number| format!("w{number:02}"));
+    widgets.copy("w00", copies, |_, json| json.to_owned());
+    create("w20", "there");
+    widgets.store_as("v2");
+
+    let restow = restow(&widgets);
+    let flags = "--retire v1 --concurrency 1 --settle 0s";
+    restow
+        .run(&format!("migrate {} {flags}", widgets.name))
+        .ok();
+
+    let owners = |name| owners_of(&widgets.owners("v2", name), "/spec/turned").join(" ");
+    assert_eq!(owners("w19"), "alice");
+    assert_eq!(owners("w20"), "alice bob");
+    let is_probe = |it: &&Request| it.is_dry_run() && it.uri.contains("/w19?");
+    assert_eq!(restow.requests().iter().filter(is_probe).count(), 1);
+}
+
 /// The webhook renames `key` and `pin`, and refuses all but the `valid` values. It also reverses
 /// them, so that the views do not show which is which.
 fn widgets_with_checked_values(valid: &'static [&str]) -> (Kind, Webhook) {

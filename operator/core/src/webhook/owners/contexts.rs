@@ -1,7 +1,7 @@
 //! What a sweep remembers of the objects that it has probed, besides the rules.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     num::NonZeroUsize,
 };
 
@@ -9,12 +9,12 @@ use lru::LruCache;
 use restow_fields::{Pattern, SiteKind, digest};
 use serde_json::Value;
 
-use super::{ObjectPaths, paths::SitePattern};
+use super::{ObjectPaths, Sources, paths::SitePattern};
 
 const FEW_VALUES: usize = 6;
 const MAX_VALUE_BYTES: usize = 128;
 const MAX_PATTERNS: usize = 4096;
-const MAX_CONFIRMED_FACTS: usize = 200_000;
+pub const MAX_CONFIRMED_FACTS: usize = 200_000;
 const MAX_RETRIED_OBJECTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// The first few values of each pattern. A probe borrows them where it cannot make one up.
@@ -56,6 +56,30 @@ pub fn context_of(object: &ObjectPaths) -> Context {
         .map(|(site, pattern)| digest((pattern, site.value)))
         .chain(owned)
         .collect()
+}
+
+/// What a flip of `switch` can show in this object: each pair of the `moved` values beside it that
+/// differ, since a swap of equal ones changes nothing.
+pub fn context_of_steering(
+    object: &ObjectPaths,
+    sources: &Sources,
+    switch: usize,
+    moved: &[usize],
+) -> Context {
+    let place = |index: usize| (object.patterns[index], sources[&index].is_empty());
+    let mut values = BTreeMap::<_, BTreeSet<u64>>::new();
+    for &index in moved {
+        let of_place = values.entry(place(index)).or_default();
+        of_place.insert(digest(object.sites[index].value));
+    }
+    let flip = digest((place(switch), object.sites[switch].value));
+    let pairs = values.iter().flat_map(|(one, its)| {
+        let others = values
+            .range(one..)
+            .filter(move |(_, theirs)| its.len() > 1 || its != *theirs);
+        others.map(move |(other, _)| digest((flip, one, other)))
+    });
+    pairs.chain([flip]).collect()
 }
 
 /// The contexts in which a probe has shown that the sites of a pattern feed nothing.

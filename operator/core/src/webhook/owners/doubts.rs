@@ -1,6 +1,7 @@
 //! Confirms by probe the rules that an object's two views cannot vouch for.
 //!
-//! A webhook can branch on anything in an object, so each such object gets probes of its own.
+//! A webhook can branch on anything in an object, so each object in which it could swap owners
+//! gets probes of its own.
 
 use std::{
     cell::LazyCell,
@@ -11,7 +12,7 @@ use restow_fields::{SiteKind, digest};
 
 use super::{
     Answer, MappingError, Placement, Probe, Sources,
-    contexts::context_of,
+    contexts::{Context, context_of, context_of_steering},
     mapper::Mapper,
     paths::{Owners, SitePattern, innermost_item},
     prober::Changes,
@@ -40,7 +41,8 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         let rivals = sites_with_rivals(object, &self.placements, &sources);
         let needing_probes = rivals.iter().filter(|(_, needs_probe)| **needs_probe);
         let mut doubts = BTreeSet::from_iter(needing_probes.map(|(index, _)| *index));
-        doubts.extend(self.steering_switches(&sources));
+        let steering = self.steering_switches(&sources);
+        doubts.extend(steering.keys());
         let revision = self.revision_of(&doubts);
         if self.knowledge.borrow().settled.0.contains(&revision) {
             doubts.clear();
@@ -67,6 +69,9 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         }
         if alone.is_empty() && !doubts.is_empty() {
             self.knowledge.borrow_mut().settled.0.put(revision, ());
+            self.lessons
+                .steering
+                .extend(steering.into_values().flatten());
         }
         let confirmed = without_sources.iter().map(|index| object.patterns[*index]);
         self.lessons.without_sources.extend(confirmed);
@@ -140,8 +145,9 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         self.placements[&index].has_moved(&self.object.sites[index])
     }
 
-    /// The flags and enums beside which the webhook moves values of other managers.
-    fn steering_switches(&self, sources: &Sources) -> Vec<usize> {
+    /// The flags and enums beside which the webhook moves values of other managers, each with the
+    /// facts that no probe has borne out yet.
+    fn steering_switches(&self, sources: &Sources) -> BTreeMap<usize, Context> {
         let (object, sites) = (self.object, &self.object.sites);
         let scalars = || {
             sources
@@ -152,7 +158,7 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
         // Where the old version is unserved, a moved value that has no owner shows no source.
         let may_have_moved = |index: &usize| self.has_moved(*index) || !self.has_sources(*index);
         let moved = Vec::from_iter(scalars().filter(may_have_moved));
-        let mut found = Vec::new();
+        let mut found = BTreeMap::new();
         for index in scalars().filter(|index| sites[*index].is_switch()) {
             let path = &sites[index].path;
             let reach = innermost_item(object.target, path).len().max(1);
@@ -164,7 +170,9 @@ impl<E: From<MappingError>, A: AsyncFn(Probe) -> Result<Answer, E>> Mapper<'_, A
                 !sources[other].is_empty() && object.owners_of(&sources[other]) != owners
             };
             if near.len() > 1 && near.iter().any(is_of_others) {
-                found.push(index);
+                let mut facts = context_of_steering(object, sources, index, &near);
+                facts.retain(|fact| !self.knowledge.borrow().steering.contains(fact));
+                found.extend((!facts.is_empty()).then_some((index, facts)));
             }
         }
         found

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{
     ObjectPaths,
-    contexts::{Confirmations, SeenValues, SettledObjects, context_of},
+    contexts::{Confirmations, MAX_CONFIRMED_FACTS, SeenValues, SettledObjects, context_of},
     paths::SitePattern,
     rules::{PathRule, PathRules},
 };
@@ -14,6 +14,8 @@ pub(super) struct Knowledge {
     pub rules: PathRules,
     pub dropped: DroppedPaths,
     pub confirmations: Confirmations,
+    /// The facts under which a probe has shown a flag or enum to steer no more than its rule says.
+    pub steering: HashSet<u64>,
     pub settled: SettledObjects,
     pub values: SeenValues,
 }
@@ -25,11 +27,15 @@ pub(super) struct Lessons {
     pub dropped: Vec<u64>,
     /// Their sites were probed, and feed nothing.
     pub without_sources: BTreeSet<SitePattern>,
+    pub steering: Vec<u64>,
 }
 
 impl Lessons {
     pub fn is_empty(&self) -> bool {
-        self.rules.is_empty() && self.dropped.is_empty() && self.without_sources.is_empty()
+        self.rules.is_empty()
+            && self.dropped.is_empty()
+            && self.without_sources.is_empty()
+            && self.steering.is_empty()
     }
 }
 
@@ -45,6 +51,10 @@ impl Knowledge {
             self.rules.add(pattern, rule);
         }
         self.dropped.add(lessons.dropped);
+        if self.steering.len() > MAX_CONFIRMED_FACTS {
+            self.steering.clear();
+        }
+        self.steering.extend(lessons.steering);
         let context = context_of(object);
         for pattern in lessons.without_sources {
             self.confirmations.add(pattern, &context);
