@@ -6,7 +6,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::Debug,
     rc::Rc,
     sync::{
         Arc,
@@ -16,22 +15,20 @@ use std::{
 };
 
 use futures::{
-    FutureExt, StreamExt,
+    StreamExt,
     future::{join, join_all},
     stream::{self, LocalBoxStream},
 };
 use kube::{
-    Api, Resource, ResourceExt,
-    runtime::{
-        WatchStreamExt,
-        reflector::{self, ObjectRef, Store},
-        watcher,
-    },
+    ResourceExt,
+    runtime::reflector::{ObjectRef, Store},
 };
 use restow_core::model::CrdHead;
 use restow_crds::MigrationPolicyStatus;
-use restow_engine::{cluster::Cluster, references::WriteCounts};
-use serde::de::DeserializeOwned;
+use restow_engine::{
+    cluster::{Cluster, Failure},
+    references::WriteCounts,
+};
 use serde_json::json;
 use tokio::{
     sync::watch,
@@ -42,6 +39,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
     assignment::Assignment,
+    cache::{is_synced, watch_all},
     context::{Context, Shutdown},
     guard::{self, GUARD_CRD, RemovalGuardSpec},
     policies::{Policy, instruction},
@@ -80,37 +78,6 @@ struct WorkerHandle {
     assignment: watch::Sender<Option<Assignment>>,
     record: watch::Sender<Option<Arc<WatchedRecord>>>,
     task: JoinHandle<()>,
-}
-
-fn is_synced<K: Resource<DynamicType = ()> + Clone>(store: &Store<K>) -> bool {
-    store.wait_until_ready().now_or_never().is_some()
-}
-
-fn watch_all<K>(cluster: &Cluster, slim: fn(&mut K)) -> (Store<K>, LocalBoxStream<'static, ()>)
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
-    let (store, writer) = reflector::store();
-    let config = watcher::Config::default().page_size(Cluster::CRD_PAGE);
-    let events = watcher(Api::<K>::all(cluster.client()), config)
-        .default_backoff()
-        .modify(slim)
-        .reflect(writer);
-    let logged = events.map(|event| {
-        if let Err(error) = event {
-            let hint = if K::group(&()) == "restow.dev" {
-                "; are restow's CRDs installed?"
-            } else {
-                ""
-            };
-            tracing::warn!(
-                kind = &*K::kind(&()),
-                error = error.to_string(),
-                "a watch failed{hint}"
-            );
-        }
-    });
-    (store, logged.boxed_local())
 }
 
 impl Dispatcher {
@@ -338,13 +305,13 @@ async fn write_policy_statuses(
         let statuses = outdated.borrow_and_update().clone();
         let mut has_failed = false;
         for (name, status) in statuses {
-            if let Err(failure) = cluster.set_status::<WatchedPolicy>(&name, &status).await {
-                tracing::warn!(
-                    policy = name,
-                    error = failure.to_string(),
-                    "cannot write a policy's status"
-                );
-                has_failed = true;
+            match cluster.set_status::<WatchedPolicy>(&name, &status).await {
+                Ok(_) | Err(Failure::Deleted | Failure::Stopped) => {}
+                Err(failure) => {
+                    let error = failure.to_string();
+                    tracing::warn!(policy = name, error, "cannot write a policy's status");
+                    has_failed = true;
+                }
             }
         }
         if has_failed && cluster.unless_stopped(sleep(POLICY_RETRY)).await.is_ok() {

@@ -16,7 +16,10 @@ use kube::{
 };
 use restow_core::findings::Reason;
 use restow_crds::{StorageMigrationStatus, VersionReport};
-use restow_engine::{cluster::Cluster, migration::Snapshot};
+use restow_engine::{
+    cluster::{Cluster, Failure},
+    migration::Snapshot,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::{sync::watch, time::sleep};
@@ -125,13 +128,16 @@ pub async fn maintain(
         let spec = spec.with(&seen.borrow_and_update());
         if stored.as_ref() != Some(&spec) {
             let content = json!({"spec": spec});
-            if let Err(failure) = cluster.apply_own::<RemovalGuard>(NAME, content).await {
-                let error = failure.to_string();
-                tracing::warn!(error, "cannot write the RemovalGuard");
-                sleep(RETRY).await;
-                continue;
+            match cluster.apply_own::<RemovalGuard>(NAME, content).await {
+                Ok(()) => stored = Some(spec),
+                Err(Failure::Stopped) => return,
+                Err(failure) => {
+                    let error = failure.to_string();
+                    tracing::warn!(error, "cannot write the RemovalGuard");
+                    sleep(RETRY).await;
+                    continue;
+                }
             }
-            stored = Some(spec);
             sleep(PAUSE).await;
         }
         tokio::select! {

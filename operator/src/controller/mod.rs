@@ -1,6 +1,7 @@
 //! The operator: CRDs and policies in; status, events and metrics out.
 
 mod assignment;
+mod cache;
 mod context;
 mod dispatch;
 mod election;

@@ -16,7 +16,7 @@ use super::{
     watched::{RecordUpdates, WatchedRecord, own_checkpoint, status_of},
 };
 
-/// The watch shows restow's own writes a little late, and they must not look like edits.
+/// Gives the watch time to show restow's own writes, and paces a contest with another writer.
 const COMPARE_AFTER: Duration = Duration::from_secs(1);
 
 /// Keeps the status of one CRD's `StorageMigration` as the operator wants it.
@@ -97,10 +97,15 @@ impl Record {
                     .get_or_insert(Instant::now() + COMPARE_AFTER),
             )
             .await;
-            let watched = self.updates.borrow_and_update().clone();
-            match (watched.as_deref(), self.written.clone()) {
-                (None, None) => {}
-                (Some(record), Some(_)) if status_of(record) == self.stored.as_ref() => {}
+            let mut latest = self.updates.borrow_and_update().clone();
+            // The watch can still be behind restow's last write, so the server has the last word.
+            if !self.is_as_written(latest.as_deref())
+                && let Ok(record) = Box::pin(self.cluster.get_own(&self.crd)).await
+            {
+                latest = record.map(Arc::new);
+            }
+            match (latest.as_deref(), self.written.clone()) {
+                (record, _) if self.is_as_written(record) => {}
                 (Some(_), Some(status)) => {
                     tracing::warn!(
                         crd = self.crd,
@@ -120,6 +125,11 @@ impl Record {
             }
             self.compare_at = None;
         }
+    }
+
+    fn is_as_written(&self, record: Option<&WatchedRecord>) -> bool {
+        let as_written = self.written.as_ref().map(|_| self.stored.as_ref());
+        record.map(status_of) == as_written
     }
 
     async fn write(&mut self, status: StorageMigrationStatus) {

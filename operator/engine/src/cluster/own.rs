@@ -4,7 +4,7 @@ use json_patch::jsonptr::Pointer;
 use k8s_openapi::api::events::v1::Event;
 use kube::{
     Resource,
-    api::{DeleteParams, Patch, PostParams},
+    api::{DeleteParams, GetParams, Patch, PostParams},
     core::Request,
 };
 use restow_fields::patch;
@@ -21,6 +21,18 @@ fn manifest<K: Resource<DynamicType = ()>>(name: &str) -> Value {
 }
 
 impl Cluster {
+    /// `None` if there is none of that name.
+    pub async fn get_own<K>(&self, name: &str) -> Result<Option<K>, Failure>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let request = all_of::<K>().get(name, &GetParams::default());
+        match self.send(Verb::Get, request).await {
+            Err(Failure::Deleted) => Ok(None),
+            reply => reply?.json().map(Some),
+        }
+    }
+
     /// `content` is the manifest without its type and name.
     pub async fn apply_own<K: Resource<DynamicType = ()>>(
         &self,

@@ -13,5 +13,6 @@ mod reactions;
 mod records;
 mod references;
 mod selection;
+mod watches;
 
 pub use references::make_child;

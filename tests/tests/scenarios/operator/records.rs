@@ -2,14 +2,14 @@
 
 use crate::prelude::*;
 
-fn record_path(widgets: &Kind) -> String {
+pub fn record_path(widgets: &Kind) -> String {
     format!(
         "/apis/restow.dev/v1alpha1/storagemigrations/{}",
         widgets.name
     )
 }
 
-fn edit_status(widgets: &Kind, status: Value) {
+pub fn edit_status(widgets: &Kind, status: Value) {
     let path = format!("{}/status?fieldManager=meddler", record_path(widgets));
     widgets
         .plane
