@@ -36,7 +36,7 @@ fn an_injected_certificate_stays_with_its_owner() {
 }
 
 #[test]
-fn prepare_reports_that_the_server_would_refuse_a_placeholder_for_the_certificate() {
+fn prepare_reports_that_the_server_would_refuse_a_placeholder_for_the_certificate_from_1_31() {
     let (definition, _webhook) = renaming(Arc::new(AtomicBool::new(true)));
     let project = Project::at(definition, &["v1"]);
     let mut release = project.release(&["v1", "v2"]);

@@ -21,7 +21,7 @@ fn with_nothing_that_treats_objects_differently_few_get_a_dry_run() {
 }
 
 #[test]
-fn the_plan_finds_the_one_object_that_a_policy_refuses_or_whose_namespace_is_gone() {
+fn the_plan_finds_the_one_object_that_a_policy_refuses_or_whose_namespace_is_gone_from_1_30() {
     for reason in ["Denied", "NamespaceGone"] {
         let plane = ControlPlane::exclusive();
         let project = many_widgets(&plane);
