@@ -306,7 +306,9 @@ async fn write_policy_statuses(
         let mut has_failed = false;
         for (name, status) in statuses {
             match cluster.set_status::<WatchedPolicy>(&name, &status).await {
-                Ok(_) | Err(Failure::Deleted | Failure::Stopped) => {}
+                Ok(_) | Err(Failure::Stopped) => {}
+                // A policy of the same name may be made at once, and be due the same status.
+                Err(Failure::Deleted) => has_failed = true,
                 Err(failure) => {
                     let error = failure.to_string();
                     tracing::warn!(policy = name, error, "cannot write a policy's status");
